@@ -1,0 +1,1 @@
+//! Configuration, validation, snapshots and the coalescing writer of flowsnap.

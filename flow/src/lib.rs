@@ -1,0 +1,1 @@
+//! OpenFlow fields, matches, actions and flows, with their text form.

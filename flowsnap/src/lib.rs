@@ -1,0 +1,1 @@
+//! An engine for Open vSwitch control planes, where a change costs what it changes.

@@ -1,0 +1,1 @@
+//! Model checks of flowsnap's concurrency protocols.

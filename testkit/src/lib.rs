@@ -1,0 +1,1 @@
+//! A private Open vSwitch for tests and benchmarks.

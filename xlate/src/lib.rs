@@ -1,0 +1,1 @@
+//! Compiles flowsnap snapshots to flows, and translates packets through them.
