@@ -1,1 +1,20 @@
 //! A private Open vSwitch for tests and benchmarks.
+//!
+//! Each [`Switch`] has its own run directory and its own daemons, speaks on Unix sockets only, and
+//! ends when it is dropped or when this process dies. Helpers panic on failure, with the tool's own
+//! message; those named `try_*` return that message instead. Every wait has a deadline.
+
+mod command;
+mod daemon;
+mod inject;
+mod namespace;
+mod rpc;
+mod switch;
+mod wait;
+
+pub use command::Args;
+pub use daemon::Daemon;
+pub use inject::Sent;
+pub use namespace::Namespace;
+pub use switch::Switch;
+pub use wait::{DEADLINE, wait_for, wait_until, wait_within};

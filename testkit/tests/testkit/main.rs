@@ -1,0 +1,4 @@
+//! The test kit's own promises, checked against the real programs.
+
+mod namespaces;
+mod switch;

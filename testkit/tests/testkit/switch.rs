@@ -1,0 +1,55 @@
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use flowsnap_testkit::Switch;
+
+fn three_ports() -> Switch {
+    let switch = Switch::start();
+    switch.add_bridge("br0");
+    switch.add_ports("br0", [("a", 1), ("b", 2), ("c", 3)]);
+    switch
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn an_injection_reports_exactly_its_own_frames() {
+    let switch = three_ports();
+    assert!(switch.inject("a", [2; 60]).is_empty());
+    switch.add_flows("br0", "in_port=1 actions=2,3,3,local");
+    for fill in (0..200).step_by(2) {
+        let sent = switch.inject("a", [fill; 60]);
+        assert_eq!(sent.ports(), ["b", "br0", "c", "c"]);
+        assert_eq!(sent.frames("b"), [[fill; 60]]);
+    }
+    switch.add_flows("br0", "in_port=1 actions=2");
+    assert_eq!(switch.inject_all("a", [[2; 60]; 100]).ports(), ["b"; 100]);
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn a_restarted_switch_keeps_its_ports_and_loses_its_flows() {
+    let switch = three_ports();
+    switch.add_flows("br0", "actions=2");
+    assert_eq!(switch.dump_flows("br0"), ["actions=output:2"]);
+    assert!(switch.appctl("ofproto/trace br0 in_port=1").contains("output:2"));
+    assert!(switch.try_appctl("ofproto/trace nowhere in_port=1").is_err());
+
+    switch.restart_ovsdb();
+    switch.restart_vswitchd();
+    assert_eq!((switch.flow_count("br0"), switch.ofport("c")), (0, 3));
+    assert!(switch.inject("a", [2; 60]).is_empty());
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn daemons_outlive_the_starting_thread_but_not_the_switch() {
+    let switch = thread::spawn(three_ports).join().unwrap();
+    assert_eq!(switch.ofport("a"), 1);
+    assert!(switch.vswitchd().cpu_time() > Duration::ZERO);
+    assert!(switch.vswitchd().peak_memory() > 1 << 20);
+
+    let (process, dir) = (format!("/proc/{}", switch.vswitchd().pid()), switch.dir().to_owned());
+    drop(switch);
+    assert!(!Path::new(&process).exists() && !dir.exists());
+}
