@@ -4,17 +4,23 @@
 //! ends when it is dropped or when this process dies. Helpers panic on failure, with the tool's own
 //! message; those named `try_*` return that message instead. Every wait has a deadline.
 
+mod capture;
 mod command;
 mod daemon;
+mod frame;
 mod inject;
 mod namespace;
+mod ovn;
 mod rpc;
 mod switch;
 mod wait;
 
+pub use capture::pcap;
 pub use command::Args;
 pub use daemon::Daemon;
+pub use frame::{Datagram, Frame, Ip, tcp};
 pub use inject::Sent;
 pub use namespace::Namespace;
+pub use ovn::Ovn;
 pub use switch::Switch;
 pub use wait::{DEADLINE, wait_for, wait_until, wait_within};

@@ -195,6 +195,18 @@ impl Switch {
         self.vsctl(commands.collect::<String>());
     }
 
+    /// Plugs interfaces as a hypervisor would, each with its name for its `iface-id`.
+    #[track_caller]
+    pub fn plug(&self, bridge: &str, ports: impl IntoIterator<Item: AsRef<str>>) {
+        let commands = ports.into_iter().map(|name| {
+            let name = name.as_ref();
+            format!(
+                "-- add-port {bridge} {name} -- set interface {name} external_ids:iface-id={name} "
+            )
+        });
+        self.vsctl(commands.collect::<String>());
+    }
+
     /// An interface's OpenFlow port number.
     #[track_caller]
     pub fn ofport(&self, interface: &str) -> u16 {

@@ -1,0 +1,130 @@
+//! One OVN chassis on top of a private switch: the peer in benchmarks, and a source of real flows.
+
+use std::time::Duration;
+
+use crate::command::{Args, or_panic};
+use crate::daemon::Daemon;
+use crate::switch::{Switch, TOOL_TIMEOUT, serve_database};
+use crate::wait::wait_until;
+
+const CHASSIS: &str = "hv1";
+const CONTROLLER_ATTEMPTS: usize = 10;
+
+/// Both OVN databases, ovn-northd, and ovn-controller in charge of `br-int`.
+#[derive(Debug)]
+pub struct Ovn<'a> {
+    switch: &'a Switch,
+    controller: Daemon,
+    northd: Daemon,
+    southbound: Daemon,
+    northbound: Daemon,
+}
+
+impl<'a> Ovn<'a> {
+    /// Adds `br-int` to the switch, and starts OVN on it.
+    pub fn start(switch: &'a Switch) -> Self {
+        let database = |name: &str| {
+            let schema = format!("/usr/share/ovn/ovn-{name}.ovsschema");
+            serve_database(switch.dir(), name, &schema, &format!("ovn{name}_db.sock"))
+        };
+        let daemon = |program: &str| {
+            let mut command = switch.command(program);
+            command.args(["-vconsole:warn", "-vsyslog:off"]);
+            Daemon::spawn(command, switch.path(&format!("{program}.log")))
+        };
+        let (northbound, southbound) = (database("nb"), database("sb"));
+        or_panic(switch.try_run("ovn-nbctl", [TOOL_TIMEOUT, "init"], ""));
+        describe_chassis(switch);
+        let northd = daemon("ovn-northd");
+        or_panic(switch.try_run("ovn-nbctl", [TOOL_TIMEOUT, "--wait=sb", "sync"], ""));
+
+        let ovn =
+            Self { switch, controller: daemon("ovn-controller"), northd, southbound, northbound };
+        ovn.await_controller();
+        ovn
+    }
+
+    /// Now and then a fresh ovn-controller never answers, and a second one does.
+    fn await_controller(&self) {
+        for _ in 0..CONTROLLER_ATTEMPTS {
+            wait_until("OVN's chassis to register", || self.sbctl("show").contains(CHASSIS));
+            if self.switch.try_run("ovn-nbctl", "--timeout=2 --wait=hv sync", "").is_ok() {
+                return;
+            }
+            self.controller.respawn();
+        }
+        panic!("ovn-controller does not answer:\n{}", self.controller.log());
+    }
+
+    /// Runs `ovn-nbctl`. With `--wait=hv` first, it returns once the flows are installed.
+    #[track_caller]
+    pub fn nbctl(&self, args: impl Args) -> String {
+        or_panic(self.try_nbctl(args))
+    }
+
+    /// Like [`nbctl`](Self::nbctl), for a call that may fail.
+    pub fn try_nbctl(&self, args: impl Args) -> Result<String, String> {
+        self.control("ovn-nbctl", args)
+    }
+
+    /// Runs `ovn-sbctl`.
+    #[track_caller]
+    pub fn sbctl(&self, args: impl Args) -> String {
+        or_panic(self.control("ovn-sbctl", args))
+    }
+
+    fn control(&self, program: &str, args: impl Args) -> Result<String, String> {
+        self.switch.try_run(program, [TOOL_TIMEOUT.words(), args.words()].concat(), "")
+    }
+
+    /// Adds interfaces to `br-int`, each bound to the logical port of its name.
+    pub fn plug(&self, ports: impl IntoIterator<Item: AsRef<str>>) {
+        self.switch.plug("br-int", ports);
+    }
+
+    /// How many logical ports are up, which they are once their flows are installed.
+    pub fn ports_up(&self) -> usize {
+        let names = self.nbctl("--bare --columns=name find logical_switch_port up=true");
+        names.split_whitespace().count()
+    }
+
+    /// Waits until `count` logical ports are up and all flows are installed.
+    #[track_caller]
+    pub fn await_ports(&self, count: usize) {
+        wait_until("OVN's ports to come up", || self.ports_up() == count);
+        self.nbctl("--wait=hv sync");
+    }
+
+    /// The ovn-controller process. Killing it leaves its flows in the switch.
+    pub fn controller(&self) -> &Daemon {
+        &self.controller
+    }
+
+    /// CPU time of OVN's four processes.
+    pub fn cpu_time(&self) -> Duration {
+        self.daemons().map(Daemon::cpu_time).sum()
+    }
+
+    /// The peak memory of OVN's four processes, added up, in bytes.
+    pub fn peak_memory(&self) -> u64 {
+        self.daemons().map(Daemon::peak_memory).sum()
+    }
+
+    fn daemons(&self) -> impl Iterator<Item = &Daemon> {
+        [&self.controller, &self.northd, &self.southbound, &self.northbound].into_iter()
+    }
+}
+
+fn describe_chassis(switch: &Switch) {
+    switch.add_bridge("br-int");
+    let settings = [
+        format!("system-id={CHASSIS}"),
+        format!("ovn-remote=unix:{}", switch.path("ovnsb_db.sock").display()),
+        "ovn-encap-type=geneve".to_owned(),
+        "ovn-encap-ip=127.0.0.1".to_owned(),
+        // With probes on, a long commit starts a loop of reconnections.
+        "ovn-openflow-probe-interval=0".to_owned(),
+    ];
+    let settings = settings.map(|setting| format!("external_ids:{setting}"));
+    switch.vsctl(["set open .".words(), settings.words()].concat());
+}
