@@ -1,1 +1,35 @@
-//! OpenFlow fields, matches, actions and flows, with their text form.
+//! OpenFlow fields, matches, actions and flows, with their `ovs-ofctl` text form.
+//!
+//! Everything here is canonical: two spellings of one match or one action compare equal, so a
+//! flow read back from a switch can be compared with the one that was sent.
+//!
+//! ```
+//! use flowsnap_flow::{Field, Match};
+//!
+//! let narrow = Match::new().with(Field::Reg0, 7u32);
+//! let wide = Match::new().masked(Field::Xreg0, 7u64 << 32, 0xffff_ffffu64 << 32);
+//! assert_eq!(narrow, wide);
+//! ```
+
+mod action;
+mod field;
+mod flow;
+mod group;
+mod ids;
+mod key;
+mod learn;
+mod mac;
+mod matching;
+pub mod protocol;
+mod subfield;
+
+pub use action::{Action, Conjunction, Controller, Ct, CtZone, Nat, NatKind, SetField, Unmodelled};
+pub use field::{Field, FieldValue, Format, Header, Prerequisite};
+pub use flow::{Flow, FlowFlags, FlowKey};
+pub use group::{Bucket, Group, GroupKind, Selection};
+pub use ids::{GroupId, OfPort, TableId};
+pub use key::Key;
+pub use learn::{Learn, LearnSource, LearnSpec};
+pub use mac::{MacAddr, ParseMacError};
+pub use matching::{FieldMatch, Match, Term};
+pub use subfield::Subfield;
