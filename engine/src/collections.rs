@@ -1,0 +1,294 @@
+//! Ordered persistent collections.
+//!
+//! A clone costs O(1) and shares every node. An edit copies only the shared nodes on its path, so
+//! many edits between two clones copy each node once. `diff` skips what two relatives still share,
+//! which is what lets each stage pay for a change and not for what exists. Only clones share:
+//! a collection rebuilt from equal items is compared item by item.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::RangeBounds;
+
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+
+/// An ordered map whose clones share structure.
+pub struct Map<K, V>(OrdMap<K, V>);
+
+/// One key on which two maps differ.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Change<'a, K, V> {
+    /// The key.
+    pub key: &'a K,
+    /// Its value in the older map.
+    pub old: Option<&'a V>,
+    /// Its value in the newer map.
+    pub new: Option<&'a V>,
+}
+
+impl<K: Ord + Clone, V: Clone> Map<K, V> {
+    /// An empty map.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The number of entries.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no entries.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The value of `key`.
+    pub fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&V>
+    where
+        K: Borrow<Q>,
+    {
+        self.0.get(key)
+    }
+
+    /// Whether `key` has a value.
+    pub fn contains_key<Q: Ord + ?Sized>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+    {
+        self.get(key).is_some()
+    }
+
+    /// The entries, by rising key.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&K, &V)> {
+        self.0.iter()
+    }
+
+    /// The keys, rising.
+    pub fn keys(&self) -> impl DoubleEndedIterator<Item = &K> {
+        self.0.keys()
+    }
+
+    /// The values, by rising key.
+    pub fn values(&self) -> impl DoubleEndedIterator<Item = &V> {
+        self.0.values()
+    }
+
+    /// The entries whose keys lie in `range`.
+    pub fn range<R: RangeBounds<K>>(&self, range: R) -> impl DoubleEndedIterator<Item = (&K, &V)> {
+        self.0.range::<R, K>(range)
+    }
+
+    /// Sets the value of `key`, and returns the one it had.
+    #[doc(hidden)]
+    pub fn insert(&mut self, key: K, value: V) -> Option<V> {
+        self.0.insert(key, value)
+    }
+
+    /// Removes `key`, and returns the value it had.
+    #[doc(hidden)]
+    pub fn remove<Q: Ord + ?Sized>(&mut self, key: &Q) -> Option<V>
+    where
+        K: Borrow<Q>,
+    {
+        self.0.remove(key)
+    }
+
+    /// Inserts or removes, and returns the value that `key` had.
+    #[doc(hidden)]
+    pub fn set(&mut self, key: &K, value: Option<V>) -> Option<V> {
+        match value {
+            Some(value) => self.insert(key.clone(), value),
+            None => self.remove(key),
+        }
+    }
+
+    /// The value of `key`, to change in place.
+    #[doc(hidden)]
+    pub fn get_mut<Q: Ord + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
+    where
+        K: Borrow<Q>,
+    {
+        self.0.get_mut(key)
+    }
+
+    /// The value of `key`, to change in place; the default is inserted if it had none.
+    #[doc(hidden)]
+    pub fn get_or_default(&mut self, key: K) -> &mut V
+    where
+        V: Default,
+    {
+        self.0.entry(key).or_default()
+    }
+
+    /// Whether one map is an unedited clone of the other, in O(1).
+    #[doc(hidden)]
+    pub fn ptr_eq(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
+    }
+
+    /// The keys on which `newer` differs from this map, rising.
+    pub fn diff<'a>(&'a self, newer: &'a Self) -> impl Iterator<Item = Change<'a, K, V>>
+    where
+        V: PartialEq,
+    {
+        self.0.diff(&newer.0).map(|item| match item {
+            DiffItem::Add(key, new) => Change { key, old: None, new: Some(new) },
+            DiffItem::Remove(key, old) => Change { key, old: Some(old), new: None },
+            DiffItem::Update { old: (key, old), new: (_, new) } => {
+                Change { key, old: Some(old), new: Some(new) }
+            }
+        })
+    }
+}
+
+impl<K, V> Default for Map<K, V> {
+    fn default() -> Self {
+        Self(OrdMap::new())
+    }
+}
+
+impl<K, V> Clone for Map<K, V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K: Ord + Clone, V: Clone + PartialEq> PartialEq for Map<K, V> {
+    fn eq(&self, other: &Self) -> bool {
+        self.len() == other.len() && self.diff(other).next().is_none()
+    }
+}
+
+impl<K: Ord + Clone, V: Clone + Eq> Eq for Map<K, V> {}
+
+impl<K: Ord + fmt::Debug, V: fmt::Debug> fmt::Debug for Map<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.0.iter()).finish()
+    }
+}
+
+impl<K: Ord + Clone, V: Clone> FromIterator<(K, V)> for Map<K, V> {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        Self(entries.into_iter().collect())
+    }
+}
+
+/// An ordered set whose clones share structure.
+pub struct Set<K>(Map<K, ()>);
+
+/// One item on which two sets differ.
+#[derive(Debug, PartialEq, Eq)]
+pub enum SetChange<'a, K> {
+    /// Only the newer set has it.
+    Added(&'a K),
+    /// Only the older set has it.
+    Removed(&'a K),
+}
+
+impl<K: Ord + Clone> Set<K> {
+    /// An empty set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The number of items.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no items.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether `item` is in the set.
+    pub fn contains<Q: Ord + ?Sized>(&self, item: &Q) -> bool
+    where
+        K: Borrow<Q>,
+    {
+        self.0.contains_key(item)
+    }
+
+    /// The items, rising.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &K> {
+        self.0.keys()
+    }
+
+    /// The items that lie in `range`.
+    pub fn range<R: RangeBounds<K>>(&self, range: R) -> impl DoubleEndedIterator<Item = &K> {
+        self.0.range(range).map(|(item, ())| item)
+    }
+
+    /// Adds `item`, and says whether it is new.
+    #[doc(hidden)]
+    pub fn insert(&mut self, item: K) -> bool {
+        self.0.insert(item, ()).is_none()
+    }
+
+    /// Removes `item`, and says whether it was there.
+    #[doc(hidden)]
+    pub fn remove<Q: Ord + ?Sized>(&mut self, item: &Q) -> bool
+    where
+        K: Borrow<Q>,
+    {
+        self.0.remove(item).is_some()
+    }
+
+    /// Whether one set is an unedited clone of the other, in O(1).
+    #[doc(hidden)]
+    pub fn ptr_eq(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
+    }
+
+    /// The items on which `newer` differs from this set, rising.
+    pub fn diff<'a>(&'a self, newer: &'a Self) -> impl Iterator<Item = SetChange<'a, K>> {
+        self.0.diff(&newer.0).map(|change| match change.new {
+            Some(()) => SetChange::Added(change.key),
+            None => SetChange::Removed(change.key),
+        })
+    }
+
+    /// A set equal to `target` that shares all it can with this one.
+    pub(crate) fn edited_into(&self, target: &Self) -> Self {
+        let mut edited = self.clone();
+        for change in self.diff(target) {
+            match change {
+                SetChange::Added(item) => edited.insert(item.clone()),
+                SetChange::Removed(item) => edited.remove(item),
+            };
+        }
+        edited
+    }
+}
+
+impl<K> Default for Set<K> {
+    fn default() -> Self {
+        Self(Map::default())
+    }
+}
+
+impl<K> Clone for Set<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K: Ord + Clone> PartialEq for Set<K> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<K: Ord + Clone> Eq for Set<K> {}
+
+impl<K: Ord + fmt::Debug> fmt::Debug for Set<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.0.keys()).finish()
+    }
+}
+
+impl<K: Ord + Clone> FromIterator<K> for Set<K> {
+    fn from_iter<I: IntoIterator<Item = K>>(items: I) -> Self {
+        Self(items.into_iter().map(|item| (item, ())).collect())
+    }
+}

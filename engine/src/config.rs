@@ -1,0 +1,128 @@
+//! A whole configuration: every object, by kind and name.
+
+use std::sync::Arc;
+
+use crate::{
+    AddressSet, Bridge, Expectation, FlowSet, Group, Host, Kind, Map, Name, Network, Object, Port,
+};
+
+/// One object on which two configurations differ.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ObjectChange {
+    /// Its kind.
+    pub kind: Kind,
+    /// Its name.
+    pub name: Name,
+    /// What the older configuration has.
+    pub old: Option<Object>,
+    /// What the newer configuration has.
+    pub new: Option<Object>,
+}
+
+macro_rules! config {
+    ($($field:ident: $type:ident),+) => {
+        /// Every object of a configuration. Cheap to clone.
+        ///
+        /// Whether the objects fit together depends on the host, and is checked when a snapshot
+        /// is made of them.
+        #[derive(Debug, Clone, Default)]
+        pub struct Config {
+            $($field: Map<Name, Arc<$type>>,)+
+        }
+
+        impl Config {
+            $(
+                #[doc = concat!("Every declared [`", stringify!($type), "`], by name.")]
+                pub fn $field(&self) -> &Map<Name, Arc<$type>> {
+                    &self.$field
+                }
+            )+
+
+            /// The object of `kind` called `name`.
+            pub fn get(&self, kind: Kind, name: &str) -> Option<Object> {
+                match kind {
+                    $(Kind::$type => self.$field.get(name).cloned().map(Object::$type),)+
+                }
+            }
+
+            /// Whether an object of `kind` is called `name`.
+            pub fn contains(&self, kind: Kind, name: &str) -> bool {
+                match kind {
+                    $(Kind::$type => self.$field.contains_key(name),)+
+                }
+            }
+
+            /// The names of the objects of `kind`, rising.
+            pub fn names(&self, kind: Kind) -> Box<dyn Iterator<Item = &Name> + '_> {
+                match kind {
+                    $(Kind::$type => Box::new(self.$field.keys()),)+
+                }
+            }
+
+            /// The number of objects.
+            pub fn len(&self) -> usize {
+                0 $(+ self.$field.len())+
+            }
+
+            /// Adds or replaces an object, and returns the one that it replaced.
+            pub fn put(&mut self, name: impl Into<Name>, object: impl Into<Object>) -> Option<Object> {
+                let name = name.into();
+                match object.into().named(&name) {
+                    $(Object::$type(new) => self.$field.insert(name, new).map(Object::$type),)+
+                }
+            }
+
+            /// Removes an object, and returns it.
+            pub fn remove(&mut self, kind: Kind, name: &str) -> Option<Object> {
+                match kind {
+                    $(Kind::$type => self.$field.remove(name).map(Object::$type),)+
+                }
+            }
+
+            /// The objects on which `newer` differs. Between the configurations of two snapshots
+            /// of one engine, this costs what changed.
+            pub fn diff<'a>(&'a self, newer: &'a Self) -> impl Iterator<Item = ObjectChange> + 'a {
+                std::iter::empty()$(.chain(self.$field.diff(&newer.$field).map(|change| {
+                    ObjectChange {
+                        kind: Kind::$type,
+                        name: change.key.clone(),
+                        old: change.old.cloned().map(Object::$type),
+                        new: change.new.cloned().map(Object::$type),
+                    }
+                })))+
+            }
+        }
+    };
+}
+
+config! {
+    bridges: Bridge,
+    hosts: Host,
+    networks: Network,
+    address_sets: AddressSet,
+    groups: Group,
+    ports: Port,
+    flow_sets: FlowSet,
+    expectations: Expectation
+}
+
+impl Config {
+    /// A configuration with no objects.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether it has no objects.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl PartialEq for Config {
+    fn eq(&self, other: &Self) -> bool {
+        self.diff(other).next().is_none()
+    }
+}
+
+impl Eq for Config {}

@@ -1,0 +1,112 @@
+//! What the switch reports about devices.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use flowsnap_flow::OfPort;
+
+use crate::{Device, DeviceId};
+
+/// A device's state on the switch.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Link {
+    /// Whether it has a number, and why not.
+    pub state: LinkState,
+    /// Its BFD session, if it has one.
+    pub bfd: Option<BfdStatus>,
+}
+
+/// Whether a device has a port number.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum LinkState {
+    /// It has this one.
+    Attached(OfPort),
+    /// It may get one unaided, for example when its device appears. Holds the reason.
+    Waiting(Arc<str>),
+    /// The switch refused it. Holds the error.
+    Failed(Arc<str>),
+}
+
+/// The state of a BFD session.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BfdState {
+    /// Turned off by an operator.
+    AdminDown,
+    /// The peer is not heard.
+    Down,
+    /// The peer is heard, but does not hear us yet.
+    Init,
+    /// Both ends hear each other.
+    Up,
+}
+
+/// A BFD session, as the switch reports it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BfdStatus {
+    /// The state of our end.
+    pub state: BfdState,
+    /// Whether the switch holds the link fit for traffic.
+    pub forwarding: bool,
+    /// Why the state last changed.
+    pub diagnostic: Arc<str>,
+}
+
+impl BfdStatus {
+    /// A status from its parts.
+    #[doc(hidden)]
+    pub fn new(state: BfdState, forwarding: bool, diagnostic: &str) -> Self {
+        Self { state, forwarding, diagnostic: diagnostic.into() }
+    }
+}
+
+impl Link {
+    /// A link in `state`.
+    #[doc(hidden)]
+    pub fn new(state: LinkState, bfd: Option<BfdStatus>) -> Self {
+        Self { state, bfd }
+    }
+
+    /// Its port number, if it has one.
+    pub fn number(&self) -> Option<OfPort> {
+        match self.state {
+            LinkState::Attached(number) => Some(number),
+            LinkState::Waiting(_) | LinkState::Failed(_) => None,
+        }
+    }
+}
+
+/// News from the switch, which a snapshot takes in all at once.
+///
+/// The last word on a device stands until it is replaced or cleared, even while the device is
+/// deleted and added again. It shows in [`Snapshot::links`](crate::Snapshot::links) whenever the
+/// device is wanted with the bridge and binding that it was reported for, so a number is never
+/// taken to be another interface's.
+#[doc(hidden)]
+#[derive(Debug, Clone, Default)]
+pub struct Report {
+    pub(crate) links: BTreeMap<DeviceId, Option<(Arc<Device>, Link)>>,
+}
+
+impl Report {
+    /// A report with no news.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Says that the interface found for `device` is in the state `link`.
+    pub fn set(&mut self, id: DeviceId, device: &Arc<Device>, link: Link) {
+        self.links.insert(id, Some((Arc::clone(device), link)));
+    }
+
+    /// Withdraws what was said about a device.
+    pub fn clear(&mut self, id: DeviceId) {
+        self.links.insert(id, None);
+    }
+
+    /// Whether it has no news.
+    pub fn is_empty(&self) -> bool {
+        self.links.is_empty()
+    }
+}

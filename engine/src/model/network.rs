@@ -1,0 +1,79 @@
+use std::net::IpAddr;
+
+use crate::Name;
+
+/// A machine of the fleet.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Host {
+    pub(crate) vtep: Option<IpAddr>,
+}
+
+impl Host {
+    /// A host that takes part in no overlay.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A host with a VXLAN endpoint.
+    pub fn at(vtep: impl Into<IpAddr>) -> Self {
+        Self { vtep: Some(vtep.into()) }
+    }
+
+    /// The address of its VXLAN endpoint.
+    pub fn vtep(&self) -> Option<IpAddr> {
+        self.vtep
+    }
+}
+
+/// A layer 2 network.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Network {
+    pub(crate) vni: Option<u32>,
+    pub(crate) provider: Option<Provider>,
+}
+
+impl Network {
+    /// A network that stays on its host.
+    pub fn local() -> Self {
+        Self::default()
+    }
+
+    /// A VXLAN overlay.
+    pub fn overlay(vni: u32) -> Self {
+        Self { vni: Some(vni), provider: None }
+    }
+
+    /// A network reached through `bridge`, tagged with `vlan` or untagged.
+    pub fn provided_by(bridge: impl Into<Name>, vlan: Option<u16>) -> Self {
+        Self { vni: None, provider: Some(Provider { bridge: bridge.into(), vlan }) }
+    }
+
+    /// Its VXLAN network identifier, if it is an overlay.
+    pub fn vni(&self) -> Option<u32> {
+        self.vni
+    }
+
+    /// Its way out, if it is a provider network.
+    pub fn provider(&self) -> Option<&Provider> {
+        self.provider.as_ref()
+    }
+}
+
+/// How a provider network leaves the networks' bridge.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Provider {
+    pub(crate) bridge: Name,
+    pub(crate) vlan: Option<u16>,
+}
+
+impl Provider {
+    /// The bridge at the far end of the patch pair.
+    pub fn bridge(&self) -> &Name {
+        &self.bridge
+    }
+
+    /// The tag of its frames there; `None` is untagged.
+    pub fn vlan(&self) -> Option<u16> {
+        self.vlan
+    }
+}

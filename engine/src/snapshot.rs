@@ -1,0 +1,192 @@
+//! What readers see: one version of the configuration, with its indexes and the switch's state.
+
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use flowsnap_flow::OfPort;
+
+use crate::{
+    AddressSet, Bridge, Config, Device, DeviceId, Expectation, FlowSet, Group, Host, Incarnation,
+    Link, Map, Name, Network, Port, Set,
+};
+
+/// A version of the configuration. Each accepted transaction makes the next.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version(u64);
+
+impl Version {
+    /// The version with this number.
+    pub const fn new(number: u64) -> Self {
+        Self(number)
+    }
+
+    /// Its number.
+    pub const fn get(self) -> u64 {
+        self.0
+    }
+
+    pub(crate) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What a network asks of this host's switch when it floods.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Load {
+    /// Its ports on this host.
+    pub local_ports: usize,
+    /// The distinct lists of groups among those.
+    pub group_lists: usize,
+    /// The other hosts that have ports on it.
+    pub remote_hosts: usize,
+}
+
+/// A valid configuration as one host sees it. Immutable, and cheap to clone.
+///
+/// Successive snapshots share structure, so the `diff` of any of their maps costs what changed.
+#[derive(Debug, Clone, Default)]
+pub struct Snapshot {
+    pub(crate) version: Version,
+    pub(crate) reports: u64,
+    pub(crate) host: Option<Name>,
+    pub(crate) config: Config,
+    pub(crate) bridges: Map<Name, Arc<Bridge>>,
+    pub(crate) networks_bridge: Option<Name>,
+    pub(crate) ports_by_network: Map<Name, Set<Name>>,
+    pub(crate) ports_by_group: Map<Name, Set<Name>>,
+    pub(crate) ports_by_host: Map<Name, Set<Name>>,
+    pub(crate) loads: Map<Name, Load>,
+    pub(crate) devices: Map<DeviceId, Arc<Device>>,
+    pub(crate) links: Map<DeviceId, Link>,
+}
+
+static NO_PORTS: LazyLock<Set<Name>> = LazyLock::new(Set::new);
+
+impl Snapshot {
+    /// The configuration's version. Reports from the switch do not move it.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// How many reports from the switch it has taken in.
+    pub fn reports(&self) -> u64 {
+        self.reports
+    }
+
+    /// The host that it is for.
+    pub fn host(&self) -> Option<&Name> {
+        self.host.as_ref()
+    }
+
+    /// Whether `port` is on this host.
+    pub fn is_local(&self, port: &Port) -> bool {
+        port.host.is_none() || port.host == self.host
+    }
+
+    /// The configuration, as declared.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The bridges in effect: the declared ones, and `br-int` if networks need it.
+    pub fn bridges(&self) -> &Map<Name, Arc<Bridge>> {
+        &self.bridges
+    }
+
+    /// The bridge in mode `networks`. There is one whenever there is a network.
+    pub fn networks_bridge(&self) -> Option<&Name> {
+        self.networks_bridge.as_ref()
+    }
+
+    /// The hosts.
+    pub fn hosts(&self) -> &Map<Name, Arc<Host>> {
+        self.config.hosts()
+    }
+
+    /// The networks.
+    pub fn networks(&self) -> &Map<Name, Arc<Network>> {
+        self.config.networks()
+    }
+
+    /// The ports, on every host.
+    pub fn ports(&self) -> &Map<Name, Arc<Port>> {
+        self.config.ports()
+    }
+
+    /// The security groups.
+    pub fn groups(&self) -> &Map<Name, Arc<Group>> {
+        self.config.groups()
+    }
+
+    /// The address sets.
+    pub fn address_sets(&self) -> &Map<Name, Arc<AddressSet>> {
+        self.config.address_sets()
+    }
+
+    /// The flow sets.
+    pub fn flow_sets(&self) -> &Map<Name, Arc<FlowSet>> {
+        self.config.flow_sets()
+    }
+
+    /// The expectations.
+    pub fn expectations(&self) -> &Map<Name, Arc<Expectation>> {
+        self.config.expectations()
+    }
+
+    /// The ports on `network`, on every host.
+    pub fn ports_on(&self, network: &str) -> &Set<Name> {
+        self.ports_by_network.get(network).unwrap_or(&NO_PORTS)
+    }
+
+    /// The ports in `group`, on every host.
+    pub fn members(&self, group: &str) -> &Set<Name> {
+        self.ports_by_group.get(group).unwrap_or(&NO_PORTS)
+    }
+
+    /// The ports whose `host` key names `host`.
+    pub fn ports_of(&self, host: &str) -> &Set<Name> {
+        self.ports_by_host.get(host).unwrap_or(&NO_PORTS)
+    }
+
+    /// What `network` asks of this host's switch.
+    #[doc(hidden)]
+    pub fn load(&self, network: &str) -> Load {
+        self.loads.get(network).copied().unwrap_or_default()
+    }
+
+    /// Every interface that this host's switch needs.
+    #[doc(hidden)]
+    pub fn devices(&self) -> &Map<DeviceId, Arc<Device>> {
+        &self.devices
+    }
+
+    /// The state of each device that the switch has spoken of.
+    #[doc(hidden)]
+    pub fn links(&self) -> &Map<DeviceId, Link> {
+        &self.links
+    }
+
+    /// The port number of a device, if it has one.
+    #[doc(hidden)]
+    pub fn number(&self, device: &DeviceId) -> Option<OfPort> {
+        self.links.get(device)?.number()
+    }
+
+    /// The state of a local port on the switch.
+    pub fn link(&self, port: &str) -> Option<&Link> {
+        self.links.get(&DeviceId::Port(port.into()))
+    }
+
+    /// Which life of a local port this is.
+    #[doc(hidden)]
+    pub fn incarnation(&self, port: &Name) -> Option<Incarnation> {
+        Some(self.devices.get(&DeviceId::Port(port.clone()))?.incarnation)
+    }
+}
