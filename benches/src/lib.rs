@@ -1,1 +1,9 @@
-//! Benchmarks of flowsnap beside its peers.
+//! Benchmarks of flowsnap. Each runs its peers in the same run, since only such ratios hold from one
+//! machine, or one minute, to the next.
+//!
+//! To add one, write a module in `suite` that fills a [`report::Report`], and list it there.
+
+pub mod command;
+pub mod measure;
+pub mod report;
+pub mod suite;

@@ -14,6 +14,7 @@ mod ovn;
 mod rpc;
 mod switch;
 mod wait;
+pub mod workload;
 
 pub use capture::pcap;
 pub use command::Args;

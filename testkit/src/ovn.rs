@@ -5,9 +5,10 @@ use std::time::Duration;
 use crate::command::{Args, or_panic};
 use crate::daemon::Daemon;
 use crate::switch::{Switch, TOOL_TIMEOUT, serve_database};
-use crate::wait::wait_until;
+use crate::wait::{wait_until, wait_within};
 
 const CHASSIS: &str = "hv1";
+const PORTS_DEADLINE: Duration = Duration::from_secs(120);
 const CONTROLLER_ATTEMPTS: usize = 10;
 
 /// Both OVN databases, ovn-northd, and ovn-controller in charge of `br-int`.
@@ -88,11 +89,11 @@ impl<'a> Ovn<'a> {
         names.split_whitespace().count()
     }
 
-    /// Waits until `count` logical ports are up and all flows are installed.
+    /// Waits until `count` logical ports are up.
     #[track_caller]
     pub fn await_ports(&self, count: usize) {
-        wait_until("OVN's ports to come up", || self.ports_up() == count);
-        self.nbctl("--wait=hv sync");
+        let up = wait_within(PORTS_DEADLINE, || (self.ports_up() == count).then_some(()));
+        assert!(up.is_some(), "only {} of OVN's {count} ports came up", self.ports_up());
     }
 
     /// The ovn-controller process. Killing it leaves its flows in the switch.

@@ -1,0 +1,205 @@
+//! What a benchmark found: flowsnap's figures, each beside a peer's and a goal.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+/// A measured quantity.
+#[derive(Clone, Copy, Debug)]
+pub enum Figure {
+    /// Seconds.
+    Time(f64),
+    /// Flows, messages or the like.
+    Count(usize),
+    /// Bytes of memory.
+    Memory(u64),
+    /// Things a second: the only kind of which more is better.
+    Rate(f64),
+}
+
+impl From<Duration> for Figure {
+    fn from(time: Duration) -> Self {
+        Self::Time(time.as_secs_f64())
+    }
+}
+
+impl From<usize> for Figure {
+    fn from(count: usize) -> Self {
+        Self::Count(count)
+    }
+}
+
+impl Figure {
+    fn value(self) -> f64 {
+        match self {
+            Self::Time(value) | Self::Rate(value) => value,
+            Self::Count(count) => count as f64,
+            Self::Memory(bytes) => bytes as f64,
+        }
+    }
+
+    /// How many times better this is than `other`.
+    fn advantage_over(self, other: Self) -> f64 {
+        match self {
+            Self::Rate(rate) => rate / other.value(),
+            _ => other.value() / self.value(),
+        }
+    }
+}
+
+impl Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Time(seconds) if seconds >= 1.0 => write!(f, "{seconds:.2} s"),
+            Self::Time(seconds) if seconds >= 1e-3 => write!(f, "{:.1} ms", seconds * 1e3),
+            Self::Time(seconds) => write!(f, "{:.2} µs", seconds * 1e6),
+            Self::Count(count) => write!(f, "{count}"),
+            Self::Memory(bytes) => write!(f, "{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
+            Self::Rate(rate) if rate >= 1e9 => write!(f, "{:.2} G/s", rate / 1e9),
+            Self::Rate(rate) if rate >= 1e6 => write!(f, "{:.2} M/s", rate / 1e6),
+            Self::Rate(rate) => write!(f, "{rate:.0}/s"),
+        }
+    }
+}
+
+/// What a figure is meant to reach.
+#[derive(Clone, Copy, Debug)]
+pub enum Goal {
+    /// This figure or a better one.
+    Bound(Figure),
+    /// At least this many times better than the peer.
+    Beat(f64),
+    /// At most this many times worse than the peer.
+    Within(f64),
+}
+
+impl Display for Goal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Bound(rate @ Figure::Rate(_)) => write!(f, "at least {rate}"),
+            Self::Bound(figure) => write!(f, "at most {figure}"),
+            Self::Beat(times) => write!(f, "{times}× better"),
+            Self::Within(times) => write!(f, "within {times}×"),
+        }
+    }
+}
+
+/// One line of a report.
+#[derive(Debug)]
+pub struct Row {
+    what: String,
+    ours: Figure,
+    peer: Option<(String, Figure)>,
+    goal: Option<Goal>,
+}
+
+impl Row {
+    /// Sets a peer's figure for the same thing.
+    pub fn beside(&mut self, peer: &str, figure: impl Into<Figure>) -> &mut Self {
+        self.peer = Some((peer.to_owned(), figure.into()));
+        self
+    }
+
+    /// Sets the goal. One that speaks of the peer needs [`beside`](Self::beside).
+    pub fn goal(&mut self, goal: Goal) -> &mut Self {
+        self.goal = Some(goal);
+        self
+    }
+
+    fn advantage(&self) -> Option<f64> {
+        self.peer.as_ref().map(|(_, theirs)| self.ours.advantage_over(*theirs))
+    }
+
+    fn met(&self) -> Option<bool> {
+        let advantage = || self.advantage().expect("a goal that speaks of a peer has one");
+        self.goal.map(|goal| match goal {
+            Goal::Bound(Figure::Rate(least)) => self.ours.value() >= least,
+            Goal::Bound(most) => self.ours.value() <= most.value(),
+            Goal::Beat(times) => advantage() >= times,
+            Goal::Within(times) => advantage() * times >= 1.0,
+        })
+    }
+
+    fn cells(&self) -> [String; 5] {
+        let peer = self.peer.as_ref().map(|(name, figure)| format!("{name}: {figure}"));
+        let ratio = self.advantage().map(|times| match times {
+            1.0.. => format!("{times:.1}× better"),
+            _ => format!("{:.2}× worse", times.recip()),
+        });
+        let verdict = if self.met() == Some(true) { "met" } else { "MISSED" };
+        let goal = self.goal.map(|goal| format!("{goal}: {verdict}"));
+        [Some(self.what.clone()), Some(self.ours.to_string()), peer, ratio, goal]
+            .map(Option::unwrap_or_default)
+    }
+}
+
+/// A benchmark's findings. It prints as a Markdown table.
+#[derive(Debug, Default)]
+pub struct Report {
+    rows: Vec<Row>,
+}
+
+impl Report {
+    /// Adds one of flowsnap's figures.
+    pub fn row(&mut self, what: impl Into<String>, ours: impl Into<Figure>) -> &mut Row {
+        self.rows.push_mut(Row { what: what.into(), ours: ours.into(), peer: None, goal: None })
+    }
+
+    /// The rows, with times in seconds and memory in bytes.
+    pub fn to_json(&self) -> Value {
+        let row = |row: &Row| {
+            json!({
+                "what": row.what,
+                "flowsnap": row.ours.value(),
+                "peer": row.peer.as_ref().map(|(name, _)| name),
+                "peer_value": row.peer.as_ref().map(|(_, figure)| figure.value()),
+                "times_better": row.advantage(),
+                "goal": row.goal.map(|goal| goal.to_string()),
+                "met": row.met(),
+            })
+        };
+        self.rows.iter().map(row).collect()
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let heading = ["", "flowsnap", "Peer", "Ratio", "Goal"].map(String::from);
+        let mut lines = vec![heading];
+        lines.extend(self.rows.iter().map(Row::cells));
+        let widths: [usize; 5] = std::array::from_fn(|column| {
+            lines.iter().map(|cells| cells[column].chars().count()).max().unwrap_or_default()
+        });
+        lines.insert(1, widths.map(|width| "-".repeat(width)));
+        for cells in lines {
+            for (cell, width) in cells.iter().zip(widths) {
+                write!(f, "| {cell:width$} ")?;
+            }
+            writeln!(f, "|")?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn goals_know_that_less_time_and_more_rate_are_better() {
+        let met = |ours, theirs, goal| {
+            Report::default().row("", ours).beside("", theirs).goal(goal).met()
+        };
+        for (better, worse) in
+            [(Figure::Time(1.0), Figure::Time(4.0)), (Figure::Rate(4.0), Figure::Rate(1.0))]
+        {
+            assert_eq!(met(better, worse, Goal::Beat(4.0)), Some(true));
+            assert_eq!(met(better, worse, Goal::Beat(4.1)), Some(false));
+            assert_eq!(met(worse, better, Goal::Within(4.0)), Some(true));
+            assert_eq!(met(worse, better, Goal::Within(3.9)), Some(false));
+            assert_eq!(met(better, worse, Goal::Bound(worse)), Some(true));
+            assert_eq!(met(worse, better, Goal::Bound(better)), Some(false));
+        }
+    }
+}

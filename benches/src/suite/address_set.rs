@@ -1,0 +1,82 @@
+//! One large address set that ten ports' rules share.
+//!
+//! flowsnap's time is the whole `apply` process on an empty switch, bridge and ports included. OVN's
+//! is only that of adding the ten rules: its daemons run, and it has the ports and the set already.
+
+use std::time::Duration;
+
+use flowsnap_testkit::workload::{self, AddressSet};
+use flowsnap_testkit::{Ovn, Switch};
+
+use super::Options;
+use crate::command::apply;
+use crate::measure::{median, timed};
+use crate::report::{Goal, Report};
+
+/// One run of one side.
+struct Install {
+    time: Duration,
+    flows: usize,
+}
+
+pub(super) fn run(options: Options) -> Report {
+    let workload = AddressSet { addresses: options.size.unwrap_or(10_000) };
+    let (mut ours, mut ovn, mut floor) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..options.runs {
+        let (install, flows) = on_flowsnap(workload);
+        ours.push(install);
+        floor.push(ready_made(&flows));
+        ovn.push(on_ovn(workload));
+    }
+    let time = |runs: &[Install]| median(runs.iter().map(|run| run.time));
+    let (one_address, one_rule) = further_flow_mods(workload);
+
+    let mut report = Report::default();
+    report.row("Install", time(&ours)).beside("OVN", time(&ovn)).goal(Goal::Beat(12.0));
+    report.row("Install", time(&ours)).beside("ovs-vsctl and ovs-ofctl", median(floor));
+    let budget = Goal::Bound((workload.addresses + 500).into());
+    report.row("Flows", ours[0].flows).beside("OVN", ovn[0].flows).goal(budget);
+    report.row("Flow-mods for one more address", one_address).goal(Goal::Bound(1.into()));
+    report.row("Flow-mods for one more rule", one_rule).goal(Goal::Bound(20.into()));
+    report
+}
+
+/// Also gives the flows that the switch ends with.
+fn on_flowsnap(workload: AddressSet) -> (Install, Vec<String>) {
+    let switch = Switch::start();
+    let time = apply(&switch, &workload.toml()).time;
+    let flows = switch.dump_flows("br-int");
+    (Install { time, flows: flows.len() }, flows)
+}
+
+fn on_ovn(workload: AddressSet) -> Install {
+    let switch = Switch::start();
+    let ovn = Ovn::start(&switch);
+    workload.prepare_ovn(&ovn);
+    let time = timed(|| workload.install_on_ovn(&ovn));
+    Install { time, flows: switch.flow_count("br-int") }
+}
+
+/// The floor: OVS's own tools, given the bridge and ports in one transaction and the flows as text.
+fn ready_made(flows: &[String]) -> Duration {
+    let switch = Switch::start();
+    let ports =
+        (1..=AddressSet::PORTS).map(|port| format!(" -- add-port br-int {}", workload::name(port)));
+    let bridge =
+        format!("add-br br-int -- set-fail-mode br-int secure{}", ports.collect::<String>());
+    let flows = flows.join("\n");
+    timed(|| {
+        switch.vsctl(bridge);
+        switch.add_flows("br-int", &flows);
+    })
+}
+
+/// What one more address costs, and then one more rule.
+fn further_flow_mods(workload: AddressSet) -> (usize, usize) {
+    let switch = Switch::start();
+    apply(&switch, &workload.toml());
+    let grown = AddressSet { addresses: workload.addresses + 1 }.toml();
+    let one_address = apply(&switch, &grown).count("flow_mods");
+    let one_rule = apply(&switch, &(grown + &AddressSet::rule(1, 443))).count("flow_mods");
+    (one_address, one_rule)
+}
