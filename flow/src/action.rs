@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use crate::protocol::vlan;
 use crate::{Field, FieldValue, GroupId, Learn, OfPort, Subfield, TableId};
 
 /// One step of what a flow does. It takes 24 bytes; what is rare or large is boxed.
@@ -178,7 +179,11 @@ impl SetField {
     /// Sets the bits of `field` that are in `mask` to those of `value`.
     pub fn new(field: Field, value: u128, mask: u128) -> Self {
         let mask = mask & field.full_mask();
+        let (vid, present) = (u128::from(vlan::VID), u128::from(vlan::PRESENT));
         let (field, shift) = match field {
+            // Setting the id needs a tag, and the wire form must then say that one is present.
+            Field::VlanVid if mask == vid => return Self::new(field, value | present, u128::MAX),
+            Field::VlanVid if mask != vid | present => (Field::VlanTci, 0),
             Field::IpTos => (Field::IpDscp, 2),
             _ => field.narrowed(mask),
         };

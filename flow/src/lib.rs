@@ -22,6 +22,7 @@ mod mac;
 mod matching;
 pub mod protocol;
 mod subfield;
+mod text;
 
 pub use action::{Action, Conjunction, Controller, Ct, CtZone, Nat, NatKind, SetField, Unmodelled};
 pub use field::{Field, FieldValue, Format, Header, Prerequisite};
@@ -33,3 +34,4 @@ pub use learn::{Learn, LearnSource, LearnSpec};
 pub use mac::{MacAddr, ParseMacError};
 pub use matching::{FieldMatch, Match, Term};
 pub use subfield::Subfield;
+pub use text::{ParseError, Parser, Printer};

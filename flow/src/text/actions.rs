@@ -1,0 +1,462 @@
+//! Reads actions, and checks them against the match as the switch would.
+
+use super::error::{Parsed, Problem, closest, require};
+use super::items::{Item, items};
+use super::matches::missing_prerequisite;
+use super::{Parser, names, values};
+use crate::protocol::{eth_type, vlan};
+use crate::{
+    Action, Controller, Field, GroupId, Match, OfPort, Prerequisite, Subfield, TableId, Unmodelled,
+};
+
+/// The switch's own limit, which also keeps the parser's stack shallow.
+const MAX_NESTING: usize = 100;
+
+const MODELLED: &str = "output drop normal flood all local in_port controller group resubmit \
+    goto_table set_field load move copy_field push pop push_vlan pop_vlan strip_vlan mod_vlan_vid \
+    mod_vlan_pcp mod_dl_src mod_dl_dst mod_nw_src mod_nw_dst mod_nw_tos mod_nw_ecn mod_nw_ttl \
+    mod_tp_src mod_tp_dst set_tunnel set_tunnel64 dec_ttl set_queue pop_queue enqueue clone exit \
+    ct ct_clear conjunction learn fin_timeout note meter clear_actions write_actions write_metadata";
+
+const UNMODELLED: &str = "bundle bundle_load multipath sample check_pkt_larger encap decap \
+    push_mpls pop_mpls set_mpls_label set_mpls_tc set_mpls_ttl dec_mpls_ttl dec_nsh_ttl \
+    delete_field debug_recirc debug_slow unroll_xlate";
+
+/// What is known about the packet at one place in a list of actions.
+pub(super) struct Context<'p> {
+    pub(super) parser: Parser<'p>,
+    packet: Match,
+    /// False where the match is unknown, or the switch has done the checking.
+    check_packet: bool,
+    table: TableId,
+    depth: usize,
+    pub(super) in_ct: bool,
+}
+
+/// Where an action stands among a flow's instructions.
+fn instruction_rank(action: &Action) -> u8 {
+    match action {
+        Action::Meter(_) => 0,
+        Action::ClearActions => 2,
+        Action::WriteActions(_) => 3,
+        Action::WriteMetadata { .. } => 4,
+        Action::GotoTable(_) => 5,
+        _ => APPLIED,
+    }
+}
+
+const APPLIED: u8 = 1;
+
+impl<'p> Context<'p> {
+    pub(super) fn new(parser: Parser<'p>, packet: Match) -> Self {
+        let check_packet = parser.strict;
+        Self { parser, packet, check_packet, table: TableId::FIRST, depth: 0, in_ct: false }
+    }
+
+    pub(super) fn in_table(self, table: TableId) -> Self {
+        Self { table, ..self }
+    }
+
+    pub(super) fn for_any_packet(self) -> Self {
+        Self { check_packet: false, ..self }
+    }
+
+    /// A flow's actions and instructions.
+    pub(super) fn instructions<'t>(&mut self, text: &'t str) -> Parsed<'t, Vec<Action>> {
+        let mut last = None;
+        let strict = self.parser.strict;
+        let actions = self.checked_list(text, |action, token| {
+            let rank = instruction_rank(action);
+            let ordered = last
+                .replace(rank)
+                .is_none_or(|last| last < rank || last == APPLIED && rank == last);
+            require(
+                ordered || !strict,
+                token,
+                "this is out of order",
+                "the order is meter, other actions, clear_actions, write_actions, \
+                 write_metadata, goto_table; each instruction at most once",
+            )
+        })?;
+        let is_clause = |action: &Action| matches!(action, Action::Conjunction(_));
+        let mixed = actions.iter().any(is_clause)
+            && actions
+                .iter()
+                .any(|action| !is_clause(action) && !matches!(action, Action::Note(_)));
+        let cause = "a conjunction cannot stand beside other actions";
+        require(!mixed, text, cause, "put them in the flow that matches `conj_id`")?;
+        Ok(actions)
+    }
+
+    /// Actions nested in another action or in a bucket.
+    pub(super) fn list<'t>(&mut self, text: &'t str) -> Parsed<'t, Vec<Action>> {
+        require(self.depth < MAX_NESTING, text, "actions are nested too deeply", "use `resubmit`")?;
+        self.depth += 1;
+        let packet = self.packet.clone();
+        let actions = self.checked_list(text, |action, token| {
+            let nestable = instruction_rank(action) <= APPLIED;
+            let nestable = nestable && !matches!(action, Action::Conjunction(_));
+            require(nestable, token, "this cannot be nested", "move it to the flow's own list")
+        });
+        self.packet = packet;
+        self.depth -= 1;
+        actions
+    }
+
+    fn checked_list<'t>(
+        &mut self,
+        text: &'t str,
+        mut check: impl FnMut(&Action, &'t str) -> Parsed<'t, ()>,
+    ) -> Parsed<'t, Vec<Action>> {
+        let mut actions = Vec::new();
+        let mut drop = None;
+        for item in items(text) {
+            let item = item?;
+            if item.keyword() == "drop" {
+                drop = Some(item.text);
+                continue;
+            }
+            let action = match self.action(item, &mut actions) {
+                Err(problem) if problem.unmodelled && !self.parser.strict => {
+                    let (name, text) = (item.keyword().into_owned(), item.text.to_owned());
+                    Action::Unmodelled(Box::new(Unmodelled { name, text }))
+                }
+                action => action?,
+            };
+            check(&action, item.text)?;
+            actions.push(action);
+        }
+        if let Some(token) = drop {
+            let cause = "`drop` cannot stand beside other actions";
+            require(actions.is_empty(), token, cause, "remove `drop`, or the others")?;
+        }
+        Ok(actions)
+    }
+
+    /// Reads one item. One that stands for several actions adds all but the last to `before`.
+    fn action<'t>(&mut self, item: Item<'t>, before: &mut Vec<Action>) -> Parsed<'t, Action> {
+        let value = || item.required_value();
+        let bare = |action| item.no_value().map(|()| action);
+        match &*item.keyword() {
+            "output" => self.output(item),
+            "controller" => controller(item),
+            "group" => Ok(Action::Group(GroupId::new(values::number(value()?)?))),
+            "resubmit" => self.resubmit(item),
+            "goto_table" => {
+                let table = values::table(value()?)?;
+                let cause = "`goto_table` must lead to a later table";
+                require(table > self.table, item.text, cause, "use `resubmit(,TABLE)` to go back")?;
+                Ok(Action::GotoTable(table))
+            }
+            "push" => Ok(Action::Push(self.source(value()?)?)),
+            "pop" => Ok(Action::Pop(self.destination(value()?)?)),
+            "dec_ttl" if matches!(item.value, "" | "0") => {
+                self.needs(Prerequisite::Ip, item.text, "dec_ttl").map(|()| Action::DecTtl)
+            }
+            "dec_ttl" => Err(Problem::unmodelled(item.text, "`dec_ttl` with controller ids")),
+            "set_queue" => Ok(Action::SetQueue(values::number(value()?)?)),
+            "pop_queue" => bare(Action::PopQueue),
+            "enqueue" => {
+                let (port, queue) = value()?.split_once([':', ',', 'q']).ok_or_else(|| {
+                    Problem::new(item.text, "the queue is missing")
+                        .suggest("write `enqueue(PORT,QUEUE)`")
+                })?;
+                let port = values::port(self.parser, port.trim())?;
+                before.extend([
+                    Action::SetQueue(values::number(queue.trim())?),
+                    Action::output(port),
+                ]);
+                Ok(Action::PopQueue)
+            }
+            "clone" => Ok(Action::Clone(self.list(item.value)?.into())),
+            "exit" => bare(Action::Exit),
+            "ct" => self.ct(item),
+            "ct_clear" => bare(Action::CtClear),
+            "conjunction" => conjunction(item),
+            "learn" => self.learn(item),
+            "fin_timeout" => self.fin_timeout(item),
+            "note" => Ok(Action::note(&values::bytes(item.value)?)),
+            "meter" => Ok(Action::Meter(values::number(value()?)?)),
+            "clear_actions" => bare(Action::ClearActions),
+            "write_actions" => Ok(Action::WriteActions(self.list(item.value)?.into())),
+            "write_metadata" => {
+                let (value, mask) = values::masked(self.parser, Field::Metadata, value()?)?;
+                Ok(Action::WriteMetadata { value: value as u64, mask: mask as u64 })
+            }
+            keyword if keyword.contains("vlan") => self.vlan(item, before),
+            _ => self.field_change(item),
+        }
+    }
+
+    fn field_change<'t>(&mut self, item: Item<'t>) -> Parsed<'t, Action> {
+        let transport = |fields: [Field; 3]| {
+            let fits = |field: &Field| self.packet.implies(field.prerequisite());
+            fields.into_iter().find(fits).unwrap_or(fields[0])
+        };
+        let field = match &*item.keyword() {
+            "set_field" => {
+                let (value, name) = item.arrow()?;
+                return self.set(item, values::field(name)?, value);
+            }
+            "load" => {
+                let (value, bits) = item.arrow()?;
+                let bits = self.destination(bits)?;
+                return Ok(self.noting_tag(Action::load(bits, values::bits(value, bits.bits())?)));
+            }
+            "move" | "copy_field" => {
+                let (src, dst) = item.arrow()?;
+                let (src, dst) = (self.source(src)?, self.destination(dst)?);
+                let cause = format!("this moves {} bits into {}", src.bits(), dst.bits());
+                require(src.bits() == dst.bits(), item.text, &cause, "give both sides one width")?;
+                return Ok(Action::Move { src, dst });
+            }
+            "mod_dl_src" => Field::EthSrc,
+            "mod_dl_dst" => Field::EthDst,
+            "mod_nw_src" => Field::Ipv4Src,
+            "mod_nw_dst" => Field::Ipv4Dst,
+            "mod_nw_tos" => Field::IpTos,
+            "mod_nw_ecn" => Field::IpEcn,
+            "mod_nw_ttl" | "set_nw_ttl" => Field::IpTtl,
+            "mod_tp_src" => transport([Field::TcpSrc, Field::UdpSrc, Field::SctpSrc]),
+            "mod_tp_dst" => transport([Field::TcpDst, Field::UdpDst, Field::SctpDst]),
+            "set_tunnel" | "set_tunnel64" => Field::TunId,
+            _ => return self.bare_port_or_unknown(item),
+        };
+        if field.prerequisite() == Prerequisite::Tcp
+            && !self.parser.strict
+            && !self.packet.implies(Prerequisite::Tcp)
+        {
+            return Err(Problem::unmodelled(item.text, "a change of port for any protocol"));
+        }
+        self.set(item, field, item.required_value()?)
+    }
+
+    fn set<'t>(&mut self, item: Item<'t>, field: Field, text: &'t str) -> Parsed<'t, Action> {
+        self.check_writable(field, item.text)?;
+        let (value, mask) = values::masked(self.parser, field, text)?;
+        require(
+            field != Field::VlanVid || mask & !value & u128::from(vlan::PRESENT) == 0,
+            text,
+            "a VLAN id needs the bit 0x1000 here",
+            &format!("write `{:#x}`, or use `mod_vlan_vid`", value | u128::from(vlan::PRESENT)),
+        )?;
+        Ok(self.noting_tag(Action::set_masked(field, value, mask)))
+    }
+
+    /// Later actions may rely on a tag that `action` adds.
+    fn noting_tag(&mut self, action: Action) -> Action {
+        if let Action::SetField(set) = &action
+            && set.field() == Field::VlanTci
+        {
+            // The switch's check forgets the bits that a masked write leaves alone.
+            self.packet.set(Field::VlanTci, set.value(), u128::MAX);
+        }
+        action
+    }
+
+    fn vlan<'t>(&mut self, item: Item<'t>, before: &mut Vec<Action>) -> Parsed<'t, Action> {
+        let tagged = self.packet.implies(Prerequisite::Vlan);
+        let keyword = item.keyword();
+        let action = match &*keyword {
+            "pop_vlan" | "strip_vlan" => {
+                item.no_value()?;
+                self.needs(Prerequisite::Vlan, item.text, item.key)?;
+                Action::PopVlan
+            }
+            "push_vlan" => {
+                let kind = values::number(item.required_value()?)?;
+                let known = matches!(kind, eth_type::VLAN | eth_type::SERVICE_VLAN);
+                require(known, item.value, "this is not a tag type", "use 0x8100 or 0x88a8")?;
+                Action::PushVlan(kind)
+            }
+            "mod_vlan_vid" | "set_vlan_vid" => {
+                Action::SetVlanVid(values::bits(item.required_value()?, 12)? as u16)
+            }
+            "mod_vlan_pcp" | "set_vlan_pcp" => {
+                Action::SetVlanPcp(values::bits(item.required_value()?, 3)? as u8)
+            }
+            _ => return self.bare_port_or_unknown(item),
+        };
+        self.note_tags(&action, tagged);
+        // OpenFlow 1.1 and later lack the two actions that add a tag only where there is none.
+        let set = match action {
+            Action::SetVlanVid(id) if self.check_packet => Action::load(Field::VlanVid.whole(), id),
+            Action::SetVlanPcp(pcp) if self.check_packet => Action::set(Field::VlanPcp, pcp),
+            action => return Ok(action),
+        };
+        before.extend((!tagged).then_some(Action::PushVlan(eth_type::VLAN)));
+        Ok(set)
+    }
+
+    fn note_tags(&mut self, action: &Action, tagged: bool) {
+        let (outer, inner) = match action {
+            Action::PopVlan => (self.packet.get(Field::InnerVlanTci).value != 0, false),
+            Action::PushVlan(_) => (true, tagged),
+            _ => (true, self.packet.get(Field::InnerVlanTci).value != 0),
+        };
+        let tci = |present: bool| if present { u128::from(vlan::PRESENT) } else { 0 };
+        self.packet.set(Field::VlanTci, tci(outer), u128::MAX);
+        self.packet.set(Field::InnerVlanTci, tci(inner), u128::MAX);
+    }
+
+    fn bare_port_or_unknown<'t>(&self, item: Item<'t>) -> Parsed<'t, Action> {
+        let keyword = item.keyword();
+        if UNMODELLED.split_whitespace().any(|name| name == keyword) {
+            return Err(Problem::unmodelled(item.text, &format!("the action `{keyword}`"))
+                .suggest("do without it, or manage this bridge's flows by other means"));
+        }
+        // A dump writes `output:` before a name, so there a bare word is never one.
+        let parser = if self.parser.strict { self.parser } else { Parser::lenient() };
+        if item.text == item.key
+            && let Ok(port) = values::port(parser, item.key)
+        {
+            return self.output_to(port, item.text);
+        }
+        let known = || MODELLED.split_whitespace();
+        let mut problem = Problem::new(item.text, "unknown action").suggest_among(
+            item.key,
+            known(),
+            "ovs-actions(7) lists the actions",
+        );
+        // A later switch may have actions that are not listed here, but a slip is still an error.
+        problem.unmodelled = keyword.starts_with(|c: char| c.is_ascii_alphabetic())
+            && keyword.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            && closest(&keyword, known()).is_none();
+        Err(problem)
+    }
+
+    fn output<'t>(&self, item: Item<'t>) -> Parsed<'t, Action> {
+        let value = item.required_value()?;
+        if value.contains("max_len=") {
+            return Err(Problem::unmodelled(item.text, "output of a cut packet"));
+        }
+        if OfPort::from_reserved_name(value).is_none() && values::is_subfield(value) {
+            return Ok(Action::OutputField(self.source(value)?));
+        }
+        self.output_to(values::port(self.parser, value)?, item.text)
+    }
+
+    fn output_to<'t>(&self, port: OfPort, token: &'t str) -> Parsed<'t, Action> {
+        let usable = !self.parser.strict || !matches!(port, OfPort::NONE | OfPort::UNSET);
+        require(usable, token, "nothing can be sent to this port", "name a port, or use `drop`")?;
+        Ok(Action::output(port))
+    }
+
+    fn resubmit<'t>(&self, item: Item<'t>) -> Parsed<'t, Action> {
+        let mut parts = item
+            .value
+            .splitn(3, ',')
+            .map(str::trim)
+            .map(|part| Some(part).filter(|part| !part.is_empty()));
+        let port =
+            parts.next().flatten().map(|port| values::port(self.parser, port)).transpose()?;
+        let port = port.filter(|&port| port != OfPort::IN_PORT);
+        let table = parts.next().flatten().filter(|&table| table != "255");
+        let table = table.map(values::table).transpose()?;
+        let ct = parts.next().flatten();
+        if let Some(word) = ct {
+            require(word.eq_ignore_ascii_case("ct"), word, "unknown argument", "write `ct`")?;
+            self.needs(Prerequisite::Ct, item.text, "resubmit")?;
+        }
+        let given = port.is_some() || table.is_some();
+        require(given, item.text, "this needs a port or a table", "write `resubmit(,TABLE)`")?;
+        Ok(Action::Resubmit { port, table, ct: ct.is_some() })
+    }
+
+    fn fin_timeout<'t>(&self, item: Item<'t>) -> Parsed<'t, Action> {
+        self.needs(Prerequisite::Tcp, item.text, "fin_timeout")?;
+        let (mut idle, mut hard) = (0, 0);
+        for argument in items(item.value) {
+            let argument = argument?;
+            match &*argument.keyword() {
+                "idle_timeout" => idle = values::number(argument.required_value()?)?,
+                "hard_timeout" => hard = values::number(argument.required_value()?)?,
+                _ => return Err(argument.unknown("argument", &["idle_timeout", "hard_timeout"])),
+            }
+        }
+        Ok(Action::FinTimeout { idle, hard })
+    }
+
+    pub(super) fn needs<'t>(
+        &self,
+        what: Prerequisite,
+        token: &'t str,
+        name: &str,
+    ) -> Parsed<'t, ()> {
+        if self.check_packet && !self.packet.implies(what) {
+            return Err(missing_prerequisite(token, name, what));
+        }
+        Ok(())
+    }
+
+    /// Bits that an action reads.
+    pub(super) fn source<'t>(&self, text: &'t str) -> Parsed<'t, Subfield> {
+        let bits = values::subfield(text)?;
+        let field = bits.field();
+        require(field.header().is_some(), text, "actions cannot read this field", "use another")?;
+        self.needs(field.prerequisite(), text, field.name()).map(|()| bits)
+    }
+
+    /// Bits that an action writes.
+    pub(super) fn destination<'t>(&self, text: &'t str) -> Parsed<'t, Subfield> {
+        let bits = values::subfield(text)?;
+        self.check_writable(bits.field(), text).map(|()| bits)
+    }
+
+    fn check_writable<'t>(&self, field: Field, token: &'t str) -> Parsed<'t, ()> {
+        let cause = format!("`{}` cannot be changed", field.name());
+        require(field.is_writable(), token, &cause, "write to a register instead")?;
+        require(
+            self.in_ct || !matches!(field, Field::CtMark | Field::CtLabel),
+            token,
+            "a connection's mark and label can be changed only as it is committed",
+            "put this inside `ct(commit,exec(...))`",
+        )?;
+        let needs = if field == Field::VlanVid { Prerequisite::Vlan } else { field.prerequisite() };
+        self.needs(needs, token, field.name())
+    }
+}
+
+fn conjunction(item: Item<'_>) -> Parsed<'_, Action> {
+    let parts = item.value.split_once(',').and_then(|(id, rest)| Some((id, rest.split_once('/')?)));
+    let (id, (clause, clauses)) = parts.ok_or_else(|| {
+        Problem::new(item.text, "a conjunction has an id, a clause and a number of clauses")
+            .suggest("write, say, `conjunction(7,1/2)`")
+    })?;
+    let (clause, clauses) = (values::number(clause.trim())?, values::number(clauses.trim())?);
+    require(
+        (2..=64).contains(&clauses) && (1..=clauses).contains(&clause),
+        item.text,
+        "there is no such clause",
+        "a conjunction has 2 to 64 clauses, numbered from 1",
+    )?;
+    Ok(Action::conjunction(values::number(id.trim())?, clause, clauses))
+}
+
+fn controller(item: Item<'_>) -> Parsed<'_, Action> {
+    const ARGUMENTS: [&str; 6] = ["max_len", "id", "reason", "userdata", "pause", "meter_id"];
+    let mut controller = Controller::default();
+    if item.value.starts_with(|c: char| c.is_ascii_digit()) {
+        controller.max_len = values::number(item.value)?;
+        return Ok(Action::Controller(Box::new(controller)));
+    }
+    for argument in items(item.value) {
+        let argument = argument?;
+        let value = || argument.required_value();
+        match &*argument.keyword() {
+            "max_len" => controller.max_len = values::number(value()?)?,
+            "id" => controller.id = values::number(value()?)?,
+            "userdata" => controller.userdata = values::bytes(argument.value)?,
+            "pause" => controller.pause = true,
+            "meter_id" => controller.meter = Some(values::number(value()?)?).filter(|&id| id != 0),
+            "reason" => {
+                let reason = Item { key: value()?, ..argument };
+                let index = names::REASONS.iter().position(|&name| name == reason.keyword());
+                controller.reason =
+                    index.ok_or_else(|| reason.unknown("reason", &names::REASONS))? as u8;
+            }
+            _ => return Err(argument.unknown("argument of `controller`", &ARGUMENTS)),
+        }
+    }
+    Ok(Action::Controller(Box::new(controller)))
+}

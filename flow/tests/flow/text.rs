@@ -1,0 +1,100 @@
+//! Text as people have it.
+
+use flowsnap_flow::{Action, Field, Flow, OfPort, Parser, Printer};
+use proptest::prelude::*;
+
+use crate::SAMPLES;
+
+#[test]
+fn what_is_printed_reads_back_equal() {
+    for flow in Parser::strict().flows(SAMPLES).unwrap() {
+        assert_eq!(flow.to_string().parse::<Flow>().unwrap(), flow, "{flow}");
+    }
+}
+
+#[test]
+fn a_file_saved_on_windows_and_edited_by_hand_reads_the_same() {
+    let messy = "\u{feff}# web\r\n\r\n  PRIORITY = 10 , TCP , NW_DST = 10.0.0.0 / 8  \
+                 Actions = LOAD : 0X1 -> nxm_nx_reg0[] , CT ( COMMIT , Zone = 2 ) , Output:1, # ok\r\n";
+    let tidy =
+        "priority=10,tcp,nw_dst=10.0.0.0/8 actions=load:1->reg0[],ct(commit,zone=2),output:1";
+    assert_eq!(Parser::strict().flows(messy).unwrap(), [tidy.parse().unwrap()]);
+}
+
+#[test]
+fn a_dump_loses_its_headers_and_statistics() {
+    let dump = "OFPST_FLOW reply (OF1.3) (xid=0x2): flags=[more]\n \
+        cookie=0x5, duration=9.1s, table=3, n_packets=2, n_bytes=84, idle_age=4, priority=7,arp actions=NORMAL\n\
+        NXST_FLOW reply (xid=0x4):\n";
+    let flows = Parser::lenient().flows(dump).unwrap();
+    assert_eq!(flows, ["cookie=5,table=3,priority=7,arp,actions=normal".parse().unwrap()]);
+}
+
+#[test]
+fn a_dump_keeps_actions_that_are_not_modelled() {
+    let text = "table=0,priority=1,ip actions=multipath(eth_src,50,modulo_n,4,0,NXM_NX_REG0[0..3]),\
+                set_field:5->nsh_spi,check_pkt_larger(1500)->NXM_NX_REG9[1],output:1";
+    let flow = Parser::lenient().flow(text).unwrap();
+    let names = flow.actions.iter().filter_map(|action| match action {
+        Action::Unmodelled(action) => Some(action.name.as_str()),
+        _ => None,
+    });
+    assert_eq!(names.collect::<Vec<_>>(), ["multipath", "set_field", "check_pkt_larger"]);
+    assert_eq!(flow.to_string(), text);
+}
+
+#[test]
+fn ports_go_by_name_in_both_directions() {
+    let ports = ["vm1", "tap \"2\", #x"];
+    let number = |name: &str| ports.iter().position(|&p| p == name).map(|n| OfPort::new(n as u16));
+    let name = |port: OfPort| ports.get(usize::from(port.get())).map(|&name| name.to_owned());
+    let text = r#"table=0,priority=1,in_port=vm1 actions=output:"tap \"2\", #x",output:9"#;
+    let flow = Parser::strict().ports(&number).flow(text).unwrap();
+    assert_eq!(flow.to_string(), "table=0,priority=1,in_port=0 actions=output:1,output:9");
+    assert_eq!(Printer::with_port_names(&name).flow(&flow).to_string(), text);
+}
+
+#[test]
+fn a_packet_is_zero_where_nothing_is_said() {
+    let packet = Parser::lenient().packet("udp,udp_dst=53,dl_vlan=7").unwrap();
+    assert_eq!(packet.get(Field::UdpDst), 53);
+    assert_eq!(packet.get(Field::VlanTci), 0x1007);
+    assert_eq!(packet.get(Field::IpTtl), 0);
+    assert_eq!(packet.get(Field::InPort), OfPort::NONE.get().into());
+    assert!(Parser::lenient().packet("ip,nw_src=10.0.0.0/8").is_err());
+}
+
+#[test]
+fn impossible_connection_states_are_refused() {
+    assert_eq!(Parser::lenient().ct_state("trk,est|rpl"), Ok(0x2a));
+    for state in ["new", "trk,new,est", "trk,inv,rel", "trk,old"] {
+        assert!(Parser::lenient().ct_state(state).is_err(), "{state}");
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn damaged_text_never_panics(
+        line in prop::sample::select(SAMPLES.lines().collect::<Vec<_>>()),
+        edits in prop::collection::vec((any::<prop::sample::Index>(), 0..4usize, "[-=:(),/\\[\\]\"\\\\>0-9 .é#]{0,2}"), 1..4),
+    ) {
+        let mut chars: Vec<char> = line.chars().collect();
+        for (place, removed, added) in edits {
+            let start = place.index(chars.len());
+            chars.splice(start..(start + removed).min(chars.len()), added.chars());
+        }
+        let text: String = chars.into_iter().collect();
+        for parser in [Parser::strict(), Parser::lenient()] {
+            match parser.flow(&text) {
+                Ok(flow) => prop_assert!(!flow.to_string().is_empty()),
+                Err(error) => prop_assert_eq!(&text[error.span()], error.token()),
+            }
+            let group = format!("group_id=1,type=all,bucket={text},bucket=");
+            if let Err(error) = parser.groups(&group) {
+                prop_assert_eq!(&group[error.span()], error.token());
+            }
+        }
+    }
+}
