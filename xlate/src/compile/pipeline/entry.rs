@@ -1,0 +1,44 @@
+//! The way in: which network a frame is on, and whether its sender is checked.
+
+use flowsnap_flow::protocol::{eth_type, vlan};
+use flowsnap_flow::{Action, Field, Flow, FlowKey, Match};
+
+use super::matches::{ethernet, from_port};
+use super::registers::{NETWORK, PORT, PROFILE};
+use super::sink::{DROP, USUAL};
+use super::{Sink, Stage};
+use crate::compile::ids::Id;
+use crate::compile::plan::Guest;
+use crate::{Origin, zone};
+
+pub(super) fn fixed_flows(sink: &mut Sink<'_>) {
+    sink.last(Stage::Entry, "no network takes this frame from this interface", DROP);
+
+    // A tag beyond those that the switch parses shows as the Ethernet type.
+    let tagged = Match::new().masked(Field::VlanTci, vlan::PRESENT, vlan::PRESENT);
+    for tagged in [tagged, ethernet(eth_type::VLAN), ethernet(eth_type::SERVICE_VLAN)] {
+        sink.fixed(Stage::Frame, 20, "the frame has a VLAN tag", tagged, DROP);
+    }
+    let unchecked = Match::new().with(PROFILE, 0u32);
+    let fact = "the sender is not checked here";
+    sink.fixed(Stage::Frame, 10, fact, unchecked, [Stage::Destination.run()]);
+    sink.last(Stage::Frame, "the sender has port security", [Stage::Source.run()]);
+}
+
+/// Lets in what a local guest sends.
+pub(in crate::compile) fn guest(sink: &mut Sink<'_>, guest: &Guest<'_>) {
+    let Some(number) = guest.number else { return };
+    let mut actions = Vec::new();
+    if let Some(profile) = guest.profile {
+        actions.extend([Action::set(PORT, number), Action::set(PROFILE, profile.get())]);
+    }
+    actions.extend(join(guest.network));
+    let flow = Flow::new(FlowKey::new(Stage::Entry.table(), USUAL, from_port(number)), actions);
+    let cookie = zone::cookie(guest.name, guest.port);
+    sink.wish(Origin::Port(guest.name.clone()), flow.with_cookie(cookie));
+}
+
+/// The actions that put a frame on `network`.
+pub(super) fn join(network: Id) -> [Action; 2] {
+    [Action::set(NETWORK, network.get()), Stage::Frame.run()]
+}

@@ -1,0 +1,58 @@
+//! A snapshot together with what is compiled from it.
+
+use flowsnap_engine::{Map, Name, Snapshot};
+use flowsnap_flow::OfPort;
+
+use crate::compile::{self, Compiled};
+use crate::{FlowTable, ZoneOwner};
+
+/// A snapshot with the flows made from it. Immutable, and cheap to clone.
+///
+/// The flows are a pure function of the configuration, the host and the port numbers: whatever led
+/// up to a snapshot, [`next`](Self::next) gives what [`compile`](Self::compile) gives.
+#[derive(Debug, Clone, Default)]
+pub struct Program {
+    snapshot: Snapshot,
+    compiled: Compiled,
+}
+
+impl Program {
+    /// Compiles all of `snapshot`.
+    pub fn compile(snapshot: &Snapshot) -> Self {
+        Self::default().next(snapshot)
+    }
+
+    /// The program for `snapshot`, at the cost of its differences from this program's.
+    #[must_use]
+    pub fn next(&self, snapshot: &Snapshot) -> Self {
+        let compiled = compile::advance(&self.snapshot, &self.compiled, snapshot);
+        Self { snapshot: snapshot.clone(), compiled }
+    }
+
+    /// The snapshot that it was compiled from.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// The flows of each bridge but the external ones.
+    pub fn tables(&self) -> &Map<Name, FlowTable> {
+        &self.compiled.tables
+    }
+
+    /// The number of flows on all bridges.
+    pub fn flow_count(&self) -> usize {
+        self.tables().values().map(FlowTable::len).sum()
+    }
+
+    /// The owner of each conntrack zone of the networks' bridge.
+    #[doc(hidden)]
+    pub fn zones(&self) -> &Map<OfPort, ZoneOwner> {
+        &self.compiled.zones
+    }
+
+    /// How many flows were derived, to be withdrawn or put in, to get here from the program before.
+    #[doc(hidden)]
+    pub fn work(&self) -> usize {
+        self.compiled.work
+    }
+}
