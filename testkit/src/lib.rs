@@ -15,6 +15,7 @@ mod rpc;
 mod switch;
 mod wait;
 pub mod workload;
+pub mod world;
 
 pub use capture::pcap;
 pub use command::Args;
