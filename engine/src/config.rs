@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::document::Source;
 use crate::{
     AddressSet, Bridge, Expectation, FlowSet, Group, Host, Kind, Map, Name, Network, Object, Port,
 };
@@ -29,6 +30,7 @@ macro_rules! config {
         #[derive(Debug, Clone, Default)]
         pub struct Config {
             $($field: Map<Name, Arc<$type>>,)+
+            pub(crate) source: Option<Arc<Source>>,
         }
 
         impl Config {

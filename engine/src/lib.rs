@@ -1,18 +1,38 @@
 //! Configuration, validation, snapshots and the coalescing writer of flowsnap.
+//!
+//! A [`Config`] holds objects, read from TOML or JSON or built in code. An [`Engine`] starts from
+//! one, takes [`Transaction`]s from any thread, and publishes immutable [`Snapshot`]s that share
+//! structure. Validating a change, and finding what it changed, cost what it touches and not what
+//! exists.
 
+mod check;
 mod collections;
+#[doc(hidden)]
+pub mod concurrent;
 mod config;
 mod device;
+mod document;
+mod draft;
+mod engine;
+mod error;
 mod link;
 mod model;
 mod name;
 mod prefix;
 mod snapshot;
+mod sync;
+mod transaction;
 
 pub use collections::{Change, Map, Set, SetChange};
+pub use concurrent::cell;
+#[doc(hidden)]
+pub use concurrent::wait::{block_on, block_on_for};
 pub use config::{Config, ObjectChange};
 #[doc(hidden)]
 pub use device::{Binding, Device, DeviceId, Incarnation};
+pub use draft::{Draft, Numbering};
+pub use engine::{Answer, CommitError, Engine, EngineBuilder, EngineStats};
+pub use error::{ConfigError, ConfigErrorKind, Location};
 pub use link::{BfdState, BfdStatus, Link, LinkState, Report};
 pub use model::{
     AddressPair, AddressSet, Bridge, BridgeMode, DEFAULT_BRIDGE, Direction, Endpoint, Expectation,
@@ -22,3 +42,4 @@ pub use model::{
 pub use name::Name;
 pub use prefix::{Family, Prefix, PrefixError};
 pub use snapshot::{Load, Snapshot, Version};
+pub use transaction::Transaction;

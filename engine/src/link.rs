@@ -109,4 +109,8 @@ impl Report {
     pub fn is_empty(&self) -> bool {
         self.links.is_empty()
     }
+
+    pub(crate) fn merge(&mut self, later: Self) {
+        self.links.extend(later.links);
+    }
 }

@@ -1,6 +1,7 @@
 //! What readers see: one version of the configuration, with its indexes and the switch's state.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
 use flowsnap_flow::OfPort;
@@ -15,6 +16,9 @@ use crate::{
 pub struct Version(u64);
 
 impl Version {
+    /// The version that an engine starts at, unless it is given another.
+    pub const FIRST: Self = Self(1);
+
     /// The version with this number.
     pub const fn new(number: u64) -> Self {
         Self(number)
@@ -51,7 +55,7 @@ pub struct Load {
 /// A valid configuration as one host sees it. Immutable, and cheap to clone.
 ///
 /// Successive snapshots share structure, so the `diff` of any of their maps costs what changed.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Snapshot {
     pub(crate) version: Version,
     pub(crate) reports: u64,
@@ -83,6 +87,11 @@ impl Snapshot {
     /// The host that it is for.
     pub fn host(&self) -> Option<&Name> {
         self.host.as_ref()
+    }
+
+    /// This host's VXLAN endpoint address.
+    pub fn vtep(&self) -> Option<IpAddr> {
+        self.hosts().get(self.host()?)?.vtep
     }
 
     /// Whether `port` is on this host.

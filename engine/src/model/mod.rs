@@ -20,8 +20,10 @@ pub use bridge::{Bridge, BridgeMode, DEFAULT_BRIDGE};
 pub use expectation::{Endpoint, Expectation};
 pub use flow_set::FlowSet;
 pub use network::{Host, Network, Provider};
+pub(crate) use object::Keyword;
 pub use object::{Kind, Object};
 pub use port::{AddressPair, Port};
+pub(crate) use protocol::NAMES as PROTOCOL_NAMES;
 pub use protocol::{PortRange, Protocol};
 pub use rule::{Direction, Group, Remote, Rule, Verdict};
 

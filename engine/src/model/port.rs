@@ -263,6 +263,19 @@ impl Port {
         &self.trunks
     }
 
+    pub(crate) fn option(&self, key: &str) -> Option<&str> {
+        self.options.get(key).map(String::as_str)
+    }
+
+    pub(crate) fn is_tunnel(&self) -> bool {
+        matches!(self.device_type(), "vxlan" | "geneve" | "gre")
+    }
+
+    /// The key of the packets that a tunnel receives.
+    pub(crate) fn tunnel_key(&self) -> &str {
+        self.option("in_key").or(self.option("key")).unwrap_or("0")
+    }
+
     /// The addresses that it stands for in a `remote_group`: its own, and its pairs that are single
     /// addresses. One may come twice.
     pub fn member_addresses(&self) -> impl Iterator<Item = IpAddr> {

@@ -1,0 +1,114 @@
+//! Configurations as TOML and JSON.
+//!
+//! Both syntaxes become one tree, and one reader turns that into objects. Readers and validation
+//! name a value only by its path; the path becomes a line and column afterwards, in [`Source`].
+
+mod read;
+mod source;
+mod tree;
+mod values;
+mod write;
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use read::Reader;
+pub(crate) use source::Source;
+use tree::Syntax;
+
+use crate::error::Result;
+use crate::{Config, ConfigError, Kind, Object, check};
+
+const FORMAT_KEY: &str = "format";
+const FORMAT: u32 = 1;
+
+impl Syntax {
+    /// No TOML document starts with a brace.
+    fn guess(text: &str) -> Self {
+        if text.trim_start().starts_with('{') { Self::Json } else { Self::Toml }
+    }
+}
+
+impl Config {
+    /// Reads a TOML or JSON file. Its `file` keys are relative to its directory.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let text = source::read_file(path)?;
+        let is_json = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
+        let syntax = if is_json { Syntax::Json } else { Syntax::guess(&text) };
+        Self::from_source(Source::new(syntax, Some(path), &text)?, path.parent())
+    }
+
+    /// Reads TOML or JSON from a stream that errors call `name`. Its `file` keys are relative to
+    /// `directory`, and refused without one.
+    pub fn from_reader(input: impl Read, name: &str, directory: Option<&Path>) -> Result<Self> {
+        let name = Path::new(name);
+        let text = source::read_text(input, name)?;
+        Self::from_source(Source::new(Syntax::guess(&text), Some(name), &text)?, directory)
+    }
+
+    /// Reads TOML. It opens no file, so `file` keys are refused.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        Self::from_source(Source::new(Syntax::Toml, None, text)?, None)
+    }
+
+    /// Reads JSON. It opens no file, so `file` keys are refused.
+    pub fn from_json(text: &str) -> Result<Self> {
+        Self::from_source(Source::new(Syntax::Json, None, text)?, None)
+    }
+
+    fn from_source(mut source: Source, directory: Option<&Path>) -> Result<Self> {
+        let mut reader = Reader::new(directory);
+        let read = reader.document(&source.parse()?);
+        let Reader { mut config, files, .. } = reader;
+        source.files = files;
+        read.and_then(|()| check::expectations(&config)).map_err(|error| source.locate(error))?;
+        config.source = Some(Arc::new(source));
+        Ok(config)
+    }
+
+    /// The configuration as TOML, with the contents of its lists in place of `file` keys.
+    pub fn to_toml(&self) -> String {
+        toml::to_string(&write::document(self)).expect("a table with no null is valid TOML")
+    }
+
+    /// The configuration as JSON, with the contents of its lists in place of `file` keys.
+    pub fn to_json(&self) -> String {
+        format!("{:#}", write::document(self))
+    }
+
+    /// Adds to `error` its place in the text that this configuration was read from, if any.
+    pub fn locate(&self, error: ConfigError) -> ConfigError {
+        match &self.source {
+            Some(source) => source.locate(error),
+            None => error,
+        }
+    }
+
+    /// What is accepted, but does not do all that a user would think.
+    pub fn warnings(&self) -> Vec<ConfigError> {
+        let unchecked = self.expectations().keys().next().map(|first| {
+            let cause = "`expect` is not checked yet: no claim in it stops a change";
+            self.locate(ConfigError::at(Kind::Expectation, first, cause))
+        });
+        unchecked.into_iter().collect()
+    }
+}
+
+impl Object {
+    /// Reads the object that a JSON document would have under `kind` and `name`.
+    pub fn from_json(kind: Kind, name: &str, text: &str) -> Result<Self> {
+        let source = Source::new(Syntax::Json, None, text)?;
+        let object = source
+            .parse()
+            .and_then(|node| Reader::new(None).object(kind, &name.into(), &node))
+            .map_err(|error| error.in_object(kind, name))?;
+        Ok(object.named(name))
+    }
+
+    /// The JSON that a document would have for this object under `name`.
+    pub fn to_json(&self, name: &str) -> String {
+        write::object(name, self).to_string()
+    }
+}

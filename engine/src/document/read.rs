@@ -1,0 +1,278 @@
+//! From a tree to objects.
+
+use std::path::Path;
+
+use flowsnap_flow::{Flow, OfPort, Parser};
+
+use super::source::{ListFile, read_file};
+use super::tree::{Node, Value};
+use super::values::{
+    Fields, address, entries, flag, keyword, list, mac, name, number, parse_prefix, port_ranges,
+    prefix, protocol, settings, string, text,
+};
+use super::{FORMAT, FORMAT_KEY};
+use crate::error::{Result, refuse};
+use crate::{
+    AddressSet, Bridge, Config, ConfigError, Endpoint, Expectation, FlowSet, Group, Host, Kind,
+    Name, Network, Object, Port, Provider, Remote, Rule, Verdict,
+};
+
+/// Reads one document.
+pub(super) struct Reader<'a> {
+    /// What `file` keys are relative to; `None` refuses them.
+    directory: Option<&'a Path>,
+    pub(super) config: Config,
+    pub(super) files: Vec<ListFile>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(directory: Option<&'a Path>) -> Self {
+        Self { directory, config: Config::new(), files: Vec::new() }
+    }
+
+    pub(super) fn document(&mut self, root: &Node) -> Result<()> {
+        // A newer format may have keys that this one lacks, so it is named before they are.
+        if let Some(format) = entries(root)?.iter().find(|entry| entry.key == FORMAT_KEY) {
+            check_format(&format.node).map_err(|error| error.in_key(FORMAT_KEY))?;
+        }
+        let mut keys: Vec<_> = Kind::ALL.iter().map(|kind| kind.key()).collect();
+        keys.extend(["mirrors", FORMAT_KEY]);
+        let fields = Fields::of(root, &keys)?;
+        fields.optional("mirrors", refuse_mirrors)?;
+        let mut objects = Vec::new();
+        for &kind in Kind::ALL {
+            let entries = fields.optional(kind.key(), entries)?.unwrap_or_default();
+            objects.extend(entries.iter().map(|entry| (kind, entry)));
+        }
+        ConfigError::gather(objects.into_iter().map(|(kind, entry)| {
+            let name = Name::from(&*entry.key);
+            let object = self.object(kind, &name, &entry.node);
+            let object = object.map_err(|error| error.in_object(kind, &name))?;
+            self.config.put(name, object);
+            Ok(())
+        }))
+    }
+
+    pub(super) fn object(&mut self, kind: Kind, name: &Name, node: &Node) -> Result<Object> {
+        Ok(match kind {
+            Kind::Bridge => bridge(node)?.into(),
+            Kind::Host => host(node)?.into(),
+            Kind::Network => network(node)?.into(),
+            Kind::AddressSet => self.address_set(node)?.into(),
+            Kind::Group => group(node)?.into(),
+            Kind::Port => port(node)?.into(),
+            Kind::FlowSet => self.flow_set(name, node)?.into(),
+            Kind::Expectation => expectation(node)?.into(),
+        })
+    }
+
+    fn file(&self, owner: Option<&Name>, node: &Node) -> Result<ListFile> {
+        let Some(directory) = self.directory else {
+            return Err(ConfigError::new("`file` works only in a configuration read from a file")
+                .suggest("list the contents here instead"));
+        };
+        let path = directory.join(text(node)?);
+        Ok(ListFile { flow_set: owner.cloned(), text: read_file(&path)?, path })
+    }
+
+    fn address_set(&self, node: &Node) -> Result<AddressSet> {
+        let fields = Fields::of(node, &["addresses", "file"])?;
+        let mut addresses = fields.list("addresses", prefix)?;
+        fields.optional("file", |node| {
+            let file = self.file(None, node)?;
+            for (span, line) in file.lines() {
+                addresses.push(parse_prefix(line).map_err(|error| file.blame(span, error))?);
+            }
+            Ok(())
+        })?;
+        Ok(addresses.into_iter().collect())
+    }
+
+    fn flow_set(&mut self, set: &Name, node: &Node) -> Result<FlowSet> {
+        let fields = Fields::of(node, &["bridge", "flows", "file"])?;
+        let bridge = fields.required("bridge", name)?;
+        let number_of = |port: &str| {
+            let port = self.config.ports().get(port).filter(|port| port.bridge() == Some(&bridge));
+            port?.ofport().map(OfPort::new)
+        };
+        let parse = |text: &str| Parser::strict().ports(&number_of).flows(text);
+        let inline = |node: &Node| parse(text(node)?).map_err(|error| flow_error(&error));
+        let flows = fields.optional("flows", |node| match node.value {
+            Value::Text(_) => inline(node),
+            _ => Ok(list(node, inline)?.concat()),
+        });
+        let mut flows: Vec<Flow> = flows?.unwrap_or_default();
+        let file = fields.optional("file", |node| {
+            let file = self.file(Some(set), node)?;
+            let parsed = parse(&file.text);
+            flows.extend(parsed.map_err(|error| file.blame(error.span(), flow_error(&error)))?);
+            Ok(file)
+        })?;
+        self.files.extend(file);
+        Ok(FlowSet::new(bridge, flows))
+    }
+}
+
+fn flow_error(error: &flowsnap_flow::ParseError) -> ConfigError {
+    ConfigError::new(error.cause().to_string())
+        .suggest(error.suggestion().unwrap_or("write flows as `ovs-ofctl add-flow` takes them"))
+}
+
+fn check_format(node: &Node) -> Result<()> {
+    match number::<u32>(node)? {
+        FORMAT => Ok(()),
+        other => Err(ConfigError::new(format!("format {other} is not known"))
+            .suggest(format!("this flowsnap reads format {FORMAT}; a newer one may read this"))),
+    }
+}
+
+fn refuse_mirrors(node: &Node) -> Result<()> {
+    entries(node)?.first().map_or(Ok(()), |mirror| {
+        refuse(&mirror.key, "mirrors are not implemented yet", "remove this mirror")
+    })
+}
+
+fn bridge(node: &Node) -> Result<Bridge> {
+    let fields = Fields::of(node, &["datapath", "other_config", "mode", "external"])?;
+    Ok(Bridge {
+        datapath: fields.optional("datapath", string)?,
+        other_config: fields.optional("other_config", settings)?,
+        mode: fields.optional("mode", keyword)?,
+        external: fields.optional("external", flag)?.unwrap_or(false),
+    })
+}
+
+fn host(node: &Node) -> Result<Host> {
+    Ok(Host { vtep: Fields::of(node, &["vtep"])?.optional("vtep", address)? })
+}
+
+fn network(node: &Node) -> Result<Network> {
+    let provider = |node| {
+        let fields = Fields::of(node, &["bridge", "vlan"])?;
+        let bridge = fields.required("bridge", name)?;
+        Ok(Provider { bridge, vlan: fields.optional("vlan", number)? })
+    };
+    let fields = Fields::of(node, &["vni", "provider"])?;
+    let vni = fields.optional("vni", number)?;
+    Ok(Network { vni, provider: fields.optional("provider", provider)? })
+}
+
+const PORT_KEYS: &[&str] = &[
+    "network",
+    "mac",
+    "ips",
+    "groups",
+    "address_pairs",
+    "port_security",
+    "host",
+    "bridge",
+    "tag",
+    "trunks",
+    "type",
+    "interface",
+    "iface_id",
+    "ofport",
+    "mtu",
+    "options",
+    "bfd",
+];
+
+fn port(node: &Node) -> Result<Port> {
+    let fields = Fields::of(node, PORT_KEYS)?;
+    let port = Port {
+        host: fields.optional("host", name)?,
+        device_type: None,
+        interface: fields.optional("interface", name)?,
+        iface_id: fields.optional("iface_id", string)?,
+        ofport: fields.optional("ofport", number)?,
+        mtu: fields.optional("mtu", number)?,
+        options: fields.optional("options", settings)?.unwrap_or_default(),
+        bfd: fields.optional("bfd", settings)?.unwrap_or_default(),
+        network: fields.optional("network", name)?,
+        mac: fields.optional("mac", mac)?,
+        ips: fields.sorted("ips", address)?,
+        groups: fields.sorted("groups", name)?,
+        address_pairs: Vec::new(),
+        port_security: fields.optional("port_security", flag)?.unwrap_or(true),
+        bridge: fields.optional("bridge", name)?,
+        tag: fields.optional("tag", number)?,
+        trunks: fields.sorted("trunks", number)?,
+    };
+    let port = port.with_type(fields.optional("type", text)?.unwrap_or_default().to_lowercase());
+    let pairs = fields.sorted("address_pairs", |node| {
+        let fields = Fields::of(node, &["ip", "mac"])?;
+        Ok((fields.required("ip", prefix)?, fields.optional("mac", mac)?))
+    })?;
+    Ok(pairs.into_iter().fold(port, |port, (ip, mac)| port.address_pair(ip, mac)))
+}
+
+fn group(node: &Node) -> Result<Group> {
+    Ok(Fields::of(node, &["rules"])?.list("rules", rule)?.into_iter().collect())
+}
+
+const RULE_KEYS: &[&str] = &[
+    "direction",
+    "family",
+    "protocol",
+    "ports",
+    "icmp_type",
+    "icmp_code",
+    "remote",
+    "remote_group",
+    "remote_set",
+    "action",
+    "priority",
+];
+
+fn rule(node: &Node) -> Result<Rule> {
+    let fields = Fields::of(node, RULE_KEYS)?;
+    // A template's unset variable must not widen a rule.
+    if let Some(key) = fields.first_null() {
+        return refuse(key, format!("`{key}` is null"), "give it a value, or leave the key out");
+    }
+    Ok(Rule {
+        direction: fields.required("direction", keyword)?,
+        family: fields.optional("family", keyword)?,
+        protocol: fields.optional("protocol", protocol)?,
+        ports: fields.optional("ports", port_ranges)?.unwrap_or_default(),
+        icmp_type: fields.optional("icmp_type", number)?,
+        icmp_code: fields.optional("icmp_code", number)?,
+        remote: remote(&fields)?,
+        action: fields.optional("action", keyword)?.unwrap_or(Verdict::Allow),
+        priority: fields.optional("priority", number)?.unwrap_or(0),
+    })
+}
+
+fn remote(fields: &Fields) -> Result<Remote> {
+    let prefix = |node| match text(node)? {
+        "" => Err(ConfigError::new("`remote` is empty")
+            .suggest("name a prefix, or leave the key out to match anyone")),
+        text => parse_prefix(text),
+    };
+    let remotes = [
+        ("remote", fields.optional("remote", prefix)?.map(Remote::Prefix)),
+        ("remote_group", fields.optional("remote_group", name)?.map(Remote::Group)),
+        ("remote_set", fields.optional("remote_set", name)?.map(Remote::Set)),
+    ];
+    let mut given = remotes.into_iter().filter_map(|(key, remote)| Some((key, remote?)));
+    match (given.next(), given.next()) {
+        (Some((first, _)), Some((second, _))) => refuse(
+            second,
+            format!("a rule cannot have both `{first}` and `{second}`"),
+            "write one rule for each",
+        ),
+        (only, _) => Ok(only.map_or(Remote::Any, |(_, remote)| remote)),
+    }
+}
+
+fn expectation(node: &Node) -> Result<Expectation> {
+    let endpoint = |node| text(node).map(Endpoint::from);
+    let fields = Fields::of(node, &["from", "to", "protocol", "port", "verdict"])?;
+    Ok(Expectation {
+        from: fields.required("from", endpoint)?,
+        to: fields.required("to", endpoint)?,
+        protocol: fields.required("protocol", protocol)?,
+        port: fields.optional("port", number)?,
+        verdict: fields.required("verdict", keyword)?,
+    })
+}

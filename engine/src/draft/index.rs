@@ -1,0 +1,223 @@
+//! The reverse indexes that make validation cost what changed.
+//!
+//! Every index is a function of the objects alone, valid or not. So an edit is undone by setting
+//! the old object again, and a transaction can pass through invalid states on its way.
+
+use std::collections::{BTreeSet, HashMap};
+use std::hash::Hash;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::claim::{Claim, ObjectId, claims, references};
+use crate::{
+    Bridge, BridgeMode, DEFAULT_BRIDGE, Family, Kind, Load, Map, Name, Network, Object, Port, Set,
+    Snapshot,
+};
+
+/// The indexes that only the writer reads. They are plain maps, since nobody shares them.
+#[derive(Debug, Default)]
+pub(super) struct Index {
+    /// In order of arrival. More than one holder is an error, except for a flow.
+    holders: HashMap<Claim, SmallVec<[ObjectId; 1]>>,
+    /// The references that the snapshot's own indexes of ports do not hold.
+    referrers: HashMap<ObjectId, BTreeSet<ObjectId>>,
+    tallies: HashMap<Name, Tally>,
+    pub(super) overlays: usize,
+    /// How many hosts have a `vtep` of each family.
+    pub(super) vteps: HashMap<Family, usize>,
+    /// How many networks each provider bridge serves.
+    pub(super) providers: HashMap<Name, usize>,
+    /// The local VXLAN ports that users declared.
+    pub(super) tunnels: BTreeSet<Name>,
+}
+
+/// The counts behind a network's [`Load`].
+#[derive(Debug, Default)]
+struct Tally {
+    local_ports: usize,
+    group_lists: HashMap<Vec<Name>, usize>,
+    remote_hosts: HashMap<Name, usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Move {
+    In,
+    Out,
+}
+
+impl Move {
+    fn step(self, count: &mut usize) {
+        *count = if self == Self::In { *count + 1 } else { *count - 1 };
+    }
+
+    fn count<K: Hash + Eq + Clone>(self, counts: &mut HashMap<K, usize>, key: &K) {
+        match counts.get_mut(key) {
+            Some(1) if self == Self::Out => _ = counts.remove(key),
+            Some(count) => self.step(count),
+            None => _ = counts.insert(key.clone(), 1),
+        }
+    }
+
+    fn list(self, lists: &mut Map<Name, Set<Name>>, key: &Name, port: &Name) {
+        let list = lists.get_or_default(key.clone());
+        if self == Self::In {
+            list.insert(port.clone());
+        } else if list.remove(port) && list.is_empty() {
+            lists.remove(key);
+        }
+    }
+}
+
+impl Index {
+    /// Sets or removes one object, and returns the one that was there.
+    pub(super) fn set(
+        &mut self,
+        snapshot: &mut Snapshot,
+        id @ (kind, name): &ObjectId,
+        new: Option<Object>,
+    ) -> Option<Object> {
+        let old = match &new {
+            Some(new) => snapshot.config.put(name, new.clone()),
+            None => snapshot.config.remove(*kind, name),
+        };
+        for (direction, object) in [(Move::Out, &old), (Move::In, &new)] {
+            if let Some(object) = object {
+                self.enter(snapshot, id, object, direction);
+            }
+        }
+        if matches!(kind, Kind::Bridge | Kind::Network) {
+            self.choose_networks_bridge(snapshot);
+        }
+        old
+    }
+
+    pub(super) fn holders(&self, claim: &Claim) -> &[ObjectId] {
+        self.holders.get(claim).map_or(&[], |holders| holders)
+    }
+
+    /// The objects that refer to `id`.
+    pub(super) fn referrers<'a>(
+        &'a self,
+        snapshot: &'a Snapshot,
+        id @ (kind, name): &ObjectId,
+    ) -> impl Iterator<Item = ObjectId> + use<'a> {
+        let ports = match kind {
+            Kind::Network => Some(snapshot.ports_on(name)),
+            Kind::Group => Some(snapshot.members(name)),
+            Kind::Host => Some(snapshot.ports_of(name)),
+            _ => None,
+        };
+        let ports = ports.into_iter().flat_map(Set::iter).map(|port| (Kind::Port, port.clone()));
+        ports.chain(self.referrers.get(id).into_iter().flatten().cloned())
+    }
+
+    fn enter(&mut self, snapshot: &mut Snapshot, id: &ObjectId, object: &Object, direction: Move) {
+        let name = &id.1;
+        for claim in claims(snapshot, name, object) {
+            self.hold(claim, id, direction);
+        }
+        for reference in references(object) {
+            let lists = match (id.0, reference.kind) {
+                (Kind::Port, Kind::Network) => &mut snapshot.ports_by_network,
+                (Kind::Port, Kind::Group) => &mut snapshot.ports_by_group,
+                (Kind::Port, Kind::Host) => &mut snapshot.ports_by_host,
+                _ => {
+                    self.refer((reference.kind, reference.name.clone()), id, direction);
+                    continue;
+                }
+            };
+            direction.list(lists, reference.name, name);
+        }
+        match object {
+            Object::Bridge(bridge) => {
+                snapshot.bridges.set(name, (direction == Move::In).then(|| Arc::clone(bridge)));
+            }
+            Object::Host(host) => {
+                if let Some(vtep) = host.vtep {
+                    direction.count(&mut self.vteps, &Family::of(vtep));
+                }
+            }
+            Object::Network(network) => self.count_network(network, direction),
+            Object::Port(port) => self.count_port(snapshot, name, port, direction),
+            _ => {}
+        }
+    }
+
+    fn hold(&mut self, claim: Claim, holder: &ObjectId, direction: Move) {
+        if direction == Move::In {
+            self.holders.entry(claim).or_default().push(holder.clone());
+        } else if let Some(holders) = self.holders.get_mut(&claim) {
+            // From the back, where undoing finds it at once however many clash.
+            if let Some(position) = holders.iter().rposition(|other| other == holder) {
+                holders.remove(position);
+            }
+            if holders.is_empty() {
+                self.holders.remove(&claim);
+            }
+        }
+    }
+
+    fn refer(&mut self, target: ObjectId, referrer: &ObjectId, direction: Move) {
+        if direction == Move::In {
+            self.referrers.entry(target).or_default().insert(referrer.clone());
+        } else if let Some(referrers) = self.referrers.get_mut(&target) {
+            referrers.remove(referrer);
+            if referrers.is_empty() {
+                self.referrers.remove(&target);
+            }
+        }
+    }
+
+    fn count_network(&mut self, network: &Network, direction: Move) {
+        if network.vni.is_some() {
+            direction.step(&mut self.overlays);
+        }
+        if let Some(provider) = network.provider() {
+            direction.count(&mut self.providers, &provider.bridge);
+        }
+    }
+
+    fn count_port(&mut self, snapshot: &mut Snapshot, name: &Name, port: &Port, direction: Move) {
+        let remote_host = port.host().filter(|_| !snapshot.is_local(port));
+        if remote_host.is_none() && port.device_type() == "vxlan" {
+            match direction {
+                Move::In => self.tunnels.insert(name.clone()),
+                Move::Out => self.tunnels.remove(name),
+            };
+        }
+        let Some(network) = port.network() else { return };
+        let tally = self.tallies.entry(network.clone()).or_default();
+        if let Some(host) = remote_host {
+            direction.count(&mut tally.remote_hosts, host);
+        } else {
+            direction.step(&mut tally.local_ports);
+            direction.count(&mut tally.group_lists, &port.groups);
+        }
+        let load = Load {
+            local_ports: tally.local_ports,
+            group_lists: tally.group_lists.len(),
+            remote_hosts: tally.remote_hosts.len(),
+        };
+        if load == Load::default() {
+            self.tallies.remove(network);
+            snapshot.loads.remove(network);
+        } else {
+            snapshot.loads.insert(network.clone(), load);
+        }
+    }
+
+    fn choose_networks_bridge(&self, snapshot: &mut Snapshot) {
+        let declared = self.holders(&Claim::NetworksBridge).first().map(|(_, name)| name.clone());
+        if snapshot.config.bridges().contains_key(DEFAULT_BRIDGE) {
+            snapshot.networks_bridge = declared;
+            return;
+        }
+        let implied = declared.is_none() && !snapshot.networks().is_empty();
+        if implied != snapshot.bridges.contains_key(DEFAULT_BRIDGE) {
+            let bridge = implied.then(|| Arc::new(Bridge::new().with_mode(BridgeMode::Networks)));
+            snapshot.bridges.set(&DEFAULT_BRIDGE.into(), bridge);
+        }
+        snapshot.networks_bridge = if implied { Some(DEFAULT_BRIDGE.into()) } else { declared };
+    }
+}

@@ -1,0 +1,300 @@
+//! The writer's working copy: it applies transactions and hands out snapshots.
+//!
+//! A transaction edits the draft in place, logging how to undo each step. Then the objects that it
+//! touched are validated, their devices are brought up to date, and admission has its say. Any
+//! refusal plays the log backwards.
+//!
+//! Editing in place is what makes a burst cheap: a persistent map copies a node only the first
+//! time that it is edited after a snapshot was taken, so a batch copies each path once, where
+//! keeping a clone to fall back on would copy it for every transaction.
+//!
+//! One thread owns a draft. Between transactions it is always valid.
+
+mod claim;
+mod devices;
+mod index;
+mod numbers;
+mod relations;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use claim::ObjectId;
+use index::Index;
+use numbers::Numbers;
+use relations::Candidate;
+
+use crate::error::Result;
+use crate::transaction::Edit;
+use crate::{
+    AddressSet, Config, ConfigError, ConfigErrorKind, Device, DeviceId, Kind, Link, Name, Object,
+    Prefix, Set, Snapshot, Transaction, Version, check,
+};
+
+/// Who chooses port numbers.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Numbering {
+    /// The engine, in the snapshot that adds the device: by name at the start, and the lowest free
+    /// number afterwards.
+    #[default]
+    Engine,
+    /// A switch, whose reports bring them.
+    Switch,
+}
+
+/// A last check of a valid candidate. It also gets the networks whose load may have changed.
+pub(crate) type Admission<'a> = dyn FnMut(&Snapshot, &[Name]) -> Result<()> + 'a;
+
+/// A configuration that can be changed, with no thread of its own.
+#[derive(Debug)]
+pub struct Draft {
+    snapshot: Snapshot,
+    index: Index,
+    numbering: Numbering,
+    numbers: Numbers,
+    reported: HashMap<DeviceId, (Arc<Device>, Link)>,
+    /// How to return to the last state that was kept.
+    journal: Vec<Undo>,
+}
+
+/// An object that was set or removed, and what it had been.
+#[derive(Debug)]
+struct Edited {
+    id: ObjectId,
+    old: Option<Object>,
+}
+
+#[derive(Debug)]
+enum Undo {
+    Objects(Vec<Edited>),
+    Device(DeviceId, Option<Arc<Device>>),
+    Link(DeviceId, Option<Link>),
+    Version(Version),
+}
+
+impl Draft {
+    /// Validates `config` for `host`, and starts from it at `version`.
+    pub fn new(
+        config: &Config,
+        host: Option<&str>,
+        numbering: Numbering,
+        version: Version,
+    ) -> Result<Self> {
+        Self::admitted(config, host, numbering, version, &mut |_, _| Ok(()))
+    }
+
+    pub(crate) fn admitted(
+        config: &Config,
+        host: Option<&str>,
+        numbering: Numbering,
+        version: Version,
+        admit: &mut Admission,
+    ) -> Result<Self> {
+        let mut draft = Self {
+            snapshot: Snapshot { host: host.map(Name::from), version, ..Snapshot::default() },
+            index: Index::default(),
+            numbering,
+            numbers: Numbers::default(),
+            reported: HashMap::new(),
+            journal: Vec::new(),
+        };
+        let mut edits = Vec::new();
+        draft.replace(config, &mut edits);
+        draft.conclude(edits, None, admit).map_err(|error| config.locate(error))?;
+        draft.keep();
+        Ok(draft)
+    }
+
+    /// The present state, in O(1).
+    pub fn snapshot(&self) -> Snapshot {
+        self.snapshot.clone()
+    }
+
+    /// Applies a transaction, or refuses it and changes nothing.
+    pub fn apply(&mut self, transaction: &Transaction) -> Result<Version> {
+        let outcome = self.stage(transaction, &mut |_, _| Ok(()));
+        self.keep();
+        outcome
+    }
+
+    /// Applies a transaction in a way that [`Self::discard`] can still undo.
+    pub(crate) fn stage(
+        &mut self,
+        transaction: &Transaction,
+        admit: &mut Admission,
+    ) -> Result<Version> {
+        let version = self.snapshot.version;
+        if let Some(expected) = transaction.expected.filter(|expected| *expected != version) {
+            let cause = format!("the configuration is at version {version}, not {expected}");
+            return Err(ConfigError::new(cause)
+                .of_kind(ConfigErrorKind::VersionMismatch)
+                .suggest("read it again, and redo the change"));
+        }
+        let (mark, networks_bridge) = (self.journal.len(), self.snapshot.networks_bridge.clone());
+        self.journal.push(Undo::Version(version));
+        self.snapshot.version = version.next();
+        let mut edits = Vec::new();
+        let outcome = match self.edit_all(transaction, &mut edits) {
+            Ok(()) => self.conclude(edits, networks_bridge, admit),
+            Err(error) => {
+                self.journal.push(Undo::Objects(edits));
+                Err(error)
+            }
+        };
+        outcome.map(|()| self.snapshot.version).map_err(|error| {
+            self.undo_to(mark);
+            match transaction.edits.first() {
+                Some(Edit::Replace(config)) => config.locate(error),
+                _ => error,
+            }
+        })
+    }
+
+    /// Makes what was staged final.
+    pub(crate) fn keep(&mut self) {
+        self.journal = Vec::new();
+    }
+
+    /// Undoes all that was staged.
+    pub(crate) fn discard(&mut self) {
+        self.undo_to(0);
+    }
+
+    fn undo_to(&mut self, mark: usize) {
+        for undo in self.journal.split_off(mark).into_iter().rev() {
+            match undo {
+                Undo::Objects(edits) => {
+                    for Edited { id, old } in edits.into_iter().rev() {
+                        self.index.set(&mut self.snapshot, &id, old);
+                    }
+                }
+                Undo::Device(id, old) => _ = self.snapshot.devices.set(&id, old),
+                Undo::Link(id, old) => _ = self.set_link(&id, old),
+                Undo::Version(version) => self.snapshot.version = version,
+            }
+        }
+    }
+
+    fn conclude(
+        &mut self,
+        edits: Vec<Edited>,
+        networks_bridge_before: Option<Name>,
+        admit: &mut Admission,
+    ) -> Result<()> {
+        let bridge_moved = networks_bridge_before != self.snapshot.networks_bridge;
+        let outcome = (Candidate { snapshot: &self.snapshot, index: &self.index }.check(&edits))
+            .and_then(|()| self.settle_devices(&edits, bridge_moved))
+            .and_then(|()| admit(&self.snapshot, &self.networks_concerned(&edits)));
+        self.journal.push(Undo::Objects(edits));
+        outcome
+    }
+
+    fn networks_concerned(&self, edits: &[Edited]) -> Vec<Name> {
+        let mut networks = Vec::new();
+        for Edited { id: (kind, name), old } in edits {
+            if let Some(Object::Port(old)) = old {
+                networks.extend(old.network.clone());
+            }
+            match kind {
+                Kind::Network => networks.push(name.clone()),
+                Kind::Port => {
+                    networks
+                        .extend(self.snapshot.ports().get(name).and_then(|p| p.network.clone()));
+                }
+                _ => {}
+            }
+        }
+        networks.sort_unstable();
+        networks.dedup();
+        networks.retain(|network| self.snapshot.networks().contains_key(network));
+        networks
+    }
+
+    fn edit_all(&mut self, transaction: &Transaction, edits: &mut Vec<Edited>) -> Result<()> {
+        transaction.edits.iter().try_for_each(|edit| self.edit(edit, edits))?;
+        // Claims bind no later change, so their ends are checked only when they arrive.
+        let config = &self.snapshot.config;
+        transaction.edits.iter().try_for_each(|edit| match edit {
+            Edit::Put(name, Object::Expectation(claim)) => {
+                check::ends(config, claim).map_err(|e| e.in_object(Kind::Expectation, name))
+            }
+            Edit::Replace(document) => check::expectations(document),
+            _ => Ok(()),
+        })
+    }
+
+    fn edit(&mut self, edit: &Edit, edits: &mut Vec<Edited>) -> Result<()> {
+        match edit {
+            Edit::Put(name, object) => self.set(object.kind(), name, Some(object.clone()), edits),
+            Edit::Delete(kind, name) if !self.snapshot.config.contains(*kind, name) => {
+                return Err(not_found(*kind, name));
+            }
+            Edit::Delete(kind, name) | Edit::DeleteIfExists(kind, name) => {
+                self.set(*kind, name, None, edits);
+            }
+            Edit::AddAddresses(name, addresses) => self.edit_addresses(name, edits, |set| {
+                addresses.iter().for_each(|address| _ = set.insert(*address));
+            })?,
+            Edit::RemoveAddresses(name, addresses) => self.edit_addresses(name, edits, |set| {
+                addresses.iter().for_each(|address| _ = set.remove(address));
+            })?,
+            Edit::Replace(config) => self.replace(config, edits),
+        }
+        Ok(())
+    }
+
+    fn edit_addresses(
+        &mut self,
+        name: &Name,
+        edits: &mut Vec<Edited>,
+        change: impl FnOnce(&mut Set<Prefix>),
+    ) -> Result<()> {
+        let kind = Kind::AddressSet;
+        let old = self.snapshot.address_sets().get(name);
+        let mut set = AddressSet::clone(old.ok_or_else(|| not_found(kind, name))?);
+        change(&mut set.addresses);
+        self.record((kind, name.clone()), Some(set.into()), edits);
+        Ok(())
+    }
+
+    fn replace(&mut self, config: &Config, edits: &mut Vec<Edited>) {
+        let changes: Vec<_> = self.snapshot.config.diff(config).collect();
+        for change in changes {
+            self.set(change.kind, &change.name, change.new, edits);
+        }
+    }
+
+    /// Sets or removes an object, so that it shares all it can with the one before.
+    fn set(&mut self, kind: Kind, name: &Name, new: Option<Object>, edits: &mut Vec<Edited>) {
+        let new = match (self.snapshot.config.get(kind, name), new) {
+            (old, new) if old == new => return,
+            (Some(Object::AddressSet(old)), Some(Object::AddressSet(new))) => {
+                Some(AddressSet { addresses: old.addresses.edited_into(&new.addresses) }.into())
+            }
+            (_, new) => new,
+        };
+        self.record((kind, name.clone()), new, edits);
+    }
+
+    fn record(&mut self, id: ObjectId, new: Option<Object>, edits: &mut Vec<Edited>) {
+        let old = self.index.set(&mut self.snapshot, &id, new);
+        edits.push(Edited { id, old });
+    }
+}
+
+fn not_found(kind: Kind, name: &Name) -> ConfigError {
+    let cause = format!("there is no such {}", kind.noun());
+    ConfigError::at(kind, name, cause).of_kind(ConfigErrorKind::NotFound)
+}
+
+impl Snapshot {
+    /// Validates `config` for `host`, and numbers its ports by name.
+    pub fn new(config: &Config, host: Option<&str>) -> Result<Self> {
+        Ok(Draft::new(config, host, Numbering::Engine, Version::FIRST)?.snapshot)
+    }
+
+    /// Reads and validates TOML, for a host with no name.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        Self::new(&Config::from_toml(text)?, None)
+    }
+}

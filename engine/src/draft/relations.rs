@@ -1,0 +1,268 @@
+//! Checks that objects fit together, starting from the ones that changed.
+
+use super::Edited;
+use super::claim::{Claim, ObjectId, Reference, VXLAN_PORT, claims, references};
+use super::index::Index;
+use crate::error::{Result, refuse};
+use crate::{
+    BridgeMode, ConfigError, DEFAULT_BRIDGE, Family, FlowSet, Host, Kind, Name, Object, Port,
+    Provider, Snapshot, check,
+};
+
+/// An edited configuration that may not be valid.
+pub(super) struct Candidate<'a> {
+    pub(super) snapshot: &'a Snapshot,
+    pub(super) index: &'a Index,
+}
+
+impl Candidate<'_> {
+    /// Checks all that these edits may have broken.
+    pub(super) fn check(&self, edits: &[Edited]) -> Result<()> {
+        ConfigError::gather(edits.iter().map(|edit| self.check_edit(edit)))?;
+        self.check_neighbours(edits)
+    }
+
+    fn check_edit(&self, Edited { id: id @ (kind, name), old }: &Edited) -> Result<()> {
+        let Some(new) = self.snapshot.config.get(*kind, name) else {
+            return self.check_unused(id);
+        };
+        check::object(name, &new)
+            .and_then(|()| self.check_references(&new))
+            .and_then(|()| self.check_claims(id, &new))
+            .and_then(|()| self.check_fit(name, &new))
+            .map_err(|error| error.in_object(*kind, name))?;
+        if old.as_ref().is_some_and(|old| may_break_referrers(old, &new)) {
+            self.check_again(self.index.referrers(self.snapshot, id))?;
+        }
+        Ok(())
+    }
+
+    /// Some objects bear on others that do not name them. All of those are few.
+    fn check_neighbours(&self, edits: &[Edited]) -> Result<()> {
+        let snapshot = self.snapshot;
+        let edited = |kind| edits.iter().any(|edit| edit.id.0 == kind);
+        if edited(Kind::Host) || edited(Kind::Network) {
+            self.check_again(self.index.tunnels.iter().map(|name| (Kind::Port, name.clone())))?;
+        }
+        if edited(Kind::Bridge) || edited(Kind::Network) {
+            if snapshot.networks_bridge.is_none() && !snapshot.networks().is_empty() {
+                let cause = "there are networks, but no bridge is in mode `networks`";
+                return Err(ConfigError::new(cause)
+                    .suggest("set `mode = \"networks\"` on this bridge or another")
+                    .in_key("mode")
+                    .in_object(Kind::Bridge, DEFAULT_BRIDGE));
+            }
+            self.index.providers.keys().try_for_each(|bridge| self.check_datapath(bridge))?;
+        }
+        Ok(())
+    }
+
+    fn check_again(&self, mut ids: impl Iterator<Item = ObjectId>) -> Result<()> {
+        ids.try_for_each(|(kind, name)| match self.snapshot.config.get(kind, &name) {
+            Some(object) => self.check_fit(&name, &object).map_err(|e| e.in_object(kind, &name)),
+            None => Ok(()),
+        })
+    }
+
+    fn check_unused(&self, id @ (kind, name): &ObjectId) -> Result<()> {
+        let config = &self.snapshot.config;
+        let Some((user_kind, user)) = self.index.referrers(self.snapshot, id).next() else {
+            return Ok(());
+        };
+        let (noun, user_noun) = (kind.noun(), user_kind.noun());
+        let mut error =
+            ConfigError::new(format!("{noun} `{name}` is gone, but {user_noun} `{user}` uses it"))
+                .suggest(format!("keep the {noun}, or change the {user_noun} at the same time"));
+        if let Some(object) = config.get(user_kind, &user) {
+            let is_it = |reference: &Reference| reference.kind == *kind && reference.name == name;
+            if let Some(reference) = references(&object).into_iter().find(is_it) {
+                error = reference.blame(error);
+            }
+        }
+        Err(error.in_object(user_kind, &user))
+    }
+
+    fn check_references(&self, object: &Object) -> Result<()> {
+        let config = &self.snapshot.config;
+        let defined = |reference: &Reference| match reference.kind {
+            // An undeclared `br-int` counts, so that its misuse gets the better message.
+            Kind::Bridge => self.snapshot.bridges.contains_key(reference.name),
+            kind => config.contains(kind, reference.name),
+        };
+        match references(object).iter().find(|reference| !defined(reference)) {
+            Some(missing) => {
+                Err(missing.blame(check::undefined(config, missing.kind, missing.name)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The first holder keeps a claim. A later one was edited just now, and so is checked too.
+    fn check_claims(&self, id: &ObjectId, object: &Object) -> Result<()> {
+        for (position, claim) in claims(self.snapshot, &id.1, object).iter().enumerate() {
+            let Some(holder) = self.index.holders(claim).first().filter(|first| *first != id)
+            else {
+                continue;
+            };
+            let (Object::FlowSet(set), Claim::Flow { .. }) = (object, claim) else {
+                return Err(claim.taken_by(holder));
+            };
+            let flow = &set.flows()[position];
+            let other = self.snapshot.flow_sets().get(&holder.1);
+            if other.is_some_and(|other| other.flows().binary_search(flow).is_err()) {
+                return Err(claim.taken_by(holder).in_item(flow).in_key("flows"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks an object against the contents of others. Missing ones are not its concern.
+    fn check_fit(&self, name: &Name, object: &Object) -> Result<()> {
+        match object {
+            Object::Host(host) => self.check_vtep(host),
+            Object::Network(network) => network.provider().map_or(Ok(()), |provider| {
+                self.check_provider(provider).map_err(|error| error.in_key("provider"))
+            }),
+            Object::Port(port) if self.snapshot.is_local(port) => {
+                check_device_name(name, port)?;
+                self.check_tunnel(port)?;
+                self.check_port_bridge(port)
+            }
+            Object::Port(port) => self.check_reachable(port).and(self.check_port_bridge(port)),
+            Object::FlowSet(set) => self.check_flow_bridge(set),
+            Object::Bridge(_)
+            | Object::AddressSet(_)
+            | Object::Group(_)
+            | Object::Expectation(_) => Ok(()),
+        }
+    }
+
+    fn check_vtep(&self, host: &Host) -> Result<()> {
+        let Some(vtep) = host.vtep else { return Ok(()) };
+        let count = |family| self.index.vteps.get(&family).copied().unwrap_or(0);
+        let ours = count(Family::of(vtep));
+        let others = count(Family::Ipv4) + count(Family::Ipv6) - ours;
+        if others == 0 {
+            return Ok(());
+        }
+        let cause = format!("{vtep} is of another IP version than {others} of the hosts' `vtep`s");
+        refuse("vtep", cause, "one tunnel port serves all hosts: use one version for all")
+    }
+
+    fn check_provider(&self, Provider { bridge: name, .. }: &Provider) -> Result<()> {
+        match self.snapshot.bridges.get(name) {
+            Some(bridge) if bridge.mode() == BridgeMode::Networks => refuse(
+                "bridge",
+                format!("`{name}` is the networks' bridge"),
+                "name the bridge that holds the uplink",
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_datapath(&self, provider: &Name) -> Result<()> {
+        let datapath = |name| {
+            let datapath = self.snapshot.bridges.get(name)?.datapath()?;
+            Some(if datapath.is_empty() { "system" } else { datapath })
+        };
+        let Some(networks) = self.snapshot.networks_bridge() else { return Ok(()) };
+        match (datapath(provider), datapath(networks)) {
+            (Some(theirs), Some(ours)) if theirs != ours => refuse(
+                "datapath",
+                format!("patch ports cannot join this bridge to `{networks}`, on another datapath"),
+                "give both the same `datapath`",
+            )
+            .map_err(|error| error.in_object(Kind::Bridge, provider)),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_reachable(&self, port: &Port) -> Result<()> {
+        let (Some(network), Some(host)) = (port.network(), port.host()) else { return Ok(()) };
+        let is_overlay = self.snapshot.networks().get(network).is_some_and(|n| n.vni.is_some());
+        if is_overlay && self.snapshot.hosts().get(host).is_some_and(|host| host.vtep.is_none()) {
+            let cause = format!("host `{host}` has no `vtep`, so `{network}` cannot reach it");
+            return refuse("host", cause, format!("add a `vtep` to host `{host}`"));
+        }
+        Ok(())
+    }
+
+    /// A user's VXLAN port must neither equal the overlays' port nor take its incoming traffic.
+    fn check_tunnel(&self, port: &Port) -> Result<()> {
+        let on_our_socket = port.device_type() == "vxlan"
+            && port.option("dst_port").is_none_or(|number| number == VXLAN_PORT);
+        if !on_our_socket || self.index.overlays == 0 {
+            return Ok(());
+        }
+        let held = |claim: Option<Claim>| claim.is_some_and(|c| !self.index.holders(&c).is_empty());
+        let (remote, key) = (port.option("remote_ip").unwrap_or_default(), port.tunnel_key());
+        let our_peer = remote == "flow" || held(remote.parse().ok().map(Claim::Vtep));
+        let our_key = key == "flow" || held(parse_key(key).map(Claim::Vni));
+        if our_peer && our_key {
+            let cause = "this tunnel duplicates the one that carries the overlay networks";
+            return refuse("options", cause, "give it another `dst_port`, `remote_ip` or `key`");
+        }
+        Ok(())
+    }
+
+    fn check_port_bridge(&self, port: &Port) -> Result<()> {
+        let Some(name) = port.bridge() else { return Ok(()) };
+        match self.snapshot.bridges.get(name) {
+            Some(bridge) if bridge.external => refuse(
+                "bridge",
+                format!("bridge `{name}` is external, so flowsnap adds no ports to it"),
+                "leave this port to the bridge's owner, or remove `external`",
+            ),
+            Some(bridge) if bridge.mode() == BridgeMode::Networks => refuse(
+                "bridge",
+                format!(
+                    "`{name}` is the networks' bridge, where a plain port would get no traffic"
+                ),
+                "put `network` in place of `bridge`, or use another bridge",
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_flow_bridge(&self, set: &FlowSet) -> Result<()> {
+        let name = set.bridge();
+        match self.snapshot.bridges.get(name) {
+            Some(bridge) if bridge.mode() != BridgeMode::Flows => refuse(
+                "bridge",
+                format!("bridge `{name}` is not in mode `flows`"),
+                "set `mode = \"flows\"` on it, or use another bridge",
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn parse_key(key: &str) -> Option<u32> {
+    key.strip_prefix("0x").map_or_else(|| key.parse(), |hex| u32::from_str_radix(hex, 16)).ok()
+}
+
+fn check_device_name(name: &str, port: &Port) -> Result<()> {
+    if port.iface_id.is_some() {
+        return Ok(());
+    }
+    let device = port.interface.as_deref().unwrap_or(name);
+    if device == DEFAULT_BRIDGE {
+        let cause = format!("the device name `{device}` is kept for the networks' bridge");
+        return refuse("interface", cause, "choose another");
+    }
+    check::device_name(device)
+        .map_err(|error| error.suggest("name the device with `interface`, or bind with `iface_id`"))
+}
+
+/// Whether the objects that refer to one must be checked again. They may be many, so a change
+/// that cannot concern them must not cost a visit to each.
+fn may_break_referrers(old: &Object, new: &Object) -> bool {
+    match (old, new) {
+        (Object::Bridge(old), Object::Bridge(new)) => {
+            (old.mode, old.external) != (new.mode, new.external)
+        }
+        (Object::Host(old), Object::Host(new)) => old.vtep.is_some() && new.vtep.is_none(),
+        (Object::Network(old), Object::Network(new)) => old.vni.is_none() && new.vni.is_some(),
+        _ => false,
+    }
+}

@@ -1,0 +1,126 @@
+//! Changes to a configuration.
+
+use crate::{
+    AddressSet, Bridge, Config, FlowSet, Group, Host, Kind, Name, Network, Object, Port, Prefix,
+    Version,
+};
+
+/// Edits that apply in order, and are accepted or refused as a whole.
+///
+/// Only the outcome is validated: a port may come before its network, and two ports may swap
+/// addresses.
+///
+/// ```
+/// use flowsnap_engine::{Network, Port, Transaction};
+///
+/// let mut change = Transaction::new();
+/// change.put_port("vm7", Port::on("blue", "02:00:00:00:00:07".parse()?).ip([10, 0, 0, 7]));
+/// change.put_network("blue", Network::overlay(100));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct Transaction {
+    pub(crate) edits: Vec<Edit>,
+    pub(crate) expected: Option<Version>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Edit {
+    Put(Name, Object),
+    Delete(Kind, Name),
+    DeleteIfExists(Kind, Name),
+    AddAddresses(Name, Vec<Prefix>),
+    RemoveAddresses(Name, Vec<Prefix>),
+    Replace(Box<Config>),
+}
+
+macro_rules! typed_edits {
+    ($($type:ident: $put:ident, $delete:ident;)+) => {$(
+        #[doc = concat!("Adds or replaces one [`", stringify!($type), "`].")]
+        pub fn $put(&mut self, name: impl Into<Name>, object: $type) -> &mut Self {
+            self.put(name, object)
+        }
+
+        #[doc = concat!("Deletes one [`", stringify!($type), "`], which must exist.")]
+        pub fn $delete(&mut self, name: impl Into<Name>) -> &mut Self {
+            self.delete(Kind::$type, name)
+        }
+    )+};
+}
+
+impl Transaction {
+    /// A transaction with no edits.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Replaces the whole configuration. Objects that are already as `config` has them are left
+    /// alone, so the later stages pay only for the difference.
+    pub fn replace(config: Config) -> Self {
+        Self { edits: vec![Edit::Replace(Box::new(config))], expected: None }
+    }
+
+    /// Adds or replaces an object of any kind.
+    pub fn put(&mut self, name: impl Into<Name>, object: impl Into<Object>) -> &mut Self {
+        let name = name.into();
+        let object = object.into().named(&name);
+        self.push(Edit::Put(name, object))
+    }
+
+    /// Deletes an object, which must exist.
+    pub fn delete(&mut self, kind: Kind, name: impl Into<Name>) -> &mut Self {
+        self.push(Edit::Delete(kind, name.into()))
+    }
+
+    /// Deletes an object, if it exists.
+    pub fn delete_if_exists(&mut self, kind: Kind, name: impl Into<Name>) -> &mut Self {
+        self.push(Edit::DeleteIfExists(kind, name.into()))
+    }
+
+    typed_edits! {
+        Bridge: put_bridge, delete_bridge;
+        Host: put_host, delete_host;
+        Network: put_network, delete_network;
+        Port: put_port, delete_port;
+        Group: put_group, delete_group;
+        AddressSet: put_address_set, delete_address_set;
+        FlowSet: put_flow_set, delete_flow_set;
+    }
+
+    /// Adds addresses to a set, which must exist. Those that it has already are no error.
+    pub fn add_addresses(
+        &mut self,
+        set: impl Into<Name>,
+        addresses: impl IntoIterator<Item = impl Into<Prefix>>,
+    ) -> &mut Self {
+        let addresses = addresses.into_iter().map(Into::into).collect();
+        self.push(Edit::AddAddresses(set.into(), addresses))
+    }
+
+    /// Removes addresses from a set, which must exist. Those that it lacks are no error, and a
+    /// wider prefix that holds one stays whole.
+    pub fn remove_addresses(
+        &mut self,
+        set: impl Into<Name>,
+        addresses: impl IntoIterator<Item = impl Into<Prefix>>,
+    ) -> &mut Self {
+        let addresses = addresses.into_iter().map(Into::into).collect();
+        self.push(Edit::RemoveAddresses(set.into(), addresses))
+    }
+
+    /// Has the transaction refused unless the configuration is at `version` when its turn comes.
+    pub fn expect_version(&mut self, version: Version) -> &mut Self {
+        self.expected = Some(version);
+        self
+    }
+
+    /// Whether it has no edits.
+    pub fn is_empty(&self) -> bool {
+        self.edits.is_empty()
+    }
+
+    fn push(&mut self, edit: Edit) -> &mut Self {
+        self.edits.push(edit);
+        self
+    }
+}
