@@ -1,14 +1,18 @@
 //! Compiles flowsnap snapshots to flows, and translates packets through them.
 
 mod compile;
+mod compiler;
 mod digest;
 mod flow_table;
+mod limits;
 mod origin;
 mod program;
 mod zone;
 
 pub use compile::Stage;
+pub use compiler::start_compiler;
 pub use flow_table::{FlowChange, FlowTable};
+pub use limits::admit;
 pub use origin::Origin;
 pub use program::Program;
 #[doc(hidden)]

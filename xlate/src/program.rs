@@ -14,6 +14,7 @@ use crate::{FlowTable, ZoneOwner};
 pub struct Program {
     snapshot: Snapshot,
     compiled: Compiled,
+    compiles: u64,
 }
 
 impl Program {
@@ -26,7 +27,7 @@ impl Program {
     #[must_use]
     pub fn next(&self, snapshot: &Snapshot) -> Self {
         let compiled = compile::advance(&self.snapshot, &self.compiled, snapshot);
-        Self { snapshot: snapshot.clone(), compiled }
+        Self { snapshot: snapshot.clone(), compiled, compiles: self.compiles + 1 }
     }
 
     /// The snapshot that it was compiled from.
@@ -48,6 +49,11 @@ impl Program {
     #[doc(hidden)]
     pub fn zones(&self) -> &Map<OfPort, ZoneOwner> {
         &self.compiled.zones
+    }
+
+    /// How many compiles led up to it, its own included.
+    pub fn compiles(&self) -> u64 {
+        self.compiles
     }
 
     /// How many flows were derived, to be withdrawn or put in, to get here from the program before.

@@ -1,0 +1,23 @@
+//! The thread that keeps a program up with the snapshots.
+
+use std::{io, thread};
+
+use flowsnap_engine::Snapshot;
+use flowsnap_engine::cell::{self, Watcher};
+
+use crate::Program;
+
+/// Compiles the present snapshot, and then each newer one on a thread of its own.
+///
+/// The first program is complete, so whoever installs it never sweeps flows that are merely late.
+/// Snapshots that come and go during a compile are skipped. When `snapshots` closes, the last one is
+/// compiled, the returned cell closes too, and the thread ends.
+pub fn start_compiler(mut snapshots: Watcher<Snapshot>) -> io::Result<Watcher<Program>> {
+    let (mut programs, watcher) = cell::channel(Program::compile(&snapshots.latest()));
+    thread::Builder::new().name("flowsnap-compiler".into()).spawn(move || {
+        while let Some(snapshot) = snapshots.wait_changed() {
+            programs.publish(programs.load().next(&snapshot));
+        }
+    })?;
+    Ok(watcher)
+}
