@@ -3,14 +3,18 @@
 use std::borrow::Borrow;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
+
+use smol_str::SmolStr;
 
 /// The name of an object or device. Cheap to clone.
 ///
 /// Any text converts into one; validation refuses what is not 1 to 128 of `A-Z a-z 0-9 . _ : -`,
 /// starting with a letter or digit.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name(Arc<str>);
+pub struct Name(
+    // Short names lie inline, so searching a map of them follows no pointer.
+    SmolStr,
+);
 
 impl Name {
     /// The name as text.
