@@ -1,1 +1,28 @@
-//! Native OpenFlow and OVSDB connector that keeps an Open vSwitch equal to a flowsnap program.
+//! Keeps an Open vSwitch equal to a flowsnap program, speaking OpenFlow and OVSDB itself.
+//!
+//! A [`Connector`] follows the compiler's published programs. It makes the bridges and ports that
+//! they need, reports port numbers back to the engine, and installs each bridge's flows in atomic
+//! bundles. [`plan`] says what it would change, and changes nothing.
+//!
+//! It works on a thread of its own, so its futures need no particular runtime.
+
+mod connector;
+mod counters;
+mod error;
+mod link;
+mod openflow;
+mod options;
+mod ovsdb;
+mod plan;
+mod reconcile;
+mod session;
+mod status;
+mod target;
+
+pub use connector::{Connector, Subscription, plan};
+pub use counters::Counters;
+pub use error::{CutOff, Error, RejectedFlow};
+pub use options::{Mode, Options};
+pub use plan::{FlowChanges, Plan, RowChange, Verb};
+pub use status::{PortState, Status};
+pub use target::{Endpoint, Target};

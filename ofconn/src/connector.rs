@@ -1,0 +1,152 @@
+//! The handle to a running connector.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread::{self, JoinHandle};
+
+use flowsnap_engine::cell::Watcher;
+use flowsnap_engine::{Report, Version};
+use flowsnap_xlate::Program;
+use tokio::sync::{oneshot, watch};
+
+use crate::reconcile::{self, Context, Feed, Reconciler};
+use crate::{Counters, Error, Options, Plan, Status};
+
+/// Keeps one switch equal to the newest program.
+///
+/// Dropping it closes its connections and frees the switch's lock. The flows stay.
+#[derive(Debug)]
+pub struct Connector {
+    context: Arc<Context>,
+    status: watch::Receiver<Status>,
+    _worker: Worker,
+}
+
+impl Connector {
+    /// Connects to the switch, and checks that nothing there is in the way, before it changes
+    /// anything.
+    ///
+    /// `report` hands news of devices to the engine whose snapshots `programs` are compiled from,
+    /// which must leave numbering to the switch. Nobody else may report to that engine meanwhile.
+    pub async fn start(
+        options: Options,
+        programs: Watcher<Program>,
+        report: impl Fn(Report) + Send + 'static,
+    ) -> Result<Self, Error> {
+        let context = Arc::new(Context::new(options));
+        let (reconciler, status) = Reconciler::new(context.clone(), Feed::new(programs, report));
+        let (started, outcome) = oneshot::channel();
+        let worker = Worker::spawn(async move || reconciler.run(started).await)?;
+        outcome.await.unwrap_or(Err(Error::Stopped))?;
+        Ok(Self { context, status, _worker: worker })
+    }
+
+    /// Waits until the switch has confirmed `version` or a later one, for every port whose device
+    /// exists. Fails if the switch refuses something that `version` brought.
+    ///
+    /// Outside [`Mode::Once`](crate::Mode::Once) it waits through outages, however long.
+    pub async fn installed(&self, version: Version) -> Result<(), Error> {
+        self.wait(|status| status.verdict_on(version)).await
+    }
+
+    /// Waits until `port`, as `version` or a later one describes it, carries traffic.
+    pub async fn port_active(&self, port: &str, version: Version) -> Result<(), Error> {
+        self.wait(|status| status.verdict_on_port(port, version)).await
+    }
+
+    async fn wait(
+        &self,
+        verdict: impl Fn(&Status) -> Option<Result<(), Error>>,
+    ) -> Result<(), Error> {
+        let mut status = self.status.clone();
+        let decided = status.wait_for(|status| verdict(status).is_some()).await;
+        decided.ok().and_then(|status| verdict(&status)).unwrap_or(Err(Error::Stopped))
+    }
+
+    /// The state of the switch now.
+    pub fn status(&self) -> Status {
+        self.status.borrow().clone()
+    }
+
+    /// Follows the status from now on.
+    pub fn subscribe(&self) -> Subscription {
+        let mut status = self.status.clone();
+        status.mark_changed();
+        Subscription(status)
+    }
+
+    /// What the connector has done so far.
+    pub fn counters(&self) -> Counters {
+        self.context.tally.read()
+    }
+
+    /// Does from now on what [`Options::allow_empty`] does.
+    pub fn allow_empty(&self) {
+        self.context.may_remove.store(true, Ordering::Release);
+        self.context.bell.notify_one();
+    }
+}
+
+/// A connector's status as it changes. A slow reader skips to the newest, and holds nobody up.
+#[derive(Debug, Clone)]
+pub struct Subscription(watch::Receiver<Status>);
+
+impl Subscription {
+    /// The present status at first, and then each change; `None` once the connector has ended.
+    pub async fn next(&mut self) -> Option<Status> {
+        self.0.changed().await.ok()?;
+        Some(self.0.borrow_and_update().clone())
+    }
+}
+
+/// Says what [`Connector::start`] would change, or why it would fail. It writes nothing and needs no
+/// lock.
+///
+/// It reports guessed numbers for new ports, so give it an engine that serves nothing else.
+pub async fn plan(
+    options: Options,
+    programs: Watcher<Program>,
+    report: impl Fn(Report) + Send + 'static,
+) -> Result<Plan, Error> {
+    let (context, feed) = (Context::new(options), Feed::new(programs, report));
+    let (done, outcome) = oneshot::channel();
+    let _worker =
+        Worker::spawn(async move || _ = done.send(reconcile::preview(&context, feed).await))?;
+    outcome.await.unwrap_or(Err(Error::Stopped))
+}
+
+/// A thread with a runtime of its own: encoding a large bundle must not stall the embedder's.
+#[derive(Debug)]
+struct Worker(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
+
+impl Worker {
+    fn spawn(work: impl AsyncFnOnce() + Send + 'static) -> Result<Self, Error> {
+        let (stop, stopped) = oneshot::channel();
+        let run = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => {
+                runtime.block_on(async {
+                    tokio::select! {
+                        _ = stopped => {}
+                        () = work() => {}
+                    }
+                });
+                // A name lookup that hangs must not hold up whoever drops the handle.
+                runtime.shutdown_background();
+            }
+            Err(error) => tracing::error!(%error, "cannot start the connector's runtime"),
+        };
+        let thread = thread::Builder::new().name("flowsnap-conn".into()).spawn(run);
+        let thread = thread.inspect_err(|error| tracing::error!(%error, "cannot start a thread"));
+        Ok(Self(Some((stop, thread.map_err(|_| Error::Stopped)?))))
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            // A panic has been printed, and has ended every wait.
+            thread.join().ok();
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Counts of the connector's work.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// What a connector has done since it started.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Flows added, replaced or deleted, in bundles that the switch committed.
+    pub flow_mods: u64,
+    /// Bundles that the switch committed.
+    pub bundles: u64,
+    /// Transactions that changed the switch's database.
+    pub ovsdb_transactions: u64,
+    /// Comparisons of a bridge's table with an earlier one, or with a dump.
+    pub diffs: u64,
+    /// Bundles encoded, whatever became of them.
+    pub encodes: u64,
+    /// Flow tables read back from the switch.
+    pub dumps: u64,
+    /// Connection tracking zones flushed.
+    pub zone_flushes: u64,
+    /// Bundles and transactions that put back what someone else had changed, or the switch had lost.
+    pub repairs: u64,
+    /// Connections that ended without being asked to.
+    pub disconnections: u64,
+}
+
+/// The counters, shared between the connector's thread and their readers.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Tally(Arc<Mutex<Counters>>);
+
+impl Tally {
+    pub(crate) fn count(&self, update: impl FnOnce(&mut Counters)) {
+        update(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
+    }
+
+    pub(crate) fn read(&self) -> Counters {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,21 @@
+//! OpenFlow 1.5 with Open vSwitch's extensions: the codec, and the session that speaks it.
+//!
+//! One version is enough, since every bridge offers it unless told not to. It is the first with
+//! masked `set_field`, and it has bundles and flow monitors of its own.
+
+mod bundle;
+mod decode;
+mod dump;
+mod encode;
+mod message;
+mod numbers;
+mod oxm;
+mod session;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+pub(crate) use bundle::Bundle;
+pub(crate) use dump::{Dump, Entry, stored_key};
+pub(crate) use message::{FlowClass, Fragments};
+pub(crate) use session::{Event, OpenFlowSession, Request};

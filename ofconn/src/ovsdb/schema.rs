@@ -1,0 +1,127 @@
+//! The part of the switch's schema that flowsnap watches.
+//!
+//! Columns that change all the time, such as `statistics`, are left out, so an idle switch sends
+//! nothing.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Table {
+    Root,
+    Bridge,
+    Port,
+    Interface,
+}
+
+impl Table {
+    pub(super) const ALL: [Self; 4] = [Self::Root, Self::Bridge, Self::Port, Self::Interface];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Root => "Open_vSwitch",
+            Self::Bridge => "Bridge",
+            Self::Port => "Port",
+            Self::Interface => "Interface",
+        }
+    }
+
+    pub(crate) fn columns(self) -> &'static [Column] {
+        use Column::*;
+        match self {
+            Self::Root => &[NextCfg, CurCfg],
+            Self::Bridge => &[
+                Name,
+                ExternalIds,
+                Ports,
+                DatapathType,
+                FailMode,
+                Protocols,
+                OtherConfig,
+                Controller,
+            ],
+            Self::Port => &[Name, ExternalIds, Interfaces, Tag, Trunks],
+            Self::Interface => &[
+                Name,
+                ExternalIds,
+                Type,
+                Options,
+                Ofport,
+                OfportRequest,
+                Error,
+                MtuRequest,
+                Mac,
+                Bfd,
+                BfdStatus,
+                Ifindex,
+            ],
+        }
+    }
+}
+
+/// How a column's value is written, and how a change to it is reported.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shape {
+    /// Always a string, where the empty one means "not set".
+    Text,
+    /// At most one value. A change carries the new one.
+    Optional,
+    /// A change carries the members that came or went.
+    Set,
+    /// From strings to strings. A change carries the pairs that came, went or got a new value.
+    Map,
+}
+
+macro_rules! columns {
+    ($($column:ident $name:literal $shape:ident,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum Column {
+            $($column,)*
+        }
+
+        impl Column {
+            pub(crate) fn name(self) -> &'static str {
+                match self {
+                    $(Self::$column => $name,)*
+                }
+            }
+
+            pub(crate) fn named(name: &str) -> Option<Self> {
+                match name {
+                    $($name => Some(Self::$column),)*
+                    _ => None,
+                }
+            }
+
+            pub(super) fn shape(self) -> Shape {
+                match self {
+                    $(Self::$column => Shape::$shape,)*
+                }
+            }
+        }
+    };
+}
+
+columns! {
+    Bfd "bfd" Map,
+    BfdStatus "bfd_status" Map,
+    Bridges "bridges" Set,
+    Controller "controller" Set,
+    CurCfg "cur_cfg" Optional,
+    DatapathType "datapath_type" Text,
+    Error "error" Optional,
+    ExternalIds "external_ids" Map,
+    FailMode "fail_mode" Optional,
+    Ifindex "ifindex" Optional,
+    Interfaces "interfaces" Set,
+    Mac "mac" Optional,
+    MtuRequest "mtu_request" Optional,
+    Name "name" Text,
+    NextCfg "next_cfg" Optional,
+    Ofport "ofport" Optional,
+    OfportRequest "ofport_request" Optional,
+    Options "options" Map,
+    OtherConfig "other_config" Map,
+    Ports "ports" Set,
+    Protocols "protocols" Set,
+    Tag "tag" Optional,
+    Trunks "trunks" Set,
+    Type "type" Text,
+}

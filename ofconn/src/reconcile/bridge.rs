@@ -1,0 +1,325 @@
+//! Keeps one bridge's flows equal to a program's table.
+//!
+//! All that is remembered of the switch is the program that it last confirmed, which shares its
+//! structure with the next. Any doubt (a new connection, a stranger's change, a commit without an
+//! answer) sets that aside until a dump has been compared.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use flowsnap_engine::Name;
+use flowsnap_flow::OfPort;
+use flowsnap_xlate::{FlowTable, Program};
+
+use super::Context;
+use super::channel::{Channel, Survey};
+use super::edits::{self, Edit};
+use super::hold::{Hold, Kept};
+use super::pace::Pacer;
+use super::update::{Outcome, Update};
+use super::zones::{Handover, Zones};
+use crate::openflow::{Dump, FlowClass, Fragments};
+use crate::status::Confirmation;
+use crate::{Endpoint, Error, Mode, RejectedFlow};
+
+static NO_FLOWS: LazyLock<FlowTable> = LazyLock::new(FlowTable::default);
+static NO_ZONES: LazyLock<Zones> = LazyLock::new(Zones::new);
+
+/// What is known of the bridge's flows.
+#[derive(Default)]
+enum Knowledge {
+    #[default]
+    Doubt,
+    Surveyed(Survey),
+    /// They are those of the confirmed program, but for the kept ones.
+    Confirmed,
+}
+
+/// Flows that the bridge would not take.
+pub(super) struct Rejection {
+    pub(super) error: Error,
+    /// The table that was refused as a whole, if the others did not proceed.
+    whole: Option<FlowTable>,
+    /// Whether the last update brought changes that are held back.
+    pub(super) renewed: bool,
+}
+
+/// How one try at a new table ended.
+enum Attempt {
+    Done {
+        kept: Kept,
+        rejected: Vec<RejectedFlow>,
+        learned: BTreeSet<FlowClass>,
+    },
+    /// The table is as it was.
+    Refused(Vec<RejectedFlow>),
+    /// Only deleting everything, in the bundle that adds everything, will remove them.
+    StraysRemain,
+}
+
+#[derive(Default)]
+pub(super) struct Bridge {
+    channel: Option<Channel>,
+    knowledge: Knowledge,
+    confirmed: Option<Arc<Program>>,
+    kept: Kept,
+    learned: BTreeSet<FlowClass>,
+    pacer: Pacer,
+    pub(super) outage: Option<Error>,
+    pub(super) rejection: Option<Rejection>,
+}
+
+/// A bridge that is no longer wanted has an empty table.
+pub(super) fn table_of<'a>(program: &'a Program, bridge: &Name) -> &'a FlowTable {
+    program.tables().get(bridge).unwrap_or(&NO_FLOWS)
+}
+
+fn carries_networks(program: &Program, bridge: &Name) -> bool {
+    program.snapshot().networks_bridge() == Some(bridge)
+}
+
+fn zones_of<'a>(program: Option<&'a Program>, bridge: &Name) -> &'a Zones {
+    program.filter(|program| carries_networks(program, bridge)).map_or(&NO_ZONES, Program::zones)
+}
+
+impl Bridge {
+    pub(super) fn disconnect(&mut self) {
+        self.channel = None;
+        self.doubt();
+    }
+
+    fn doubt(&mut self) {
+        self.knowledge = Knowledge::Doubt;
+        if let Some(rejection) = &mut self.rejection {
+            rejection.whole = None;
+        }
+    }
+
+    fn fail(&mut self, error: Error, context: &Context) {
+        if self.outage.as_ref() != Some(&error) {
+            tracing::warn!(%error);
+        }
+        context
+            .tally
+            .count(|counters| counters.disconnections += u64::from(self.channel.is_some()));
+        self.disconnect();
+        self.outage = Some(error);
+    }
+
+    /// Takes in what the bridge has said unasked.
+    pub(super) fn listen(&mut self, context: &Context) {
+        match self.channel.as_mut().map(|channel| channel.has_drifted(&self.learned)) {
+            Some(Ok(true)) => self.doubt(),
+            Some(Err(error)) => self.fail(error, context),
+            Some(Ok(false)) | None => {}
+        }
+    }
+
+    /// Whether the switch has made no socket for the bridge.
+    pub(super) fn is_absent(&self, name: &Name, context: &Context) -> bool {
+        let endpoint = context.options.target.openflow(name);
+        self.channel.is_none() && matches!(endpoint, Ok(Endpoint::Unix(path)) if !path.exists())
+    }
+
+    /// When a bridge in doubt may next be looked at.
+    pub(super) fn retry_at(&self) -> Option<Instant> {
+        let now = Instant::now();
+        matches!(self.knowledge, Knowledge::Doubt)
+            .then(|| self.pacer.blocked_until(now).unwrap_or(now))
+    }
+
+    pub(super) fn confirmation(&self) -> Confirmation {
+        match (&self.outage, &self.rejection, &self.confirmed) {
+            (Some(outage), ..) => Err(outage.to_string().into()),
+            (_, _, Some(program)) if matches!(self.knowledge, Knowledge::Confirmed) => {
+                Ok(program.clone())
+            }
+            (_, Some(rejection), _) => Err(rejection.error.to_string().into()),
+            _ => Err("its bridge's flows are being checked".into()),
+        }
+    }
+
+    pub(super) async fn connect(
+        &mut self,
+        name: &Name,
+        context: &Context,
+    ) -> Result<&mut Channel, Error> {
+        let channel = match self.channel.take() {
+            Some(channel) => channel,
+            None => {
+                let channel = Channel::open(context, name).await?;
+                if context.options.mode != Mode::Once {
+                    channel.monitor();
+                }
+                channel
+            }
+        };
+        Ok(self.channel.insert(channel))
+    }
+
+    /// Ends any doubt, unless it is too soon to try. Returns whether the flows are known.
+    async fn resolve_doubt(&mut self, name: &Name, context: &Context) -> bool {
+        let start = Instant::now();
+        if matches!(self.knowledge, Knowledge::Doubt) && self.pacer.blocked_until(start).is_none() {
+            match async { self.connect(name, context).await?.survey().await }.await {
+                Ok(survey) => {
+                    context.tally.count(|counters| counters.dumps += 1);
+                    (self.knowledge, self.outage) = (Knowledge::Surveyed(survey), None);
+                }
+                Err(error) => self.fail(error, context),
+            }
+            self.pacer.attempted(start, Instant::now());
+        }
+        !matches!(self.knowledge, Knowledge::Doubt)
+    }
+
+    fn handover(&self, name: &Name, program: &Program) -> Handover {
+        let dump = match &self.knowledge {
+            Knowledge::Surveyed(survey) if carries_networks(program, name) => Some(&survey.dump),
+            _ => None,
+        };
+        Handover::between(
+            zones_of(self.confirmed.as_deref(), name),
+            dump,
+            zones_of(Some(program), name),
+        )
+    }
+
+    /// The numbers that the bridge's flows give to ports which `program` does not; `None` if that
+    /// cannot be found out now.
+    pub(super) async fn departed(
+        &mut self,
+        name: &Name,
+        program: &Program,
+        context: &Context,
+    ) -> Option<BTreeSet<OfPort>> {
+        self.resolve_doubt(name, context).await.then(|| self.handover(name, program).departed)
+    }
+
+    /// Whether the bridge has `program`'s flows, but for held objects'.
+    pub(super) fn has(&self, program: &Arc<Program>) -> bool {
+        matches!(self.knowledge, Knowledge::Confirmed)
+            && self.confirmed.as_ref().is_some_and(|confirmed| Arc::ptr_eq(confirmed, program))
+    }
+
+    /// Whether the bridge has taken all of `program` that it will.
+    pub(super) fn has_answered(&self, name: &Name, program: &Arc<Program>) -> bool {
+        let refused = self.rejection.as_ref().and_then(|rejection| rejection.whole.as_ref());
+        self.has(program) || refused.is_some_and(|table| is_same(table, table_of(program, name)))
+    }
+
+    /// Brings the bridge to `program`, or records why not.
+    pub(super) async fn install(&mut self, name: &Name, program: &Arc<Program>, context: &Context) {
+        while !self.has_answered(name, program) && self.resolve_doubt(name, context).await {
+            if self.needs_nothing_for(name, program) {
+                self.rejection.take_if(|rejection| rejection.whole.is_some());
+                self.confirmed = Some(program.clone());
+            } else if let Some(mut channel) = self.channel.take() {
+                let attempt = self.attempt(&mut channel, name, program, context).await;
+                self.channel = Some(channel);
+                match attempt {
+                    Ok(attempt) => self.record(attempt, name, program),
+                    Err(error) => return self.fail(error, context),
+                }
+            }
+        }
+    }
+
+    fn needs_nothing_for(&self, name: &Name, program: &Program) -> bool {
+        let (Knowledge::Confirmed, Some(old)) = (&self.knowledge, &self.confirmed) else {
+            return false;
+        };
+        carries_networks(old, name) == carries_networks(program, name)
+            && is_same(table_of(old, name), table_of(program, name))
+            && self.handover(name, program).flush.is_empty()
+    }
+
+    async fn attempt(
+        &self,
+        channel: &mut Channel,
+        name: &Name,
+        program: &Program,
+        context: &Context,
+    ) -> Result<Attempt, Error> {
+        let old = self.confirmed.as_ref().map(|old| table_of(old, name));
+        let (new, networks) = (table_of(program, name), carries_networks(program, name));
+        let survey =
+            if let Knowledge::Surveyed(survey) = &self.knowledge { Some(survey) } else { None };
+        let from_scratch = survey.is_some_and(|survey| !survey.complete);
+        let (nothing, mut learned) = (Dump::default(), BTreeSet::new());
+        let edits = if let Some(survey) = survey {
+            new.iter().for_each(|flow| edits::collect_learned(&flow.actions, &mut learned));
+            edits::from_dump(if from_scratch { &nothing } else { &survey.dump }, new, &learned)
+        } else {
+            let edits = edits::since(old.unwrap_or(&NO_FLOWS), &self.kept, new);
+            learned.extend(&self.learned);
+            let added = edits.iter().filter_map(|edit| edit.want);
+            added.for_each(|flow| edits::collect_learned(&flow.actions, &mut learned));
+            edits
+        };
+        context.tally.count(|counters| counters.diffs += 1);
+
+        let mut hold = Hold::new(old, &self.kept, new);
+        let fragments = if networks { Fragments::NxMatch } else { Fragments::Normal };
+        let update = Update {
+            edits: &edits,
+            hold: &mut hold,
+            from_scratch,
+            // The networks' objects depend on each other: a port that went ahead of a held group
+            // would escape that group's deny rules.
+            all_or_nothing: networks || context.options.mode == Mode::Once,
+            flush: self.handover(name, program).flush,
+            confirm: channel.set_fragments(fragments),
+        };
+        let (flow_mods, growth) = match update.send(channel, &context.tally).await? {
+            Outcome::Committed { flow_mods, growth } => (flow_mods, growth),
+            Outcome::Rejected => return Ok(Attempt::Refused(hold.rejections())),
+            Outcome::Undeletable => return Ok(Attempt::StraysRemain),
+        };
+        if let Some(survey) = survey {
+            context
+                .tally
+                .count(|counters| counters.repairs += u64::from(old.is_some() && flow_mods > 0));
+            // Deleting by a listed match can miss, with no error, where the listing is lossy.
+            let is_stray = |edit: &Edit<'_>| edit.want.is_none();
+            let verify = !from_scratch && learned.is_empty() && edits.iter().any(is_stray);
+            if verify && channel.count().await? != survey.dump.len().saturating_add_signed(growth) {
+                return Ok(Attempt::StraysRemain);
+            }
+        }
+        Ok(Attempt::Done { kept: hold.kept_after(&edits), rejected: hold.rejections(), learned })
+    }
+
+    fn record(&mut self, attempt: Attempt, name: &Name, program: &Arc<Program>) {
+        let new = table_of(program, name);
+        let rejection = |flows, whole, renewed| Rejection {
+            error: Error::Rejected { bridge: name.to_string(), flows },
+            whole,
+            renewed,
+        };
+        match attempt {
+            Attempt::Done { kept, rejected, learned } => {
+                let old = self.confirmed.as_ref().map_or(&*NO_FLOWS, |old| table_of(old, name));
+                let renewed = kept.keys().any(|key| old.get(key) != new.get(key));
+                self.rejection = (!rejected.is_empty()).then(|| rejection(rejected, None, renewed));
+                (self.kept, self.learned) = (kept, learned);
+                (self.knowledge, self.confirmed) = (Knowledge::Confirmed, Some(program.clone()));
+            }
+            Attempt::Refused(flows) => {
+                self.rejection = Some(rejection(flows, Some(new.clone()), true));
+            }
+            Attempt::StraysRemain => {
+                let dump = match std::mem::take(&mut self.knowledge) {
+                    Knowledge::Surveyed(survey) => survey.dump,
+                    _ => Dump::default(),
+                };
+                self.knowledge = Knowledge::Surveyed(Survey { dump, complete: false });
+            }
+        }
+    }
+}
+
+fn is_same(a: &FlowTable, b: &FlowTable) -> bool {
+    a.changes_since(b).next().is_none()
+}

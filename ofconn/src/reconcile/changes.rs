@@ -1,0 +1,200 @@
+//! One transaction in the making, with what it does to port numbers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flowsnap_engine::{Bridge, Device, Name};
+use flowsnap_flow::OfPort;
+
+use super::marks::{Role, Wanted};
+use super::placement::{is_renumbered, number_of};
+use super::problems::Subject;
+use crate::ovsdb::{Atom, Column, Datum, Plug, Record, Replica, Table, Transaction};
+use crate::{RowChange, Verb};
+
+const OUR_PROTOCOL: &str = "OpenFlow15";
+
+/// What a transaction does to the port numbers of one bridge.
+#[derive(Debug, Default)]
+pub(super) struct Numbers {
+    freed: BTreeSet<OfPort>,
+    requested: BTreeSet<OfPort>,
+    /// The switch is to choose some.
+    automatic: bool,
+    /// The bridge is being given back, and must have none of our flows by then.
+    pub(super) released: bool,
+}
+
+impl Numbers {
+    pub(super) fn are_taken(&self) -> bool {
+        self.automatic || !self.requested.is_empty()
+    }
+
+    /// Whether an interface could get a number that flows still give to another. `departed` are the
+    /// numbers whose owners the bridge's flows know and the program does not.
+    ///
+    /// The switch never chooses a number that was freed in the last hour, but grants it on request.
+    pub(super) fn could_be_reused(&self, departed: &BTreeSet<OfPort>) -> bool {
+        !self.requested.is_disjoint(&self.freed)
+            || !self.requested.is_disjoint(departed)
+            || self.automatic && !departed.is_subset(&self.freed)
+    }
+}
+
+/// The rows that leave a set and those that join it.
+type Exchange = (Vec<Atom>, Vec<Atom>);
+
+#[derive(Debug, Default)]
+pub(super) struct Changes {
+    transaction: Transaction,
+    /// Each subject, with the index just past its operations.
+    subjects: Vec<(usize, Subject)>,
+    bridge_exchange: Exchange,
+    port_exchanges: BTreeMap<Name, Exchange>,
+    pub(super) numbers: BTreeMap<Name, Numbers>,
+    pub(super) bridges: Vec<RowChange>,
+    pub(super) ports: Vec<RowChange>,
+}
+
+impl Changes {
+    pub(super) fn is_empty(&self) -> bool {
+        self.bridges.is_empty() && self.ports.is_empty()
+    }
+
+    /// Runs `work`, and notes that its operations are `subject`'s.
+    pub(super) fn on_behalf_of(&mut self, subject: Subject, work: impl FnOnce(&mut Self)) {
+        let before = self.transaction.len();
+        work(self);
+        if self.transaction.len() > before {
+            self.subjects.push((self.transaction.len(), subject));
+        }
+    }
+
+    /// Whether bringing `record` to `wanted` takes any operation.
+    fn amend(&mut self, record: Record<'_>, wanted: &Wanted<'_>) -> bool {
+        let before = self.transaction.len();
+        wanted.amend(record, &mut self.transaction);
+        self.transaction.len() > before
+    }
+
+    fn insert_port(&mut self, name: &str, port: Wanted<'_>, interface: Wanted<'_>) -> Atom {
+        let interface = self.transaction.insert(Table::Interface, &interface.into_row(name));
+        let port = port.into_row(name).with(Column::Interfaces, Datum::set([interface]));
+        self.transaction.insert(Table::Port, &port)
+    }
+
+    /// Comes after the bridge's ports. It is secure from its first moment, so it never forwards
+    /// what no flow admits.
+    pub(super) fn add_bridge(&mut self, name: &Name, bridge: &Bridge) {
+        let (_, mut ports) = self.port_exchanges.remove(name).unwrap_or_default();
+        ports.push(self.insert_port(
+            name,
+            Wanted::local(Table::Port),
+            Wanted::local(Table::Interface),
+        ));
+        let row = Wanted::bridge(bridge, Role::Made).into_row(name);
+        let row = row.with(Column::Ports, Datum::set(ports));
+        self.bridge_exchange.1.push(self.transaction.insert(Table::Bridge, &row));
+        self.bridges.push(RowChange { name: name.to_string(), verb: Verb::Add });
+    }
+
+    pub(super) fn amend_bridge(&mut self, record: Record<'_>, bridge: &Bridge, role: Role) {
+        let ours = Atom::Text(OUR_PROTOCOL.into());
+        let deaf = *record.get(Column::Protocols) != Datum::Empty
+            && !record.contains(Column::Protocols, &ours);
+        if deaf {
+            let exchange = (Vec::new(), vec![ours]);
+            self.transaction.exchange(Table::Bridge, record.uuid, Column::Protocols, exchange);
+        }
+        if self.amend(record, &Wanted::bridge(bridge, role)) || deaf {
+            self.bridges.push(RowChange { name: record.name().into(), verb: Verb::Change });
+        }
+    }
+
+    pub(super) fn remove_bridge(&mut self, record: Record<'_>) {
+        self.bridge_exchange.0.push(Atom::Uuid(record.uuid));
+        self.bridges.push(RowChange { name: record.name().into(), verb: Verb::Remove });
+    }
+
+    pub(super) fn release_bridge(&mut self, record: Record<'_>) {
+        self.amend(record, &Wanted::default());
+        self.numbers_of(record.name()).released = true;
+        self.bridges.push(RowChange { name: record.name().into(), verb: Verb::Release });
+    }
+
+    fn numbers_of(&mut self, bridge: &str) -> &mut Numbers {
+        self.numbers.entry(bridge.into()).or_default()
+    }
+
+    fn take_number(&mut self, device: &Device) {
+        let numbers = self.numbers.entry(device.bridge.clone()).or_default();
+        numbers.requested.extend(device.ofport_request.map(OfPort::new));
+        numbers.automatic |= device.ofport_request.is_none();
+    }
+
+    pub(super) fn add_port(&mut self, name: &Name, device: &Device) {
+        let wanted = (Wanted::port(device, Role::Made), Wanted::interface(device, Role::Made));
+        let port = self.insert_port(name, wanted.0, wanted.1);
+        self.port_exchanges.entry(device.bridge.clone()).or_default().1.push(port);
+        self.take_number(device);
+        self.ports.push(RowChange { name: name.to_string(), verb: Verb::Add });
+    }
+
+    pub(super) fn amend_port(&mut self, plug: Plug<'_>, device: &Device, role: Role) {
+        let port = self.amend(plug.port, &Wanted::port(device, role));
+        if self.amend(plug.interface, &Wanted::interface(device, role)) || port {
+            self.ports.push(RowChange { name: plug.interface.name().into(), verb: Verb::Change });
+        }
+        if is_renumbered(device, plug) {
+            self.numbers_of(&device.bridge).freed.extend(number_of(plug));
+            self.take_number(device);
+        }
+    }
+
+    pub(super) fn remove_port(&mut self, plug: Plug<'_>) {
+        let exchange = self.port_exchanges.entry(plug.bridge.name().into()).or_default();
+        exchange.0.push(Atom::Uuid(plug.port.uuid));
+        self.numbers_of(plug.bridge.name()).freed.extend(number_of(plug));
+        self.ports.push(RowChange { name: plug.interface.name().into(), verb: Verb::Remove });
+    }
+
+    pub(super) fn release_port(&mut self, plug: Plug<'_>) {
+        for record in [plug.port, plug.interface] {
+            self.amend(record, &Wanted::default());
+        }
+        self.ports.push(RowChange { name: plug.interface.name().into(), verb: Verb::Release });
+    }
+
+    /// Any reconfiguration moves a squatter off its number, so this needs no operation.
+    pub(super) fn evict(&mut self, squatter: Plug<'_>) {
+        self.numbers_of(squatter.bridge.name()).freed.extend(number_of(squatter));
+        self.ports.push(RowChange { name: squatter.interface.name().into(), verb: Verb::Change });
+    }
+
+    /// Notes that `plug` will move to the number that it asked for as soon as that is free.
+    pub(super) fn expect_move(&mut self, plug: Plug<'_>) {
+        let request = plug.interface.integer(Column::OfportRequest).and_then(|n| n.try_into().ok());
+        if let Some(numbers) = self.numbers.get_mut(plug.bridge.name()) {
+            numbers.requested.extend(request.map(OfPort::new));
+        }
+    }
+
+    /// The finished transaction. Each set is changed by one operation, however many rows join it.
+    pub(super) fn take_transaction(&mut self, replica: &Replica) -> Transaction {
+        let mut transaction = std::mem::take(&mut self.transaction);
+        for (name, exchange) in std::mem::take(&mut self.port_exchanges) {
+            if let Some(bridge) = replica.named(Table::Bridge, &name) {
+                transaction.exchange(Table::Bridge, bridge.uuid, Column::Ports, exchange);
+            }
+        }
+        if let Some(root) = replica.root() {
+            let exchange = std::mem::take(&mut self.bridge_exchange);
+            transaction.exchange(Table::Root, root.uuid, Column::Bridges, exchange);
+            transaction.request_confirmation(root.uuid);
+        }
+        transaction
+    }
+
+    pub(super) fn subject_of(&self, operation: usize) -> Option<&Subject> {
+        self.subjects.iter().find(|(end, _)| operation < *end).map(|(_, subject)| subject)
+    }
+}

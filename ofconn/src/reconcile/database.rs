@@ -1,0 +1,126 @@
+//! A connection to the switch's database, with the replica that it keeps up to date.
+
+use std::time::{Duration, Instant};
+
+use tokio::time::timeout;
+
+use super::Context;
+use super::placement::has_come_up;
+use crate::link::Link;
+use crate::ovsdb::{
+    Access, Column, Event, Failure, OvsdbSession, Record, Replica, Table, Touched, Transaction,
+};
+use crate::session::Fault;
+use crate::{Endpoint, Error};
+
+/// How long ovsdb-server has for its first answer.
+const GREETING_LIMIT: Duration = Duration::from_secs(5);
+/// The server may not have noticed yet that the lock's last holder has gone.
+const LOCK_GRACE: Duration = Duration::from_millis(500);
+/// How long ovs-vswitchd has to act on a transaction if it has no bridge to keep it busy.
+const IDLE_SWITCH_LIMIT: Duration = Duration::from_secs(4);
+/// How much longer it has for each interface, since it reconfigures them all.
+const LIMIT_PER_INTERFACE: Duration = Duration::from_millis(50);
+
+pub(super) struct Database {
+    link: Link<OvsdbSession>,
+    endpoint: Endpoint,
+    silence_limit: Duration,
+    loaded: bool,
+    locked: bool,
+    has_had_bridges: bool,
+    outcome: Option<Result<(), Failure>>,
+    pub(super) replica: Replica,
+    /// What has changed since the reconciler last took this.
+    pub(super) touched: Touched,
+}
+
+impl Database {
+    /// Connects and reads every row, all of which count as touched.
+    pub(super) async fn open(context: &Context, access: Access) -> Result<Self, Error> {
+        let endpoint = context.options.target.database.clone();
+        let silence_limit = context.options.silence_limit;
+        let session = OvsdbSession::new(access, silence_limit, Instant::now());
+        let link = Link::dial(&endpoint, session, context.bell.clone()).await;
+        let mut database = Self {
+            link: link.map_err(|fault| Error::unreachable(&endpoint, fault))?,
+            endpoint,
+            silence_limit,
+            loaded: false,
+            locked: false,
+            has_had_bridges: false,
+            outcome: None,
+            replica: Replica::default(),
+            touched: Touched::default(),
+        };
+        let greeted = timeout(GREETING_LIMIT, database.until(|it| it.loaded || it.locked)).await;
+        greeted.map_err(|_| database.error(Fault::Silent(GREETING_LIMIT)))??;
+        database.until(|it| it.loaded).await?;
+        if access == Access::Exclusive {
+            let locked = timeout(LOCK_GRACE, database.until(|it| it.locked)).await;
+            locked.map_err(|_| Error::Locked { endpoint: database.endpoint.to_string() })??;
+        }
+        let came_up = |bridge: Record<'_>| has_come_up(bridge.name(), &database.replica);
+        database.has_had_bridges = database.replica.all(Table::Bridge).any(came_up);
+        match database.replica.root() {
+            Some(_) => Ok(database),
+            None => Err(database.error("its database is empty: run `ovs-vsctl --no-wait init`")),
+        }
+    }
+
+    pub(super) fn error(&self, reason: impl ToString) -> Error {
+        Error::unreachable(&self.endpoint, reason)
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Locked => self.locked = true,
+            Event::Contents(rows) | Event::Updated(rows) => {
+                self.loaded = true;
+                self.replica.apply(rows, &mut self.touched);
+            }
+            Event::Transacted(outcome) => self.outcome = Some(outcome),
+        }
+    }
+
+    async fn until(&mut self, done: impl Fn(&Self) -> bool) -> Result<(), Error> {
+        while !done(self) {
+            let event = self.link.next().await.map_err(|fault| self.error(fault))?;
+            self.handle(event);
+        }
+        Ok(())
+    }
+
+    /// Takes in the updates that have arrived.
+    pub(super) fn catch_up(&mut self) -> Result<(), Error> {
+        while let Some(event) = self.link.try_next().map_err(|fault| self.error(fault))? {
+            self.handle(event);
+        }
+        Ok(())
+    }
+
+    /// Once this succeeds, the replica shows the transaction.
+    pub(super) async fn transact(
+        &mut self,
+        transaction: Transaction,
+    ) -> Result<Option<Failure>, Error> {
+        self.has_had_bridges |= self.replica.count(Table::Bridge) > 0;
+        self.link.send(transaction);
+        self.until(|it| it.outcome.is_some()).await?;
+        Ok(self.outcome.take().and_then(Result::err))
+    }
+
+    /// Waits until ovs-vswitchd has acted on the database as the replica shows it now.
+    pub(super) async fn reconfigured(&mut self) -> Result<(), Error> {
+        let sequence = |it: &Self, column| it.replica.root().and_then(|root| root.integer(column));
+        let wanted = sequence(self, Column::NextCfg).unwrap_or(0);
+        let base = if self.has_had_bridges { self.silence_limit } else { IDLE_SWITCH_LIMIT };
+        let limit = base + LIMIT_PER_INTERFACE * self.replica.count(Table::Interface) as u32;
+        let acted = self.until(|it| sequence(it, Column::CurCfg).unwrap_or(0) >= wanted);
+        timeout(limit, acted).await.map_err(|_| {
+            self.error(format!(
+                "ovs-vswitchd has ignored the database for {limit:.0?}; is it running?"
+            ))
+        })?
+    }
+}

@@ -1,0 +1,53 @@
+//! The loop through the engine: reports go out, and programs that have seen them come back.
+
+use std::sync::Arc;
+
+use flowsnap_engine::Report;
+use flowsnap_engine::cell::Watcher;
+use flowsnap_xlate::Program;
+
+use crate::Error;
+
+pub(crate) struct Feed {
+    programs: Watcher<Program>,
+    intake: Box<dyn Fn(Report) + Send>,
+    newest: Arc<Program>,
+    /// How many reports a snapshot has taken in once it has our last.
+    reports: u64,
+}
+
+impl Feed {
+    pub(crate) fn new(
+        programs: Watcher<Program>,
+        intake: impl Fn(Report) + Send + 'static,
+    ) -> Self {
+        let newest = programs.load();
+        Self { reports: newest.snapshot().reports(), newest, programs, intake: Box::new(intake) }
+    }
+
+    pub(super) fn newest(&mut self) -> Arc<Program> {
+        self.newest = self.programs.load();
+        self.newest.clone()
+    }
+
+    /// Waits for a program other than the one last returned.
+    pub(super) async fn changed(&mut self) -> Result<(), Error> {
+        while Arc::ptr_eq(&self.newest, &self.programs.load()) {
+            self.programs.changed().await.ok_or(Error::Stopped)?;
+        }
+        Ok(())
+    }
+
+    /// Sends `report`, and waits for a program that has seen it. An earlier one may give a port a
+    /// number that is now another's.
+    pub(super) async fn exchange(&mut self, report: Report) -> Result<Arc<Program>, Error> {
+        if !report.is_empty() {
+            self.reports += 1;
+            (self.intake)(report);
+        }
+        while self.newest().snapshot().reports() < self.reports {
+            self.changed().await?;
+        }
+        Ok(self.newest.clone())
+    }
+}

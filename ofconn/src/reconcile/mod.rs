@@ -1,0 +1,194 @@
+//! The reconciler: one loop that brings the switch to the newest program.
+//!
+//! A round writes the database if it must, reports port numbers to the engine, waits for a program
+//! that has seen them, and installs that on each bridge. Rounds never overlap. So nothing is
+//! compared or encoded while a bundle or a transaction is in flight, and whatever arrives meanwhile
+//! is carried by the one round after it.
+//!
+//! Invariants:
+//! - No program is installed that has not seen our last report, for its numbers may be stale.
+//! - No transaction lets an interface take a number that the bridge's flows give to another. Those
+//!   flows are withdrawn first; then comes the transaction, the zone's flush, and the new flows.
+//! - A version is settled only when every bridge has answered for it.
+//!
+//! A round costs what changed, plus a glance at each bridge. All of it runs on the connector's one
+//! thread.
+
+mod bridge;
+mod changes;
+mod channel;
+mod database;
+mod edits;
+mod feed;
+mod hold;
+mod marks;
+mod pace;
+mod placement;
+mod preview;
+mod problems;
+mod round;
+mod startup;
+mod update;
+mod wiring;
+mod zones;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use flowsnap_engine::Name;
+use tokio::sync::{Notify, oneshot, watch};
+
+use self::bridge::Bridge;
+use self::changes::Changes;
+use self::database::Database;
+pub(crate) use self::feed::Feed;
+use self::pace::Pacer;
+pub(crate) use self::preview::preview;
+use self::problems::Problems;
+use self::wiring::Wiring;
+use crate::counters::Tally;
+use crate::ovsdb::Access;
+use crate::{Error, Mode, Options, Status};
+
+/// What the reconciler shares with its handle.
+#[derive(Debug)]
+pub(crate) struct Context {
+    pub(crate) options: Options,
+    pub(crate) tally: Tally,
+    /// Rung when there is anything but a new program to look at.
+    pub(crate) bell: Arc<Notify>,
+    /// Unset while a configuration that has always been empty must leave the switch alone.
+    pub(crate) may_remove: AtomicBool,
+}
+
+impl Context {
+    pub(crate) fn new(options: Options) -> Self {
+        let may_remove = AtomicBool::new(options.allow_empty);
+        Self { options, tally: Tally::default(), bell: Arc::default(), may_remove }
+    }
+}
+
+pub(crate) struct Reconciler {
+    context: Arc<Context>,
+    feed: Feed,
+    wiring: Wiring,
+    bridges: BTreeMap<Name, Bridge>,
+    /// Bridges that the switch has not come up with since we configured them.
+    unproven: BTreeSet<Name>,
+    problems: Problems,
+    repair_pacer: Pacer,
+    status: Status,
+    published: watch::Sender<Status>,
+}
+
+impl Reconciler {
+    pub(crate) fn new(context: Arc<Context>, mut feed: Feed) -> (Self, watch::Receiver<Status>) {
+        let outage = Error::unreachable(&context.options.target.database, "not connected yet");
+        let status = Status::new(feed.newest(), outage);
+        let (published, receiver) = watch::channel(status.clone());
+        let reconciler = Self {
+            wiring: Wiring::new(context.options.adopt.clone()),
+            bridges: BTreeMap::new(),
+            unproven: BTreeSet::new(),
+            problems: Problems::default(),
+            repair_pacer: Pacer::default(),
+            context,
+            feed,
+            status,
+            published,
+        };
+        (reconciler, receiver)
+    }
+
+    /// Runs until the engine ends, or until an error that the mode does not outlive.
+    pub(crate) async fn run(mut self, started: oneshot::Sender<Result<(), Error>>) {
+        let mode = self.context.options.mode;
+        let mut database = self.start().await;
+        match &database {
+            Err(error) if mode != Mode::Patient || matches!(error, Error::Locked { .. }) => {
+                return drop(started.send(Err(error.clone())));
+            }
+            _ => drop(started.send(Ok(()))),
+        }
+        let mut pacer = Pacer::default();
+        loop {
+            let connected = database.is_ok();
+            let Err(error) = async { self.serve(database?).await }.await;
+            let is_final = mode == Mode::Once || error == Error::Stopped;
+            self.context.tally.count(|it| it.disconnections += u64::from(connected && !is_final));
+            self.report_outage(error, is_final);
+            if is_final {
+                return;
+            }
+            let now = Instant::now();
+            pacer.attempted(now, now);
+            tokio::time::sleep_until(pacer.blocked_until(now).unwrap_or(now).into()).await;
+            database = Database::open(&self.context, Access::Exclusive).await;
+        }
+    }
+
+    /// Connects, and makes the checks that the mode asks for. Changes nothing.
+    async fn start(&mut self) -> Result<Database, Error> {
+        let mut database = Database::open(&self.context, Access::Exclusive).await?;
+        let mode = self.context.options.mode;
+        if mode == Mode::Patient {
+            return Ok(database);
+        }
+        self.wiring.follow(self.feed.newest().snapshot(), &mut self.problems);
+        self.observe(&mut database)?;
+        let replica = &database.replica;
+        startup::check_for_obstacles(&self.wiring, replica, &self.context).await?;
+        if mode == Mode::Once && !self.may_act() {
+            startup::check_nothing_is_removed(&mut self.wiring, replica)?;
+        }
+        // A bridge that should be running shows at once whether ovs-vswitchd is.
+        let mut amendments = Changes::default();
+        self.wiring.amend_bridges(replica, &mut amendments);
+        for (name, bridge) in &mut self.bridges {
+            if amendments.is_empty() && placement::has_come_up(name, replica) {
+                bridge.connect(name, &self.context).await?;
+            }
+        }
+        Ok(database)
+    }
+
+    /// Reconciles for as long as the database is connected. Without it neither the lock nor any
+    /// port's number is certain, so no flow is touched either.
+    async fn serve(&mut self, mut database: Database) -> Result<Infallible, Error> {
+        self.wiring.forget_database();
+        database.reconfigured().await?;
+        loop {
+            let retry_at = self.round(&mut database).await?;
+            let retry = tokio::time::sleep_until(retry_at.unwrap_or_else(Instant::now).into());
+            tokio::select! {
+                changed = self.feed.changed() => changed?,
+                () = self.context.bell.notified() => {}
+                () = retry, if retry_at.is_some() => {}
+            }
+        }
+    }
+
+    fn report_outage(&mut self, error: Error, is_final: bool) {
+        if !is_final && self.status.outage.as_ref() != Some(&error) {
+            tracing::warn!(%error);
+        }
+        self.bridges.values_mut().for_each(Bridge::disconnect);
+        // What a one-off apply confirmed before it failed still stands.
+        if !is_final {
+            self.status.bridges.clear();
+            self.status.program = self.feed.newest();
+        }
+        self.status.end = is_final.then(|| error.clone());
+        self.status.outage = Some(error);
+        self.publish();
+    }
+
+    fn publish(&self) {
+        if !self.published.borrow().same_as(&self.status) {
+            self.published.send_replace(self.status.clone());
+        }
+    }
+}

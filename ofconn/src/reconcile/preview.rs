@@ -1,0 +1,100 @@
+//! A round of reconciling that only looks.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flowsnap_engine::{DeviceId, Link, LinkState, Name, Report};
+use flowsnap_flow::OfPort;
+use flowsnap_xlate::FlowTable;
+
+use super::bridge::table_of;
+use super::changes::Changes;
+use super::channel::Channel;
+use super::database::Database;
+use super::edits::{self, Have};
+use super::placement::{Placement, is_renumbered, number_of};
+use super::problems::Problems;
+use super::wiring::Wiring;
+use super::{Context, Feed, startup};
+use crate::openflow::Dump;
+use crate::ovsdb::{Access, Replica, Table};
+use crate::{Error, FlowChanges, Plan};
+
+pub(crate) async fn preview(context: &Context, mut feed: Feed) -> Result<Plan, Error> {
+    let Database { replica, touched, .. } = Database::open(context, Access::ReadOnly).await?;
+    let (mut wiring, mut problems) =
+        (Wiring::new(context.options.adopt.clone()), Problems::default());
+    wiring.follow(feed.newest().snapshot(), &mut problems);
+    wiring.observe(&replica, touched, &mut problems);
+    startup::check_for_obstacles(&wiring, &replica, context).await?;
+    if wiring.snapshot().config().is_empty() && !context.options.allow_empty {
+        startup::check_nothing_is_removed(&mut wiring, &replica)?;
+    }
+    let mut changes = Changes::default();
+    wiring.amend_bridges(&replica, &mut changes);
+    wiring.rewire(&replica, &mut changes);
+
+    let mut report = wiring.report(&replica, &mut problems);
+    guess_numbers(&wiring, &replica, &mut report);
+    let program = feed.exchange(report).await?;
+
+    let existing = wiring.managed_bridges(&replica);
+    let mut flows = Vec::new();
+    for name in BTreeSet::from_iter(existing.iter().chain(program.tables().keys())) {
+        let dump = match existing.contains(name) {
+            true => Channel::open(context, name).await?.survey().await?.dump,
+            false => Dump::default(),
+        };
+        flows.push(flow_changes(name, &dump, table_of(&program, name)));
+    }
+    flows.retain(|changes| changes.flow_mods() > 0);
+    let pending = program.snapshot().links().iter().filter_map(|(id, link)| match id {
+        DeviceId::Port(name) if link.number().is_none() => Some(name.to_string()),
+        _ => None,
+    });
+    let (total_flows, pending_ports) = (program.flow_count(), pending.collect());
+    Ok(Plan { bridges: changes.bridges, ports: changes.ports, flows, total_flows, pending_ports })
+}
+
+/// Gives each port that would be made the number that it asks for, or else the lowest free one.
+fn guess_numbers(wiring: &Wiring, replica: &Replica, report: &mut Report) {
+    let devices = wiring.snapshot().devices();
+    let plugs = replica.all(Table::Interface).filter_map(|row| replica.plug(row.name()));
+    let held = plugs.filter_map(|plug| Some((plug.bridge.name(), number_of(plug)?.get())));
+    let asked = devices.values().filter_map(|it| Some((it.bridge.as_str(), it.ofport_request?)));
+    let taken = BTreeSet::from_iter(held.chain(asked));
+    let mut unused = BTreeMap::new();
+    for (id, device) in devices.iter() {
+        match wiring.place(id, device, replica) {
+            Placement::Missing { .. } => {}
+            Placement::Found(plug, _) if is_renumbered(device, plug) => {}
+            _ => continue,
+        }
+        let numbers = unused.entry(&device.bridge).or_insert(1..=OfPort::MAX.get());
+        let free = || numbers.find(|&number| !taken.contains(&(device.bridge.as_str(), number)));
+        if let Some(number) = device.ofport_request.or_else(free) {
+            report.set(
+                id.clone(),
+                device,
+                Link::new(LinkState::Attached(OfPort::new(number)), None),
+            );
+        }
+    }
+}
+
+fn flow_changes(bridge: &Name, dump: &Dump, table: &FlowTable) -> FlowChanges {
+    let mut learned = BTreeSet::new();
+    table.iter().for_each(|flow| edits::collect_learned(&flow.actions, &mut learned));
+    let mut changes = FlowChanges { bridge: bridge.to_string(), ..FlowChanges::default() };
+    for edit in edits::from_dump(dump, table, &learned) {
+        match (edit.want, &edit.have) {
+            (Some(flow), Have::Nothing) => changes.added.push(flow.clone()),
+            (Some(flow), _) => changes.changed.push(flow.clone()),
+            (None, have) => match have.to_flow() {
+                Some(flow) => changes.removed.push(flow),
+                None => changes.removed_unreadable += 1,
+            },
+        }
+    }
+    changes.removed.sort();
+    changes
+}

@@ -1,0 +1,250 @@
+//! One round of reconciling.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use flowsnap_engine::{Name, Snapshot, Version};
+use flowsnap_xlate::Program;
+
+use super::Reconciler;
+use super::bridge::Bridge;
+use super::changes::{Changes, Numbers};
+use super::database::Database;
+use super::placement::has_come_up;
+use super::problems::Subject;
+use crate::{Error, Mode, Verb};
+
+/// Each transaction makes the switch reconfigure every port, which takes far longer than waiting
+/// for a burst to end: for this long a pause, but no longer than the limit in all.
+const BURST_PAUSE: Duration = Duration::from_millis(2);
+const BURST_LIMIT: Duration = Duration::from_millis(50);
+
+/// How far the database has got.
+enum Wired {
+    Fully,
+    /// A repair has to wait until then.
+    Paced(Instant),
+    /// A bridge has yet to withdraw flows.
+    Blocked,
+}
+
+impl Reconciler {
+    /// Returns when to come back even if nothing happens.
+    pub(super) async fn round(
+        &mut self,
+        database: &mut Database,
+    ) -> Result<Option<Instant>, Error> {
+        self.follow_burst().await?;
+        let wired = self.wire(database).await?;
+        let program = self.report(database).await?;
+        let mut answered = true;
+        for name in Vec::from_iter(self.bridges.keys().cloned()) {
+            answered &= self.install(&name, &program, database).await?;
+        }
+        let is_refused = |bridge: &Bridge| bridge.rejection.is_some() && !bridge.has(&program);
+        let settled = match wired {
+            Wired::Fully => answered,
+            Wired::Paced(_) => false,
+            Wired::Blocked => self.bridges.values().any(is_refused),
+        };
+        // The program may have run ahead with devices that have not been looked at.
+        let (wanted, newer) = (self.wiring.snapshot(), program.snapshot());
+        let version =
+            if needs_same_rows(wanted, newer) { newer.version() } else { wanted.version() };
+        self.update_status(program.clone(), settled.then_some(version));
+        if !Arc::ptr_eq(&program, &self.feed.newest()) || version != newer.version() {
+            self.context.bell.notify_one();
+        }
+        let repair = if let Wired::Paced(time) = wired { Some(time) } else { None };
+        Ok(self.bridges.values().filter_map(Bridge::retry_at).chain(repair).min())
+    }
+
+    async fn follow_burst(&mut self) -> Result<(), Error> {
+        let start = Instant::now();
+        while self.wiring.follow(self.feed.newest().snapshot(), &mut self.problems)
+            && start.elapsed() < BURST_LIMIT
+            && let Ok(changed) = tokio::time::timeout(BURST_PAUSE, self.feed.changed()).await
+        {
+            changed?;
+        }
+        Ok(())
+    }
+
+    /// Whether the switch may be changed: an empty configuration may only be late.
+    pub(super) fn may_act(&self) -> bool {
+        let wants_something = !self.wiring.snapshot().config().is_empty();
+        self.context.may_remove.fetch_or(wants_something, Ordering::AcqRel) || wants_something
+    }
+
+    /// Takes in all that the switch has said.
+    pub(super) fn observe(&mut self, database: &mut Database) -> Result<(), Error> {
+        database.catch_up()?;
+        let touched = mem::take(&mut database.touched);
+        self.wiring.observe(&database.replica, touched, &mut self.problems);
+        let mut managed = self.wiring.managed_bridges(&database.replica);
+        managed.retain(|_| self.may_act());
+        for (name, _) in self.bridges.extract_if(.., |name, _| !managed.contains(name)) {
+            self.unproven.remove(&name);
+            self.problems.set(Subject::Flows(name), None);
+        }
+        for name in managed {
+            self.bridges.entry(name).or_default().listen(&self.context);
+        }
+        Ok(())
+    }
+
+    /// Writes to the database until it has all that is wanted.
+    async fn wire(&mut self, database: &mut Database) -> Result<Wired, Error> {
+        loop {
+            self.observe(database)?;
+            let mut changes = Changes::default();
+            self.wiring.amend_bridges(&database.replica, &mut changes);
+            let only_amends = !changes.is_empty();
+            if !only_amends && self.may_act() {
+                self.wiring.rewire(&database.replica, &mut changes);
+            }
+            if changes.is_empty() {
+                self.wiring.written(!self.may_act());
+                return Ok(Wired::Fully);
+            }
+            let (start, is_repair) = (Instant::now(), !self.wiring.is_urgent(only_amends));
+            if let Some(time) = self.repair_pacer.blocked_until(start).filter(|_| is_repair) {
+                return Ok(Wired::Paced(time));
+            }
+            if !self.withdraw(database, &changes).await? {
+                return Ok(Wired::Blocked);
+            }
+            if self.write(database, changes).await? {
+                self.wiring.written(only_amends);
+            }
+            if is_repair {
+                self.context.tally.count(|counters| counters.repairs += 1);
+                self.repair_pacer.attempted(start, Instant::now());
+            }
+        }
+    }
+
+    /// Installs the flows without the ports that `changes` take away, where a number could
+    /// otherwise change hands under them. Returns whether `changes` are now safe to write.
+    async fn withdraw(&mut self, database: &Database, changes: &Changes) -> Result<bool, Error> {
+        let affected = changes.numbers.iter().filter(|(name, _)| self.bridges.contains_key(*name));
+        let affected = Vec::from_iter(affected);
+        if affected.is_empty() {
+            return Ok(true);
+        }
+        let program = self.report(database).await?;
+        // When ports only leave, no second bundle follows, so the flows may as well go first.
+        let only_removes = !changes.numbers.values().any(Numbers::are_taken);
+        for (name, numbers) in affected {
+            let Some(bridge) = self.bridges.get_mut(name) else { continue };
+            let must = numbers.released
+                || numbers.are_taken() && {
+                    let departed = bridge.departed(name, &program, &self.context).await;
+                    departed.is_none_or(|departed| numbers.could_be_reused(&departed))
+                };
+            if must || only_removes {
+                self.install(name, &program, database).await?;
+            }
+            let has_flows = has_come_up(name, &database.replica) && !self.unproven.contains(name);
+            if must && has_flows && !self.bridges[name].has(&program) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Returns whether the transaction went through. If not, its culprit is left out from now on.
+    async fn write(
+        &mut self,
+        database: &mut Database,
+        mut changes: Changes,
+    ) -> Result<bool, Error> {
+        let transaction = changes.take_transaction(&database.replica);
+        if let Some(failure) = database.transact(transaction).await? {
+            let Some(subject) = changes.subject_of(failure.operation) else {
+                return Err(database.error(format!("a transaction failed: {}", failure.reason)));
+            };
+            self.wiring.refuse(subject, &failure.reason);
+            return Ok(false);
+        }
+        self.context.tally.count(|counters| counters.ovsdb_transactions += 1);
+        for change in
+            changes.bridges.iter().filter(|it| matches!(it.verb, Verb::Add | Verb::Change))
+        {
+            let name = Name::from(&change.name);
+            self.bridges.get_mut(&name).map(Bridge::disconnect);
+            self.unproven.insert(name);
+        }
+        database.reconfigured().await?;
+        Ok(true)
+    }
+
+    async fn report(&mut self, database: &Database) -> Result<Arc<Program>, Error> {
+        let report = self.wiring.report(&database.replica, &mut self.problems);
+        self.feed.exchange(report).await
+    }
+
+    /// Returns whether the bridge has taken all of `program` that it will.
+    async fn install(
+        &mut self,
+        name: &Name,
+        program: &Arc<Program>,
+        database: &Database,
+    ) -> Result<bool, Error> {
+        // Whether a bridge that has just left the configuration loses its flows is for the next round.
+        let just_left = self.wiring.snapshot().bridges().contains_key(name)
+            && !program.tables().contains_key(name);
+        let Some(bridge) = self.bridges.get_mut(name).filter(|_| !just_left) else {
+            return Ok(true);
+        };
+        bridge.install(name, program, &self.context).await;
+
+        let subject = Subject::Flows(name.clone());
+        let answered = bridge.has_answered(name, program);
+        if answered {
+            self.unproven.remove(name);
+        }
+        let never_came_up = self.unproven.contains(name) || !has_come_up(name, &database.replica);
+        let (problem, answered) = match &bridge.outage {
+            Some(outage @ Error::NoEndpoint { .. }) => (Some(outage.clone()), true),
+            Some(outage) if never_came_up && bridge.is_absent(name, &self.context) => {
+                let reason = format!("it did not come up; is its `datapath` available? ({outage})");
+                (Some(Error::Refused { what: subject.to_string(), reason }), true)
+            }
+            Some(outage) if self.context.options.mode == Mode::Once => return Err(outage.clone()),
+            _ => (bridge.rejection.as_ref().map(|rejection| rejection.error.clone()), answered),
+        };
+        if let (Some(error), Mode::Once) = (&problem, self.context.options.mode) {
+            return Err(error.clone());
+        }
+        // While a whole table is refused, no later version gets through to it either.
+        let renewed = bridge.rejection.as_mut().is_some_and(|it| mem::take(&mut it.renewed));
+        if renewed || bridge.rejection.is_some() && !bridge.has(program) && answered {
+            self.problems.renew(&subject);
+        }
+        self.problems.set(subject, problem);
+        Ok(answered)
+    }
+
+    fn update_status(&mut self, program: Arc<Program>, settled: Option<Version>) {
+        let status = &mut self.status;
+        status.program = program;
+        status.outage = self.bridges.values().find_map(|bridge| bridge.outage.clone());
+        let confirmations = self.bridges.iter().map(|(name, it)| (name.clone(), it.confirmation()));
+        status.bridges = confirmations.collect();
+        if let Some(version) = settled {
+            status.problems = self.problems.settle(status.settled, version);
+            status.settled = Some(version);
+            if status.verdict_on(version) == Some(Ok(())) {
+                status.installed = Some(version);
+            }
+        }
+        self.publish();
+    }
+}
+
+fn needs_same_rows(a: &Snapshot, b: &Snapshot) -> bool {
+    a.devices().diff(b.devices()).next().is_none() && a.bridges().diff(b.bridges()).next().is_none()
+}

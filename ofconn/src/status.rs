@@ -1,0 +1,197 @@
+//! What the switch has confirmed, and what it has not.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use flowsnap_engine::{DeviceId, LinkState, Name, Snapshot, Version};
+use flowsnap_xlate::Program;
+
+use crate::Error;
+
+/// Whether a port carries traffic.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PortState {
+    /// Its device is there, and the switch has confirmed its flows.
+    Active,
+    /// It will become active unprompted once this reason is gone.
+    Pending(Arc<str>),
+    /// The switch refused it, for this reason.
+    Failed(Arc<str>),
+    /// It is on another host.
+    Remote,
+}
+
+impl PortState {
+    /// One of `active`, `pending`, `failed` and `remote`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Pending(_) => "pending",
+            Self::Failed(_) => "failed",
+            Self::Remote => "remote",
+        }
+    }
+
+    /// Why it is pending or has failed.
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Pending(reason) | Self::Failed(reason) => Some(reason),
+            Self::Active | Self::Remote => None,
+        }
+    }
+}
+
+/// Something that the switch will not do, and the versions that asked for it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Problem {
+    pub(crate) error: Error,
+    pub(crate) versions: RangeInclusive<u64>,
+}
+
+/// The program that a bridge has confirmed, or why none can be relied on.
+pub(crate) type Confirmation = Result<Arc<Program>, Arc<str>>;
+
+/// The state of the switch at one moment. Making one costs nothing for each port.
+#[derive(Clone)]
+pub struct Status {
+    /// The newest program that the connector has looked at.
+    pub(crate) program: Arc<Program>,
+    pub(crate) bridges: BTreeMap<Name, Confirmation>,
+    /// The newest version of which the switch has confirmed all that it will.
+    pub(crate) settled: Option<Version>,
+    pub(crate) installed: Option<Version>,
+    pub(crate) outage: Option<Error>,
+    pub(crate) problems: Arc<[Problem]>,
+    /// Set when the connector ends, to the reason.
+    pub(crate) end: Option<Error>,
+}
+
+impl Status {
+    pub(crate) fn new(program: Arc<Program>, outage: Error) -> Self {
+        Self {
+            program,
+            bridges: BTreeMap::new(),
+            settled: None,
+            installed: None,
+            outage: Some(outage),
+            problems: Arc::default(),
+            end: None,
+        }
+    }
+
+    /// Whether the database and every bridge are connected.
+    pub fn is_connected(&self) -> bool {
+        self.outage.is_none()
+    }
+
+    /// Why they are not.
+    pub fn outage(&self) -> Option<&Error> {
+        self.outage.as_ref()
+    }
+
+    /// The newest version that the switch has confirmed, for every port whose device exists and
+    /// apart from earlier versions' [`problems`](Self::problems).
+    pub fn installed_version(&self) -> Option<Version> {
+        self.installed
+    }
+
+    /// What the switch refuses at present. Each lasts until its cause is mended.
+    pub fn problems(&self) -> impl Iterator<Item = &Error> {
+        self.problems.iter().map(|problem| &problem.error)
+    }
+
+    /// How many flows the bridges were last confirmed to need.
+    pub fn flows(&self) -> usize {
+        let table = |(name, confirmed): (&Name, &Confirmation)| {
+            Some(confirmed.as_ref().ok()?.tables().get(name)?.len())
+        };
+        self.bridges.iter().filter_map(table).sum()
+    }
+
+    /// The state of one port, if the connector has seen it in the configuration.
+    pub fn port(&self, name: &str) -> Option<PortState> {
+        let snapshot = self.program.snapshot();
+        if !snapshot.is_local(snapshot.ports().get(name)?) {
+            return Some(PortState::Remote);
+        }
+        let id = DeviceId::Port(name.into());
+        let unconfirmed = || match &self.outage {
+            Some(outage) => outage.to_string().into(),
+            None => Arc::from("the switch has not confirmed it yet"),
+        };
+        Some(match snapshot.links().get(&id).map(|link| &link.state) {
+            None => PortState::Pending(unconfirmed()),
+            Some(LinkState::Waiting(reason)) => PortState::Pending(reason.clone()),
+            Some(LinkState::Failed(reason)) => PortState::Failed(reason.clone()),
+            Some(LinkState::Attached(_)) => {
+                match self.bridges.get(&snapshot.devices().get(&id)?.bridge) {
+                    Some(Ok(has)) if same_port(snapshot, has.snapshot(), name, &id) => {
+                        PortState::Active
+                    }
+                    Some(Err(reason)) => PortState::Pending(reason.clone()),
+                    _ => PortState::Pending(unconfirmed()),
+                }
+            }
+        })
+    }
+
+    /// The state of every port, by name.
+    pub fn ports(&self) -> impl Iterator<Item = (&Name, PortState)> {
+        self.program.snapshot().ports().keys().filter_map(|name| Some((name, self.port(name)?)))
+    }
+
+    /// How a wait for `version` ends, if it does.
+    pub(crate) fn verdict_on(&self, version: Version) -> Option<Result<(), Error>> {
+        if self.settled < Some(version) {
+            return self.end.clone().map(Err);
+        }
+        let caused = self.problems.iter().find(|problem| problem.versions.contains(&version.get()));
+        Some(caused.map_or(Ok(()), |problem| Err(problem.error.clone())))
+    }
+
+    /// How a wait for `port`, as of `version` or later, ends, if it does.
+    pub(crate) fn verdict_on_port(
+        &self,
+        port: &str,
+        version: Version,
+    ) -> Option<Result<(), Error>> {
+        match (self.settled >= Some(version)).then(|| self.port(port)) {
+            Some(Some(PortState::Active)) => Some(Ok(())),
+            Some(Some(PortState::Failed(reason))) => Some(Err(Error::Refused {
+                what: format!("port `{port}`"),
+                reason: (*reason).into(),
+            })),
+            Some(Some(PortState::Remote) | None) => Some(Err(Error::no_such_port(port))),
+            Some(Some(PortState::Pending(_))) | None => self.end.clone().map(Err),
+        }
+    }
+
+    pub(crate) fn same_as(&self, other: &Self) -> bool {
+        let same_bridge = |((a, x), (b, y)): ((&Name, &Confirmation), (&Name, &Confirmation))| {
+            a == b && x.as_ref().map(Arc::as_ptr) == y.as_ref().map(Arc::as_ptr)
+        };
+        Arc::ptr_eq(&self.program, &other.program)
+            && (self.settled, &self.outage, &self.end) == (other.settled, &other.outage, &other.end)
+            && self.problems == other.problems
+            && self.bridges.len() == other.bridges.len()
+            && self.bridges.iter().zip(&other.bridges).all(same_bridge)
+    }
+}
+
+fn same_port(a: &Snapshot, b: &Snapshot, name: &str, id: &DeviceId) -> bool {
+    a.number(id) == b.number(id)
+        && a.ports().get(name) == b.ports().get(name)
+        && a.devices().get(id) == b.devices().get(id)
+}
+
+impl std::fmt::Debug for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Status")
+            .field("installed", &self.installed)
+            .field("outage", &self.outage)
+            .field("problems", &self.problems)
+            .finish_non_exhaustive()
+    }
+}
