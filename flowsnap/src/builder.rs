@@ -1,0 +1,164 @@
+//! Wiring the writer, the compiler and a switch together.
+
+use std::error::Error;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use flowsnap_engine::cell::Watcher;
+use flowsnap_engine::{Engine, EngineBuilder, Numbering};
+use flowsnap_ofconn::{Connector, Options};
+use flowsnap_xlate::{admit, start_compiler};
+
+use crate::handle::Switch;
+use crate::ovs::{Mode, Plan, Target};
+use crate::{Config, ConfigError, Flowsnap, Name, Program, Snapshot, SwitchError, Version};
+
+/// Why flowsnap did not start. The switch is as it was.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// The configuration is invalid, or past a limit of the switch.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// The switch cannot be reached, or something on it is in the way.
+    #[error(transparent)]
+    Switch(#[from] SwitchError),
+    /// There is no default switch, so that nobody takes the embedded one for a real firewall.
+    #[error("no switch was chosen: call `ovs`, or to start without a real one, `embedded`")]
+    NoSwitch,
+    /// The system has no thread to spare.
+    #[error("cannot start a thread: {0}")]
+    Thread(#[source] io::Error),
+}
+
+#[derive(Debug)]
+enum Choice {
+    Embedded,
+    Ovs(Target),
+}
+
+/// Sets up a [`Flowsnap`]. It needs a switch: [`ovs`](Self::ovs) or [`embedded`](Self::embedded).
+#[must_use]
+pub struct Builder {
+    engine: EngineBuilder,
+    choice: Option<Choice>,
+    mode: Mode,
+    adopt: Vec<Name>,
+    allow_empty: bool,
+}
+
+impl Builder {
+    pub(crate) fn new(config: Config) -> Self {
+        Self {
+            engine: Engine::builder(config).admission(admit),
+            choice: None,
+            mode: Mode::default(),
+            adopt: Vec::new(),
+            allow_empty: false,
+        }
+    }
+
+    /// Programs the Open vSwitch whose sockets are in `run_dir`, usually `/var/run/openvswitch`.
+    pub fn ovs(self, run_dir: impl AsRef<Path>) -> Self {
+        self.ovs_at(Target::run_dir(run_dir))
+    }
+
+    /// Programs an Open vSwitch whose sockets are elsewhere, or are reached by TCP.
+    pub fn ovs_at(self, target: Target) -> Self {
+        Self { choice: Some(Choice::Ovs(target)), ..self }
+    }
+
+    /// Uses a switch inside this process, which needs no privileges and touches no device.
+    pub fn embedded(self) -> Self {
+        Self { choice: Some(Choice::Embedded), ..self }
+    }
+
+    /// Says which of the configuration's hosts this is.
+    pub fn host(self, host: impl Into<Name>) -> Self {
+        Self { engine: self.engine.host(host), ..self }
+    }
+
+    /// Takes over `bridge` though flowsnap did not make it. Its flows are replaced; the bridge and
+    /// others' ports on it are never deleted.
+    pub fn adopt(mut self, bridge: impl Into<Name>) -> Self {
+        self.adopt.push(bridge.into());
+        self
+    }
+
+    /// Lets a configuration that is empty from the start remove what flowsnap made earlier.
+    pub fn allow_empty(self, allow_empty: bool) -> Self {
+        Self { allow_empty, ..self }
+    }
+
+    /// Says what happens when Open vSwitch goes away or refuses something.
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// Sets the version of the starting configuration, so that stored versions never go back.
+    pub fn version(self, version: Version) -> Self {
+        Self { engine: self.engine.version(version), ..self }
+    }
+
+    /// Stores each batch of transactions before anyone sees it. `persist` gets the snapshots before
+    /// and after; if it fails, the whole batch is undone and its commits fail.
+    pub fn persist(
+        self,
+        persist: impl FnMut(&Snapshot, &Snapshot) -> Result<(), Box<dyn Error + Send + Sync>>
+        + Send
+        + 'static,
+    ) -> Self {
+        Self { engine: self.engine.persist(persist), ..self }
+    }
+
+    /// Validates and compiles the configuration on the calling thread, then connects to the switch.
+    ///
+    /// It returns once nothing on the switch is in the way; [`Flowsnap::installed`] waits for the
+    /// flows.
+    pub async fn start(self) -> Result<Flowsnap, StartError> {
+        let options = self.ovs_options();
+        let (engine, programs) = match self.choice.ok_or(StartError::NoSwitch)? {
+            Choice::Embedded => start_stages(self.engine, Numbering::Engine)?,
+            Choice::Ovs(_) => start_stages(self.engine, Numbering::Switch)?,
+        };
+        let switch = match options {
+            Some(options) => {
+                let engine = Arc::clone(&engine);
+                let report = move |report| engine.report(report);
+                Switch::Ovs(Connector::start(options, programs.clone(), report).await?)
+            }
+            None => Switch::Embedded,
+        };
+        Ok(Flowsnap { switch, programs, engine })
+    }
+
+    /// Says what [`start`](Self::start) would change on Open vSwitch, and writes nothing. It works
+    /// beside another flowsnap that manages the switch.
+    pub async fn plan(self) -> Result<Plan, StartError> {
+        let options = self.ovs_options().ok_or(StartError::NoSwitch)?;
+        let (engine, programs) = start_stages(self.engine, Numbering::Switch)?;
+        Ok(flowsnap_ofconn::plan(options, programs, move |report| engine.report(report)).await?)
+    }
+
+    fn ovs_options(&self) -> Option<Options> {
+        let Some(Choice::Ovs(target)) = &self.choice else { return None };
+        let options = Options::new(target.clone()).mode(self.mode).allow_empty(self.allow_empty);
+        Some(self.adopt.iter().fold(options, Options::adopt))
+    }
+}
+
+fn start_stages(
+    engine: EngineBuilder,
+    numbering: Numbering,
+) -> Result<(Arc<Engine>, Watcher<Program>), StartError> {
+    let engine = engine.numbering(numbering).start()?;
+    let programs = start_compiler(engine.watch()).map_err(StartError::Thread)?;
+    Ok((Arc::new(engine), programs))
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("switch", &self.choice).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,139 @@
+//! The handle to a running flowsnap.
+
+use std::sync::Arc;
+
+use flowsnap_engine::Engine;
+use flowsnap_engine::cell::Watcher;
+use flowsnap_ofconn::Connector;
+
+use crate::ovs::Counters;
+use crate::{
+    Answer, Builder, CommitError, Config, EngineStats, PortState, Program, Snapshot, Status,
+    Subscription, SwitchError, Transaction, Version,
+};
+
+/// Keeps one switch equal to a configuration that changes. Share it between threads in an [`Arc`].
+///
+/// Dropping it answers the transactions that were queued, and leaves the switch as it is then:
+/// traffic goes on, and the next start changes only what differs.
+#[derive(Debug)]
+pub struct Flowsnap {
+    // Dropped in this order, so that no stage outlives the one that feeds it.
+    pub(crate) switch: Switch,
+    pub(crate) programs: Watcher<Program>,
+    pub(crate) engine: Arc<Engine>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Switch {
+    Embedded,
+    Ovs(Connector),
+}
+
+/// Counts of the work done since the start.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The writer's.
+    pub engine: EngineStats,
+    /// What was sent to Open vSwitch; all zero on the embedded switch.
+    pub ovs: Counters,
+}
+
+impl Flowsnap {
+    /// Sets up a flowsnap that starts from `config`.
+    ///
+    /// Give it everything that should exist: what flowsnap made earlier and `config` lacks is
+    /// removed from the switch.
+    pub fn builder(config: Config) -> Builder {
+        Builder::new(config)
+    }
+
+    /// Applies a transaction, all of it or none, and waits until [`snapshot`](Self::snapshot)
+    /// shows it.
+    pub async fn commit(&self, transaction: Transaction) -> Result<Version, CommitError> {
+        self.engine.commit(transaction).await
+    }
+
+    /// Queues a transaction without waiting for its outcome, so that a burst can share one snapshot
+    /// and one bundle. It waits only while the queue is full. Transactions apply in queue order.
+    pub async fn enqueue(&self, transaction: Transaction) -> Answer {
+        self.engine.enqueue(transaction).await
+    }
+
+    /// [`enqueue`](Self::enqueue) for a plain thread, which it blocks while the queue is full.
+    pub fn submit(&self, transaction: Transaction) -> Answer {
+        self.engine.submit(transaction)
+    }
+
+    /// Waits until the switch has confirmed `version` or a later one, for every port whose device
+    /// exists. It fails if the switch refuses something that `version` brought.
+    ///
+    /// By default it waits through outages, however long; see [`Builder::mode`].
+    pub async fn installed(&self, version: Version) -> Result<(), SwitchError> {
+        match &self.switch {
+            Switch::Ovs(connector) => connector.installed(version).await,
+            Switch::Embedded => {
+                let mut programs = self.programs.clone();
+                let compiled = programs.until(|program| program.snapshot().version() >= version);
+                compiled.await.map(drop).ok_or(SwitchError::Stopped)
+            }
+        }
+    }
+
+    /// Waits until `port`, as it is configured now, carries traffic: its device is there, and the
+    /// switch has confirmed its flows.
+    pub async fn port_active(&self, port: &str) -> Result<(), SwitchError> {
+        let version = self.snapshot().version();
+        if let Switch::Ovs(connector) = &self.switch {
+            return connector.port_active(port, version).await;
+        }
+        self.installed(version).await?;
+        match self.status().port(port) {
+            Some(PortState::Active) => Ok(()),
+            _ => Err(SwitchError::no_such_port(port)),
+        }
+    }
+
+    /// The newest configuration, with what the switch has said of its ports. Never blocks.
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.engine.snapshot()
+    }
+
+    /// The newest compiled flows, with the snapshot that they were made from. Never blocks.
+    pub fn program(&self) -> Arc<Program> {
+        self.programs.load()
+    }
+
+    /// What the switch has confirmed, and the state of each port.
+    pub fn status(&self) -> Status {
+        match &self.switch {
+            Switch::Ovs(connector) => Status::of_ovs(connector.status()),
+            Switch::Embedded => Status::of_embedded(self.program()),
+        }
+    }
+
+    /// Follows the [`status`](Self::status) from now on.
+    pub fn subscribe(&self) -> Subscription {
+        match &self.switch {
+            Switch::Ovs(connector) => Subscription::to_ovs(connector.subscribe()),
+            Switch::Embedded => Subscription::to_embedded(self.programs.clone()),
+        }
+    }
+
+    /// Counts of the work done since the start.
+    pub fn stats(&self) -> Stats {
+        let ovs = match &self.switch {
+            Switch::Ovs(connector) => connector.counters(),
+            Switch::Embedded => Counters::default(),
+        };
+        Stats { engine: self.engine.stats(), ovs }
+    }
+
+    /// Does from now on what [`Builder::allow_empty`] does.
+    pub fn allow_empty(&self) {
+        if let Switch::Ovs(connector) = &self.switch {
+            connector.allow_empty();
+        }
+    }
+}

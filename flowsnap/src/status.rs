@@ -1,0 +1,123 @@
+//! The state of the switch, in one shape for Open vSwitch and the embedded one.
+
+use std::mem;
+use std::sync::Arc;
+
+use flowsnap_engine::cell::Watcher;
+use flowsnap_ofconn as ofconn;
+
+use crate::{Name, PortState, Program, SwitchError, Version};
+
+/// The state of the switch at one moment. Getting one costs nothing for each port.
+#[derive(Debug, Clone)]
+pub struct Status(Source);
+
+#[derive(Debug, Clone)]
+enum Source {
+    Ovs(Box<ofconn::Status>),
+    /// The embedded switch has every device, and refuses nothing that was compiled.
+    Embedded(Arc<Program>),
+}
+
+impl Status {
+    pub(crate) fn of_ovs(status: ofconn::Status) -> Self {
+        Self(Source::Ovs(Box::new(status)))
+    }
+
+    pub(crate) fn of_embedded(program: Arc<Program>) -> Self {
+        Self(Source::Embedded(program))
+    }
+
+    /// Whether the switch's database and every bridge are connected.
+    pub fn is_connected(&self) -> bool {
+        self.outage().is_none()
+    }
+
+    /// Why they are not.
+    pub fn outage(&self) -> Option<&SwitchError> {
+        self.ovs()?.outage()
+    }
+
+    /// What the switch refuses at present. Each lasts until its cause is mended.
+    pub fn problems(&self) -> impl Iterator<Item = &SwitchError> {
+        self.ovs().into_iter().flat_map(ofconn::Status::problems)
+    }
+
+    /// The newest version that the switch has confirmed.
+    pub fn installed_version(&self) -> Option<Version> {
+        match &self.0 {
+            Source::Ovs(status) => status.installed_version(),
+            Source::Embedded(program) => Some(program.snapshot().version()),
+        }
+    }
+
+    /// How many flows the switch has confirmed, on all bridges.
+    pub fn flows(&self) -> usize {
+        match &self.0 {
+            Source::Ovs(status) => status.flows(),
+            Source::Embedded(program) => program.flow_count(),
+        }
+    }
+
+    /// The state of one port, once it has been compiled.
+    pub fn port(&self, name: &str) -> Option<PortState> {
+        match &self.0 {
+            Source::Ovs(status) => status.port(name),
+            Source::Embedded(program) => {
+                let snapshot = program.snapshot();
+                let is_local = snapshot.is_local(snapshot.ports().get(name)?);
+                Some(if is_local { PortState::Active } else { PortState::Remote })
+            }
+        }
+    }
+
+    /// The state of every port, by name.
+    pub fn ports(&self) -> Box<dyn Iterator<Item = (&Name, PortState)> + Send + '_> {
+        match &self.0 {
+            Source::Ovs(status) => Box::new(status.ports()),
+            Source::Embedded(program) => {
+                let names = program.snapshot().ports().keys();
+                Box::new(names.filter_map(|name| Some((name, self.port(name)?))))
+            }
+        }
+    }
+
+    fn ovs(&self) -> Option<&ofconn::Status> {
+        match &self.0 {
+            Source::Ovs(status) => Some(status),
+            Source::Embedded(_) => None,
+        }
+    }
+}
+
+/// The status as it changes. A slow reader skips to the newest, and holds nobody up.
+#[derive(Debug, Clone)]
+pub struct Subscription(Feed);
+
+#[derive(Debug, Clone)]
+enum Feed {
+    Ovs(ofconn::Subscription),
+    Embedded { programs: Watcher<Program>, fresh: bool },
+}
+
+impl Subscription {
+    pub(crate) fn to_ovs(subscription: ofconn::Subscription) -> Self {
+        Self(Feed::Ovs(subscription))
+    }
+
+    pub(crate) fn to_embedded(programs: Watcher<Program>) -> Self {
+        Self(Feed::Embedded { programs, fresh: true })
+    }
+
+    /// The present status at first, and then each change; `None` once flowsnap has stopped.
+    pub async fn next(&mut self) -> Option<Status> {
+        match &mut self.0 {
+            Feed::Ovs(subscription) => subscription.next().await.map(Status::of_ovs),
+            Feed::Embedded { programs, fresh } => {
+                let program =
+                    if mem::take(fresh) { programs.latest() } else { programs.changed().await? };
+                Some(Status::of_embedded(program))
+            }
+        }
+    }
+}
