@@ -1,0 +1,8 @@
+//! The `flowsnap` command, run as a user runs it.
+
+mod apply;
+mod bad_input;
+mod budgets;
+mod compile;
+mod run;
+mod usage;
