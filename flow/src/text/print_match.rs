@@ -53,7 +53,7 @@ impl Printer<'_> {
         self,
         out: &mut fmt::Formatter<'_>,
         matches: &Match,
-        packet_type: bool,
+        megaflow: bool,
     ) -> fmt::Result {
         let is = |field, value: u128| {
             let found = matches.get(field);
@@ -75,11 +75,17 @@ impl Printer<'_> {
 
         let mut list = List { out, separator: "" };
         fields[..leading].iter().try_for_each(|found| self.write_field(&mut list, found))?;
-        if packet_type && matches.get(Field::PacketType).mask == 0 {
+        if megaflow && matches.get(Field::PacketType).mask == 0 {
             list.add("eth")?;
         }
         protocol.map_or(Ok(()), |row| list.add(row.0))?;
-        fields[leading..].iter().try_for_each(|found| self.write_field(&mut list, found))
+        fields[leading..].iter().try_for_each(|found| match icmp_name(found.field) {
+            // The switch keeps these in 16 bits, and a megaflow shows that it masks only 8.
+            Some(name) if megaflow => {
+                list.add(format_args!("{name}={:#x}/{:#x}", found.value, found.mask))
+            }
+            _ => self.write_field(&mut list, found),
+        })
     }
 
     fn write_field(self, list: &mut List<'_, '_>, found: &FieldMatch) -> fmt::Result {
@@ -96,11 +102,17 @@ impl Printer<'_> {
             }
             Field::TcpSrc | Field::UdpSrc | Field::SctpSrc => "tp_src",
             Field::TcpDst | Field::UdpDst | Field::SctpDst => "tp_dst",
-            Field::Icmpv6Type => "icmp_type",
-            Field::Icmpv6Code => "icmp_code",
-            _ => field.name(),
+            _ => icmp_name(field).unwrap_or(field.name()),
         };
         list.add(format_args!("{name}={}", value(field, bits, mask)))
+    }
+}
+
+fn icmp_name(field: Field) -> Option<&'static str> {
+    match field {
+        Field::IcmpType | Field::Icmpv6Type => Some("icmp_type"),
+        Field::IcmpCode | Field::Icmpv6Code => Some("icmp_code"),
+        _ => None,
     }
 }
 
