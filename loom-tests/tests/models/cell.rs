@@ -5,24 +5,28 @@ use crate::check;
 
 #[test]
 fn a_sleeping_watcher_is_always_woken() {
-    check(4, || wake_sleepers(1));
+    check(4, || wake_sleepers(1, 2));
 }
 
 #[test]
 fn each_of_two_watchers_is_woken() {
-    check(1, || wake_sleepers(2));
+    check(2, || wake_sleepers(2, 1));
 }
 
-fn wake_sleepers(count: usize) {
+fn wake_sleepers(count: usize, last: u32) {
     let (mut publisher, watcher) = channel::<u32>(0);
-    let sleep = |mut watcher: Watcher<u32>| thread::spawn(move || watcher.wait_until(|n| *n == 2));
-    let sleepers: Vec<_> = std::iter::repeat_n(watcher, count).map(sleep).collect();
-    publisher.publish(1);
-    publisher.publish(2);
-    // The publisher is still open, so closing cannot stand in for a lost wake-up.
+    let sleep = |mut watcher: Watcher<u32>| move || watcher.wait_until(|value| *value == last);
+    let sleepers = std::iter::repeat_n(watcher, count).map(sleep).map(thread::spawn);
+    let sleepers: Vec<_> = sleepers.collect();
+    // The publisher stays open, so closing cannot stand in for a lost wake-up.
+    let publishing = thread::spawn(move || {
+        (1..=last).for_each(|value| publisher.publish(value));
+        publisher
+    });
     for sleeper in sleepers {
-        assert_eq!(sleeper.join().unwrap().as_deref(), Some(&2));
+        assert_eq!(sleeper.join().unwrap().as_deref(), Some(&last));
     }
+    publishing.join().unwrap();
 }
 
 #[test]
