@@ -17,3 +17,5 @@ pub use origin::Origin;
 pub use program::Program;
 #[doc(hidden)]
 pub use zone::ZoneOwner;
+
+pub mod translate;

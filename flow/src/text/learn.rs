@@ -101,7 +101,9 @@ impl fmt::Display for Learn {
                 LearnSpec::Match(bits, source) if source == LearnSource::Field(bits) => {
                     write!(f, ",{bits}")?;
                 }
-                LearnSpec::Match(bits, LearnSource::Value(value)) if bits == bits.field().whole() => {
+                LearnSpec::Match(bits, LearnSource::Value(value))
+                    if bits == bits.field().whole() =>
+                {
                     write!(f, ",{}={}", bits.field(), bits.field().display(value, u128::MAX))?;
                 }
                 LearnSpec::Match(bits, source) => write!(f, ",{bits}={source}")?,

@@ -1,0 +1,128 @@
+//! What a datapath does to a packet.
+
+use std::net::IpAddr;
+
+use flowsnap_flow::{Field, Nat};
+
+use super::PortId;
+
+/// One step for the datapath. A list of them runs in order; an empty list drops the packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DatapathAction {
+    /// Sends the packet, as it is now, to a port. Never a patch port.
+    Output(PortId),
+    /// Sets the bits in `mask` of a header field, the packet mark or the priority.
+    Set {
+        /// The field. `IpTos` stands for the whole byte, ECN included.
+        field: Field,
+        /// The new bits.
+        value: u128,
+        /// Which bits change.
+        mask: u128,
+    },
+    /// Adds an outer VLAN tag.
+    PushVlan {
+        /// Its Ethernet type.
+        tpid: u16,
+        /// Its priority and id, with the present bit set.
+        tci: u16,
+    },
+    /// Removes the outer VLAN tag.
+    PopVlan,
+    /// Sets the outer header for later outputs to tunnel ports.
+    SetTunnel(TunnelHeader),
+    /// Passes the packet through connection tracking, which sets its `ct_*` fields.
+    Ct(CtAction),
+    /// Clears the packet's `ct_*` fields.
+    CtClear,
+    /// Sets `dp_hash` to a hash, never zero, of the packet's addresses and ports.
+    Hash {
+        /// Whether both directions of a connection must hash alike.
+        symmetric: bool,
+        /// What the hash starts from.
+        basis: u32,
+    },
+    /// Has a copy of the packet translated again, from the continuation with this index in
+    /// [`Translation::continuations`](super::Translation::continuations).
+    Recirculate(usize),
+    /// Runs this many of the following actions on a copy of the packet.
+    Clone(usize),
+    /// Passes the packet through the OpenFlow meter with this id.
+    Meter(u32),
+    /// Hands a copy of the packet to a controller.
+    Controller(ControllerAction),
+}
+
+impl DatapathAction {
+    /// Its size as a Netlink attribute, or near enough: the switch stops at 64 KiB of actions.
+    pub(super) fn encoded_size(&self) -> usize {
+        match self {
+            Self::PopVlan | Self::CtClear | Self::Clone(_) => 4,
+            Self::Output(_) | Self::PushVlan { .. } | Self::Recirculate(_) | Self::Meter(_) => 8,
+            Self::Hash { .. } => 12,
+            Self::Set { .. } | Self::Ct(_) => 32,
+            Self::SetTunnel(_) | Self::Controller(_) => 52,
+        }
+    }
+}
+
+/// The outer header of a tunnelled packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct TunnelHeader {
+    /// The key, or VNI.
+    pub id: u64,
+    /// The source, unless routing chooses it.
+    pub src: Option<IpAddr>,
+    /// The far end.
+    pub dst: IpAddr,
+    /// The type of service.
+    pub tos: u8,
+    /// The time to live.
+    pub ttl: u8,
+    /// The UDP destination port, or zero.
+    pub udp_port: u16,
+    /// Bits of [`tun_flags`](flowsnap_flow::protocol::tun_flags).
+    pub flags: u8,
+    /// The VXLAN group policy's id and flags.
+    pub group_policy: (u16, u8),
+    /// OVN's Geneve option, or zero.
+    pub option: u32,
+}
+
+/// One pass through connection tracking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct CtAction {
+    /// The zone.
+    pub zone: u16,
+    /// Remembers the connection.
+    pub commit: bool,
+    /// Restarts a connection that was first seen in the other direction.
+    pub force: bool,
+    /// New bits of the connection's mark, and their mask.
+    pub mark: (u32, u32),
+    /// New bits of the connection's label, and their mask.
+    pub label: (u128, u128),
+    /// The application gateway, by its port, or zero.
+    pub alg: u16,
+    /// Address translation.
+    pub nat: Option<Nat>,
+}
+
+/// A packet for a controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct ControllerAction {
+    /// The reason in the packet-in, as on the wire.
+    pub reason: u8,
+    /// The pipeline waits for the controller to resume it.
+    pub paused: bool,
+    /// The cookie of the flow that sent it.
+    pub cookie: u64,
+    /// Which controller connections get it.
+    pub id: u16,
+    /// How many bytes of the packet to send.
+    pub max_len: u16,
+}

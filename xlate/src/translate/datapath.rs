@@ -1,0 +1,144 @@
+//! The bridges that packets are translated through.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use flowsnap_flow::{Key, OfPort, ParseError, Parser};
+
+use super::bridge::port_key;
+use super::hash_trie::HashTrie;
+use super::port::name_key;
+use super::{Bridge, BridgeId, Port, PortId, PortKind};
+
+/// Bridges that patch ports can join, with their flows and ports.
+///
+/// A clone costs three reference counts and shares everything. An edit copies only the little that
+/// leads to what it changes, and never shows in another clone.
+#[derive(Clone)]
+pub struct Datapath {
+    bridges: HashTrie<Arc<Bridge>>,
+    port_names: HashTrie<PortId>,
+    /// The tunnel ports, by name.
+    tunnels: HashTrie<PortId>,
+}
+
+impl Datapath {
+    /// A datapath with no bridges.
+    pub const fn new() -> Self {
+        Self { bridges: HashTrie::Empty, port_names: HashTrie::Empty, tunnels: HashTrie::Empty }
+    }
+
+    /// The bridge with this name, to edit. If it is new it has no flows and no ports, not even
+    /// its local one.
+    pub fn put_bridge(&mut self, name: &str) -> &mut Bridge {
+        Arc::make_mut(self.bridges.get_or_insert(name_key(name), || Arc::new(Bridge::new(name))))
+    }
+
+    /// Removes a bridge with its flows and ports, and says whether there was one.
+    pub fn remove_bridge(&mut self, id: BridgeId) -> bool {
+        let Some(bridge) = self.bridges.remove(id.0) else { return false };
+        for port in bridge.ports() {
+            self.port_names.remove(port.name_key);
+            self.tunnels.remove(port.name_key);
+        }
+        true
+    }
+
+    /// A bridge.
+    #[inline]
+    pub fn bridge(&self, id: BridgeId) -> Option<&Bridge> {
+        self.bridges.get(id.0).map(|bridge| &**bridge)
+    }
+
+    /// A bridge, to edit its flows and groups.
+    pub fn bridge_mut(&mut self, id: BridgeId) -> Option<&mut Bridge> {
+        self.bridges.get_mut(id.0).map(Arc::make_mut)
+    }
+
+    /// The bridges, in an order that depends only on their names.
+    pub fn bridges(&self) -> impl Iterator<Item = &Bridge> {
+        self.bridges.values().map(|bridge| &**bridge)
+    }
+
+    /// Adds a port to the bridge with this name, which is made if need be. It replaces the port
+    /// that had its number there, and the one that had its name anywhere.
+    pub fn put_port(&mut self, bridge: &str, port: Port) -> PortId {
+        let id = PortId { bridge: BridgeId::of(bridge), number: port.number() };
+        self.remove_port(id);
+        if let Some(&namesake) = self.port_names.get(port.name_key) {
+            self.remove_port(namesake);
+        }
+        self.port_names.insert(port.name_key, id);
+        if matches!(port.kind(), PortKind::Tunnel(_)) {
+            self.tunnels.insert(port.name_key, id);
+        }
+        self.put_bridge(bridge).ports.insert(port_key(id.number), Arc::new(port));
+        id
+    }
+
+    /// Removes a port, and says whether there was one.
+    pub fn remove_port(&mut self, id: PortId) -> bool {
+        let Some(name_key) = self.port(id).map(|port| port.name_key) else { return false };
+        self.port_names.remove(name_key);
+        self.tunnels.remove(name_key);
+        self.bridge_mut(id.bridge)
+            .and_then(|bridge| bridge.ports.remove(port_key(id.number)))
+            .is_some()
+    }
+
+    /// A port.
+    pub fn port(&self, id: PortId) -> Option<&Port> {
+        self.bridge(id.bridge)?.port(id.number)
+    }
+
+    /// The port with this name.
+    pub fn port_named(&self, name: &str) -> Option<PortId> {
+        self.port_names.get(name_key(name)).copied()
+    }
+
+    /// A port's name, or its number if it is not listed.
+    pub fn port_name(&self, id: PortId) -> String {
+        self.port(id).map_or_else(|| id.number.to_string(), |port| port.name().to_owned())
+    }
+
+    /// The tunnel port that takes a packet from `remote` with this tunnel id. One that names the id
+    /// or the far end comes before one that leaves it to the flows. It looks at every tunnel port.
+    pub fn receiving_tunnel(&self, remote: IpAddr, id: u64) -> Option<PortId> {
+        let fit = |&port: &PortId| match self.port(port)?.kind() {
+            PortKind::Tunnel(tunnel) => Some((tunnel.fit(remote, id)?, port)),
+            _ => None,
+        };
+        self.tunnels.values().filter_map(fit).max().map(|(_, port)| port)
+    }
+
+    /// The other end of a patch port.
+    pub(super) fn peer(&self, port: &Port) -> Option<(&Bridge, &Port)> {
+        let id = self.port_names.get(port.peer_key?)?;
+        let bridge = self.bridge(id.bridge)?;
+        let peer = bridge.port(id.number)?;
+        let mutual = peer.peer_key == Some(port.name_key) && peer.name_key != port.name_key;
+        mutual.then_some((bridge, peer))
+    }
+
+    pub(super) fn port_number(&self, bridge: BridgeId, name: &str) -> Option<OfPort> {
+        self.port_named(name).filter(|id| id.bridge == bridge).map(|id| id.number)
+    }
+
+    /// Reads a packet as `ofproto/trace` takes it, with the names of this bridge's ports.
+    pub fn parse_packet(&self, bridge: BridgeId, text: &str) -> Result<Key, ParseError> {
+        Parser::lenient().ports(&|name| self.port_number(bridge, name)).packet(text)
+    }
+}
+
+impl Default for Datapath {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Datapath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.bridges()).finish()
+    }
+}

@@ -1,0 +1,46 @@
+//! Translation: from a packet to datapath actions and a megaflow mask, as Open vSwitch does it.
+//!
+//! A [`Datapath`] is an immutable set of bridges with their flows and ports. A [`Translator`],
+//! one for each thread, walks a packet through it and gives a [`Translation`]. A [`Trace`] is the
+//! same walk with a record of every step, over all of the packet's passes.
+//!
+//! ```
+//! use flowsnap_xlate::translate::{Datapath, Trace};
+//!
+//! let mut datapath = Datapath::new();
+//! let bridge = datapath.load_dump("br0", "tcp,tp_dst=80 actions=output:2")?;
+//! let packet = datapath.parse_packet(bridge, "in_port=1,tcp,tp_dst=80")?;
+//!
+//! let trace = Trace::run(&datapath, bridge, &packet, &[]);
+//! assert_eq!(trace.passes()[0].actions(), "2");
+//! assert_eq!(trace.passes()[0].megaflow(), "recirc_id=0,eth,tcp,in_port=1,nw_frag=no,tp_dst=80");
+//! # Ok::<(), flowsnap_flow::ParseError>(())
+//! ```
+
+mod action;
+mod action_text;
+mod bridge;
+mod classifier;
+mod continuation;
+mod datapath;
+mod dump;
+mod hash_trie;
+mod hooks;
+mod port;
+mod select;
+mod trace;
+mod translation;
+mod translator;
+mod tunnel;
+mod walk;
+
+pub use action::{ControllerAction, CtAction, DatapathAction, TunnelHeader};
+pub use bridge::{Bridge, BridgeId, FragmentMode};
+pub use continuation::Continuation;
+pub use datapath::Datapath;
+pub use hooks::{Event, MacTable, Observer, Sighting, Visit};
+pub use port::{Port, PortId, PortKind, VlanMode};
+pub use trace::{Pass, Step, StepKind, Trace};
+pub use translation::{DropReason, Translation, Verdict};
+pub use translator::{Start, Translator};
+pub use tunnel::{Tunnel, TunnelOptionError};
