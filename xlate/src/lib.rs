@@ -7,6 +7,7 @@ mod flow_table;
 mod limits;
 mod origin;
 mod program;
+mod program_datapath;
 mod zone;
 
 pub use compile::Stage;

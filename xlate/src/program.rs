@@ -4,6 +4,8 @@ use flowsnap_engine::{Map, Name, Snapshot};
 use flowsnap_flow::OfPort;
 
 use crate::compile::{self, Compiled};
+use crate::program_datapath::LazyDatapath;
+use crate::translate::Datapath;
 use crate::{FlowTable, ZoneOwner};
 
 /// A snapshot with the flows made from it. Immutable, and cheap to clone.
@@ -15,6 +17,7 @@ pub struct Program {
     snapshot: Snapshot,
     compiled: Compiled,
     compiles: u64,
+    datapath: LazyDatapath,
 }
 
 impl Program {
@@ -27,7 +30,18 @@ impl Program {
     #[must_use]
     pub fn next(&self, snapshot: &Snapshot) -> Self {
         let compiled = compile::advance(&self.snapshot, &self.compiled, snapshot);
-        Self { snapshot: snapshot.clone(), compiled, compiles: self.compiles + 1 }
+        let (compiles, datapath) = (self.compiles + 1, self.datapath.successor());
+        let next = Self { snapshot: snapshot.clone(), compiled, compiles, datapath };
+        next.datapath.follow(self, &next);
+        next
+    }
+
+    /// Its bridges, flows and ports, to translate packets through.
+    ///
+    /// The first call builds them. Programs that follow from this one then come with theirs, each
+    /// at the cost of its differences.
+    pub fn datapath(&self) -> &Datapath {
+        self.datapath.get(self)
     }
 
     /// The snapshot that it was compiled from.

@@ -10,7 +10,8 @@ use super::PortId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DatapathAction {
-    /// Sends the packet, as it is now, to a port. Never a patch port.
+    /// Sends the packet, as it is now, to a port. It is a patch port only if that leads to an
+    /// external bridge.
     Output(PortId),
     /// Sets the bits in `mask` of a header field, the packet mark or the priority.
     Set {

@@ -49,9 +49,10 @@ pub(super) fn actions(
 }
 
 fn device_name(datapath: &Datapath, id: PortId) -> String {
-    match datapath.port(id).map(|port| port.kind()) {
-        Some(PortKind::Tunnel(tunnel)) => tunnel.device_name(),
-        _ => datapath.port_name(id),
+    let Some(port) = datapath.port(id) else { return id.number.to_string() };
+    match port.kind() {
+        PortKind::Tunnel(tunnel) => tunnel.device_name(),
+        _ => port.device().to_owned(),
     }
 }
 

@@ -43,6 +43,7 @@ pub struct Bridge {
     id: BridgeId,
     name: Arc<str>,
     fragment_mode: FragmentMode,
+    pub(super) external: bool,
     tables: Vec<Option<Arc<Classifier>>>,
     flow_count: usize,
     groups: HashTrie<Arc<InstalledGroup>>,
@@ -65,6 +66,7 @@ impl Bridge {
             id: BridgeId::of(name),
             name: name.into(),
             fragment_mode: FragmentMode::default(),
+            external: false,
             tables: Vec::new(),
             flow_count: 0,
             groups: HashTrie::Empty,
@@ -91,6 +93,12 @@ impl Bridge {
     /// Changes how its tables see fragments.
     pub fn set_fragment_mode(&mut self, mode: FragmentMode) {
         self.fragment_mode = mode;
+    }
+
+    /// Says whether its flows are someone else's, and unknown. A packet for a patch port that
+    /// leads to such a bridge is then simply output to that port.
+    pub fn set_external(&mut self, external: bool) {
+        self.external = external;
     }
 
     #[inline]

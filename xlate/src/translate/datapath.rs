@@ -13,20 +13,34 @@ use super::{Bridge, BridgeId, Port, PortId, PortKind};
 
 /// Bridges that patch ports can join, with their flows and ports.
 ///
-/// A clone costs three reference counts and shares everything. An edit copies only the little that
+/// A clone costs four reference counts and shares everything. An edit copies only the little that
 /// leads to what it changes, and never shows in another clone.
 #[derive(Clone)]
 pub struct Datapath {
     bridges: HashTrie<Arc<Bridge>>,
-    port_names: HashTrie<PortId>,
-    /// The tunnel ports, by name.
-    tunnels: HashTrie<PortId>,
+    /// Ports by name, patch ports by device name, and tunnel ports by name.
+    indexes: [HashTrie<PortId>; 3],
+}
+
+const NAMES: usize = 0;
+const PATCHES: usize = 1;
+const TUNNELS: usize = 2;
+
+/// The indexes that list a port, with its key in each.
+fn listings(port: &Port) -> impl Iterator<Item = (usize, u64)> + use<> {
+    // A local port goes by its bridge's name, which a port of another bridge is free to have.
+    let name = (!port.number().is_reserved()).then_some((NAMES, port.name_key));
+    name.into_iter().chain(match port.kind() {
+        PortKind::Patch { .. } => Some((PATCHES, port.device_key)),
+        PortKind::Tunnel(_) => Some((TUNNELS, port.name_key)),
+        _ => None,
+    })
 }
 
 impl Datapath {
     /// A datapath with no bridges.
     pub const fn new() -> Self {
-        Self { bridges: HashTrie::Empty, port_names: HashTrie::Empty, tunnels: HashTrie::Empty }
+        Self { bridges: HashTrie::Empty, indexes: [const { HashTrie::Empty }; 3] }
     }
 
     /// The bridge with this name, to edit. If it is new it has no flows and no ports, not even
@@ -38,9 +52,8 @@ impl Datapath {
     /// Removes a bridge with its flows and ports, and says whether there was one.
     pub fn remove_bridge(&mut self, id: BridgeId) -> bool {
         let Some(bridge) = self.bridges.remove(id.0) else { return false };
-        for port in bridge.ports() {
-            self.port_names.remove(port.name_key);
-            self.tunnels.remove(port.name_key);
+        for (index, key) in bridge.ports().flat_map(listings) {
+            self.indexes[index].remove(key);
         }
         true
     }
@@ -66,12 +79,11 @@ impl Datapath {
     pub fn put_port(&mut self, bridge: &str, port: Port) -> PortId {
         let id = PortId { bridge: BridgeId::of(bridge), number: port.number() };
         self.remove_port(id);
-        if let Some(&namesake) = self.port_names.get(port.name_key) {
-            self.remove_port(namesake);
-        }
-        self.port_names.insert(port.name_key, id);
-        if matches!(port.kind(), PortKind::Tunnel(_)) {
-            self.tunnels.insert(port.name_key, id);
+        for (index, key) in listings(&port) {
+            if let Some(&namesake) = self.indexes[index].get(key) {
+                self.remove_port(namesake);
+            }
+            self.indexes[index].insert(key, id);
         }
         self.put_bridge(bridge).ports.insert(port_key(id.number), Arc::new(port));
         id
@@ -79,9 +91,10 @@ impl Datapath {
 
     /// Removes a port, and says whether there was one.
     pub fn remove_port(&mut self, id: PortId) -> bool {
-        let Some(name_key) = self.port(id).map(|port| port.name_key) else { return false };
-        self.port_names.remove(name_key);
-        self.tunnels.remove(name_key);
+        let Some(listings) = self.port(id).map(listings) else { return false };
+        for (index, key) in listings {
+            self.indexes[index].remove(key);
+        }
         self.bridge_mut(id.bridge)
             .and_then(|bridge| bridge.ports.remove(port_key(id.number)))
             .is_some()
@@ -92,9 +105,9 @@ impl Datapath {
         self.bridge(id.bridge)?.port(id.number)
     }
 
-    /// The port with this name.
+    /// The port with this name, other than a local port.
     pub fn port_named(&self, name: &str) -> Option<PortId> {
-        self.port_names.get(name_key(name)).copied()
+        self.indexes[NAMES].get(name_key(name)).copied()
     }
 
     /// A port's name, or its number if it is not listed.
@@ -109,15 +122,15 @@ impl Datapath {
             PortKind::Tunnel(tunnel) => Some((tunnel.fit(remote, id)?, port)),
             _ => None,
         };
-        self.tunnels.values().filter_map(fit).max().map(|(_, port)| port)
+        self.indexes[TUNNELS].values().filter_map(fit).max().map(|(_, port)| port)
     }
 
     /// The other end of a patch port.
     pub(super) fn peer(&self, port: &Port) -> Option<(&Bridge, &Port)> {
-        let id = self.port_names.get(port.peer_key?)?;
+        let id = self.indexes[PATCHES].get(port.peer_key?)?;
         let bridge = self.bridge(id.bridge)?;
         let peer = bridge.port(id.number)?;
-        let mutual = peer.peer_key == Some(port.name_key) && peer.name_key != port.name_key;
+        let mutual = peer.peer_key == Some(port.device_key) && peer.device_key != port.device_key;
         mutual.then_some((bridge, peer))
     }
 
@@ -125,9 +138,15 @@ impl Datapath {
         self.port_named(name).filter(|id| id.bridge == bridge).map(|id| id.number)
     }
 
-    /// Reads a packet as `ofproto/trace` takes it, with the names of this bridge's ports.
+    /// Reads a packet as `ofproto/trace` takes it, with the names of this bridge's ports or
+    /// devices.
     pub fn parse_packet(&self, bridge: BridgeId, text: &str) -> Result<Key, ParseError> {
-        Parser::lenient().ports(&|name| self.port_number(bridge, name)).packet(text)
+        let by_device =
+            |name: &str| self.bridge(bridge)?.ports().find(|port| port.device() == name);
+        let number = |name: &str| {
+            self.port_number(bridge, name).or_else(|| by_device(name).map(Port::number))
+        };
+        Parser::lenient().ports(&number).packet(text)
     }
 }
 

@@ -34,7 +34,7 @@ pub enum PortKind {
     Internal,
     /// Another bridge. It carries packets only while the peer names this port in turn.
     Patch {
-        /// The name of the port at the other end.
+        /// The device name of the port at the other end.
         peer: Arc<str>,
     },
     /// Another host.
@@ -94,7 +94,9 @@ pub struct Port {
     kind: PortKind,
     vlans: VlanMode,
     bfd: bool,
+    device: Option<Arc<str>>,
     pub(super) name_key: u64,
+    pub(super) device_key: u64,
     pub(super) peer_key: Option<u64>,
 }
 
@@ -107,7 +109,14 @@ impl Port {
             _ => None,
         };
         let vlans = VlanMode::Trunk(Vec::new());
-        Self { number, name_key: name_key(&name), name, kind, vlans, bfd: false, peer_key }
+        let (name_key, device_key) = (name_key(&name), name_key(&name));
+        Self { number, name, kind, vlans, bfd: false, device: None, name_key, device_key, peer_key }
+    }
+
+    /// This port with a device whose name differs from its own.
+    #[must_use]
+    pub fn with_device(self, device: &str) -> Self {
+        Self { device: Some(device.into()), device_key: name_key(device), ..self }
     }
 
     /// This port with another VLAN mode.
@@ -130,6 +139,11 @@ impl Port {
     /// Its name, which no other port of the datapath has.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The name of its device, which patch ports and the switch's own traces go by.
+    pub fn device(&self) -> &str {
+        self.device.as_ref().unwrap_or(&self.name)
     }
 
     /// What it leads to.

@@ -155,7 +155,8 @@ impl Translation {
                 megaflow.remove(tci);
             }
         }
-        let name = |number: OfPort| Some(datapath.port_name(PortId { bridge, number }));
+        let name =
+            |number: OfPort| Some(datapath.port(PortId { bridge, number })?.device().to_owned());
         Printer::with_port_names(&name).megaflow(&megaflow).to_string()
     }
 }

@@ -54,6 +54,7 @@ impl<'a, O: Observer> Walk<'a, O> {
                 None => self.refuse(DropReason::NoTunnelDestination(id)),
             },
             PortKind::Patch { .. } => match self.datapath.peer(port) {
+                Some((bridge, _)) if bridge.external => self.transmit(id.number),
                 Some((bridge, peer)) => self.cross(id, bridge, peer.number(), last),
                 None => self.refuse(DropReason::NoPeer(id)),
             },
