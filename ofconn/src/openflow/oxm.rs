@@ -9,6 +9,7 @@ use super::wire::{Decoded, Encoded, Reader, Undecodable, Writer};
 
 const OXM_MATCH: u16 = 1;
 const CLASSES: [u16; 4] = [0, 1, 0x8000, 0x8001];
+const VLAN_PRIORITY: u128 = 0xe000;
 pub(super) const VLAN_PRESENT: u128 = 0x1000;
 pub(super) const VLAN_PRESENT_AND_ID: u128 = 0x1fff;
 
@@ -61,11 +62,29 @@ pub(super) fn put_match(out: &mut Vec<u8>, matches: &Match) -> Encoded {
         if field == Field::VlanTci && value == 0 && mask & VLAN_PRESENT != 0 {
             mask &= VLAN_PRESENT_AND_ID;
         }
+        check_listable(matches, field, value, mask)?;
         put_entry(out, match_header(field)?, value, (mask != field.full_mask()).then_some(mask));
     }
     out.set_length(start);
     out.pad(start);
     Ok(())
+}
+
+/// The switch takes these matches, but lists them as wider ones. A comparison would then take one
+/// flow for another.
+fn check_listable(matches: &Match, field: Field, value: u128, mask: u128) -> Encoded {
+    let priority = mask & VLAN_PRIORITY;
+    match field {
+        Field::CtTpSrc | Field::CtTpDst if matches.get(Field::CtIpProto).mask == 0 => {
+            Err(format!("`{}` needs `ct_nw_proto`, or the switch cannot list it", field.name()))
+        }
+        Field::VlanTci
+            if priority != 0 && (priority != VLAN_PRIORITY || value & VLAN_PRESENT == 0) =>
+        {
+            Err("`vlan_tci` must match all of a present tag's priority, or none of it".into())
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn put_empty_match(out: &mut Vec<u8>) {

@@ -21,7 +21,7 @@ use super::update::{Outcome, Update};
 use super::zones::{Handover, Zones};
 use crate::openflow::{Dump, FlowClass, Fragments};
 use crate::status::Confirmation;
-use crate::{Endpoint, Error, Mode, RejectedFlow};
+use crate::{Error, Mode, RejectedFlow};
 
 static NO_FLOWS: LazyLock<FlowTable> = LazyLock::new(FlowTable::default);
 static NO_ZONES: LazyLock<Zones> = LazyLock::new(Zones::new);
@@ -114,12 +114,6 @@ impl Bridge {
             Some(Err(error)) => self.fail(error, context),
             Some(Ok(false)) | None => {}
         }
-    }
-
-    /// Whether the switch has made no socket for the bridge.
-    pub(super) fn is_absent(&self, name: &Name, context: &Context) -> bool {
-        let endpoint = context.options.target.openflow(name);
-        self.channel.is_none() && matches!(endpoint, Ok(Endpoint::Unix(path)) if !path.exists())
     }
 
     /// When a bridge in doubt may next be looked at.
@@ -250,7 +244,8 @@ impl Bridge {
         let (nothing, mut learned) = (Dump::default(), BTreeSet::new());
         let edits = if let Some(survey) = survey {
             new.iter().for_each(|flow| edits::collect_learned(&flow.actions, &mut learned));
-            edits::from_dump(if from_scratch { &nothing } else { &survey.dump }, new, &learned)
+            let dump = if from_scratch { &nothing } else { &survey.dump };
+            edits::from_dump(dump, &self.kept, new, &learned)
         } else {
             let edits = edits::since(old.unwrap_or(&NO_FLOWS), &self.kept, new);
             learned.extend(&self.learned);

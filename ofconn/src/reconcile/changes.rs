@@ -6,7 +6,7 @@ use flowsnap_engine::{Bridge, Device, Name};
 use flowsnap_flow::OfPort;
 
 use super::marks::{Role, Wanted};
-use super::placement::{is_renumbered, number_of};
+use super::placement::{is_refused, is_renumbered, number_of};
 use super::problems::Subject;
 use crate::ovsdb::{Atom, Column, Datum, Plug, Record, Replica, Table, Transaction};
 use crate::{RowChange, Verb};
@@ -192,6 +192,18 @@ impl Changes {
             transaction.request_confirmation(root.uuid);
         }
         transaction
+    }
+
+    /// Whether a port that was written has failed while another was leaving. The switch frees a
+    /// tunnel's configuration only after it has tried the newcomers, and then waits to be asked again.
+    pub(super) fn deserve_second_try(&self, replica: &Replica) -> bool {
+        let has_failed = |change: &RowChange| replica.plug(&change.name).is_some_and(is_refused);
+        self.ports.iter().any(has_failed)
+            && self
+                .ports
+                .iter()
+                .filter(|change| change.verb != Verb::Add)
+                .any(|other| other.verb == Verb::Remove || !has_failed(other))
     }
 
     pub(super) fn subject_of(&self, operation: usize) -> Option<&Subject> {

@@ -11,7 +11,7 @@ use crate::openflow::{Dump, Entry, FlowClass, stored_key};
 /// What the bridge has under one key.
 #[derive(Debug)]
 pub(super) enum Have<'a> {
-    Nothing,
+    Nothing(&'a FlowKey),
     Flow(&'a Flow),
     Dumped(Box<Entry<'a>>),
 }
@@ -19,7 +19,7 @@ pub(super) enum Have<'a> {
 impl Have<'_> {
     pub(super) fn is(&self, flow: &Flow) -> bool {
         match self {
-            Self::Nothing => false,
+            Self::Nothing(_) => false,
             Self::Flow(have) => *have == flow,
             Self::Dumped(entry) => entry.equals(flow, &mut Vec::new()),
         }
@@ -27,7 +27,7 @@ impl Have<'_> {
 
     pub(super) fn to_flow(&self) -> Option<Flow> {
         match self {
-            Self::Nothing => None,
+            Self::Nothing(_) => None,
             Self::Flow(flow) => Some((*flow).clone()),
             Self::Dumped(entry) => entry.flow(),
         }
@@ -43,7 +43,8 @@ pub(super) struct Edit<'a> {
 
 impl<'a> Edit<'a> {
     fn between(have: Option<&'a Flow>, want: Option<&'a Flow>) -> Option<Self> {
-        (have != want).then(|| Self { have: have.map_or(Have::Nothing, Have::Flow), want })
+        let key = &have.or(want)?.key;
+        (have != want).then(|| Self { have: have.map_or(Have::Nothing(key), Have::Flow), want })
     }
 
     /// `None` for a stranger's flow whose match we cannot read.
@@ -51,7 +52,7 @@ impl<'a> Edit<'a> {
         match (self.want, &self.have) {
             (Some(flow), _) | (_, &Have::Flow(flow)) => Some(flow.key.clone()),
             (_, Have::Dumped(entry)) => entry.key(),
-            (_, Have::Nothing) => None,
+            (_, &Have::Nothing(key)) => Some(key.clone()),
         }
     }
 }
@@ -75,6 +76,7 @@ pub(super) fn since<'a>(old: &'a FlowTable, kept: &'a Kept, new: &'a FlowTable) 
 /// From `dump` to `new`. Flows of the `learned` classes are the switch's own work, and stay.
 pub(super) fn from_dump<'a>(
     dump: &'a Dump,
+    kept: &'a Kept,
     new: &'a FlowTable,
     learned: &BTreeSet<FlowClass>,
 ) -> Vec<Edit<'a>> {
@@ -94,10 +96,13 @@ pub(super) fn from_dump<'a>(
         let have = match found {
             Some(entry) if entry.equals(flow, &mut scratch) => continue,
             Some(entry) => Have::Dumped(Box::new(entry)),
-            None => Have::Nothing,
+            None => Have::Nothing(&flow.key),
         };
         edits.push(Edit { have, want: Some(flow) });
     }
+    // Neither side has these, but they come back if their object is still held.
+    let lost = kept.keys().filter(|key| new.get(key).is_none() && !dumped.contains_key(key));
+    edits.extend(lost.map(|key| Edit { have: Have::Nothing(key), want: None }));
     strays.extend(dumped.into_values());
     // Deletions go first: a lossy one might hit a flow that is added.
     let strays = strays.into_iter().filter(|entry| !learned.contains(&entry.class));

@@ -79,7 +79,7 @@ impl<'a> Hold<'a> {
         match (last_good, &edit.have) {
             (Some(flow), have) if have.is(flow) || self.rejected.contains_key(flow) => Step::Leave,
             (Some(flow), _) => Step::Put(flow),
-            (None, Have::Nothing) => Step::Leave,
+            (None, Have::Nothing(_)) => Step::Leave,
             (None, _) => Step::Remove,
         }
     }

@@ -127,7 +127,7 @@ impl<'a> Placement<'a> {
         let state = match (number_of(plug), plug.interface.text(Column::Error)) {
             (Some(number), _) => LinkState::Attached(number),
             (None, "") => return waiting("the switch has not set its interface up yet"),
-            (None, error) if role == Role::Borrowed || error.contains("No such device") => {
+            (None, error) if role == Role::Borrowed || !is_refused(plug) => {
                 return waiting(error);
             }
             (None, error) => LinkState::Failed(error.into()),
@@ -156,6 +156,12 @@ pub(super) fn is_made(plug: Plug<'_>) -> bool {
 /// Whether the switch has ever set the bridge up, as far as its `LOCAL` port shows.
 pub(super) fn has_come_up(bridge: &str, replica: &Replica) -> bool {
     replica.plug(bridge).is_none_or(|local| number_of(local).is_some())
+}
+
+/// Whether the interface has an error other than that its device is not there yet.
+pub(super) fn is_refused(plug: Plug<'_>) -> bool {
+    let error = plug.interface.text(Column::Error);
+    !error.is_empty() && !error.contains("No such device")
 }
 
 pub(super) fn is_storable(device: &Device) -> bool {

@@ -11,6 +11,7 @@ use super::changes::Changes;
 use super::channel::Channel;
 use super::database::Database;
 use super::edits::{self, Have};
+use super::hold::Kept;
 use super::placement::{Placement, is_renumbered, number_of};
 use super::problems::Problems;
 use super::wiring::Wiring;
@@ -85,9 +86,9 @@ fn flow_changes(bridge: &Name, dump: &Dump, table: &FlowTable) -> FlowChanges {
     let mut learned = BTreeSet::new();
     table.iter().for_each(|flow| edits::collect_learned(&flow.actions, &mut learned));
     let mut changes = FlowChanges { bridge: bridge.to_string(), ..FlowChanges::default() };
-    for edit in edits::from_dump(dump, table, &learned) {
+    for edit in edits::from_dump(dump, &Kept::new(), table, &learned) {
         match (edit.want, &edit.have) {
-            (Some(flow), Have::Nothing) => changes.added.push(flow.clone()),
+            (Some(flow), Have::Nothing(_)) => changes.added.push(flow.clone()),
             (Some(flow), _) => changes.changed.push(flow.clone()),
             (None, have) => match have.to_flow() {
                 Some(flow) => changes.removed.push(flow),

@@ -14,7 +14,7 @@ use super::changes::{Changes, Numbers};
 use super::database::Database;
 use super::placement::has_come_up;
 use super::problems::Subject;
-use crate::{Error, Mode, Verb};
+use crate::{Endpoint, Error, Mode, Verb};
 
 /// Each transaction makes the switch reconfigure every port, which takes far longer than waiting
 /// for a burst to end: for this long a pause, but no longer than the limit in all.
@@ -43,11 +43,11 @@ impl Reconciler {
         for name in Vec::from_iter(self.bridges.keys().cloned()) {
             answered &= self.install(&name, &program, database).await?;
         }
-        let is_refused = |bridge: &Bridge| bridge.rejection.is_some() && !bridge.has(&program);
         let settled = match wired {
             Wired::Fully => answered,
             Wired::Paced(_) => false,
-            Wired::Blocked => self.bridges.values().any(is_refused),
+            // The bridge that refuses its flows has raised a problem, which fails the wait.
+            Wired::Blocked => answered && self.bridges.values().any(|bridge| !bridge.has(&program)),
         };
         // The program may have run ahead with devices that have not been looked at.
         let (wanted, newer) = (self.wiring.snapshot(), program.snapshot());
@@ -147,8 +147,8 @@ impl Reconciler {
             if must || only_removes {
                 self.install(name, &program, database).await?;
             }
-            let has_flows = has_come_up(name, &database.replica) && !self.unproven.contains(name);
-            if must && has_flows && !self.bridges[name].has(&program) {
+            if must && !self.bridges[name].has(&program) && !self.failed_to_come_up(name, database)
+            {
                 return Ok(false);
             }
         }
@@ -178,7 +178,19 @@ impl Reconciler {
             self.unproven.insert(name);
         }
         database.reconfigured().await?;
+        if changes.deserve_second_try(&database.replica) {
+            database.transact(Changes::default().take_transaction(&database.replica)).await?;
+            self.context.tally.count(|counters| counters.ovsdb_transactions += 1);
+            database.reconfigured().await?;
+        }
         Ok(true)
+    }
+
+    /// Whether the switch has taken the bridge's row and made no bridge of it.
+    fn failed_to_come_up(&self, name: &Name, database: &Database) -> bool {
+        let endpoint = self.context.options.target.openflow(name);
+        (self.unproven.contains(name) || !has_come_up(name, &database.replica))
+            && matches!(endpoint, Ok(Endpoint::Unix(path)) if !path.exists())
     }
 
     async fn report(&mut self, database: &Database) -> Result<Arc<Program>, Error> {
@@ -206,10 +218,11 @@ impl Reconciler {
         if answered {
             self.unproven.remove(name);
         }
-        let never_came_up = self.unproven.contains(name) || !has_come_up(name, &database.replica);
+        let renewed = bridge.rejection.as_mut().is_some_and(|it| mem::take(&mut it.renewed));
+        let bridge = &self.bridges[name];
         let (problem, answered) = match &bridge.outage {
             Some(outage @ Error::NoEndpoint { .. }) => (Some(outage.clone()), true),
-            Some(outage) if never_came_up && bridge.is_absent(name, &self.context) => {
+            Some(outage) if self.failed_to_come_up(name, database) => {
                 let reason = format!("it did not come up; is its `datapath` available? ({outage})");
                 (Some(Error::Refused { what: subject.to_string(), reason }), true)
             }
@@ -220,7 +233,6 @@ impl Reconciler {
             return Err(error.clone());
         }
         // While a whole table is refused, no later version gets through to it either.
-        let renewed = bridge.rejection.as_mut().is_some_and(|it| mem::take(&mut it.renewed));
         if renewed || bridge.rejection.is_some() && !bridge.has(program) && answered {
             self.problems.renew(&subject);
         }

@@ -82,7 +82,7 @@ impl<'a> Update<'a, '_> {
         for edit in self.edits {
             match (self.hold.step(edit), &edit.have) {
                 (Step::Put(flow), have) => {
-                    let growth = matches!(have, Have::Nothing).into();
+                    let growth = matches!(have, Have::Nothing(_)).into();
                     encoding.push(Some(flow), growth, |bundle| bundle.add(flow));
                 }
                 (Step::Remove, Have::Flow(flow)) => {
@@ -91,7 +91,7 @@ impl<'a> Update<'a, '_> {
                 (Step::Remove, Have::Dumped(entry)) => {
                     encoding.push(None, -1, |bundle| bundle.delete_dumped(entry));
                 }
-                (Step::Remove, Have::Nothing) | (Step::Leave, _) => {}
+                (Step::Remove, Have::Nothing(_)) | (Step::Leave, _) => {}
             }
         }
         encoding

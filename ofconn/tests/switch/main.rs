@@ -1,0 +1,10 @@
+//! The connector against a real Open vSwitch.
+
+mod drift;
+mod flows;
+mod installing;
+mod ownership;
+mod ports;
+mod proxy;
+mod restarts;
+mod rig;
