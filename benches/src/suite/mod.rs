@@ -1,7 +1,10 @@
 //! The benchmarks, a module each.
 
 mod address_set;
+mod backlog;
 mod default_group;
+mod port_burst;
+mod repair;
 
 use crate::report::Report;
 
@@ -38,5 +41,20 @@ pub const ALL: &[Benchmark] = &[
         name: "default-group",
         about: "120 ports in a group that admits its own members, beside OVN",
         run: default_group::run,
+    },
+    Benchmark {
+        name: "port-burst",
+        about: "500 ports added and removed on a real switch, one transaction each, beside ovs-vsctl",
+        run: port_burst::run,
+    },
+    Benchmark {
+        name: "backlog",
+        about: "A bundle of 300,000 flows, with 1,000 changes while it is in flight, beside ovs-ofctl",
+        run: backlog::run,
+    },
+    Benchmark {
+        name: "repair",
+        about: "A wiped table of 10,000 flows, put back unprompted",
+        run: repair::run,
     },
 ];
