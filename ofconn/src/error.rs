@@ -97,7 +97,7 @@ pub enum Error {
     Rejected {
         /// The bridge.
         bridge: String,
-        /// At least one flow.
+        /// From one to a hundred of the flows.
         flows: Vec<RejectedFlow>,
     },
     /// The port that is waited for is not one of this host's.

@@ -20,8 +20,8 @@ const LATE_CHANGES: usize = 1000;
 
 struct Run {
     time: Duration,
-    /// Diffs and encodings between the large bundle's departure and the last late change.
-    work_in_flight: usize,
+    /// Diffs and encodings beyond the one of each that a bundle needs.
+    wasted_work: usize,
     further_bundles: usize,
     flows: Vec<String>,
 }
@@ -40,7 +40,7 @@ pub(super) fn run(options: Options) -> Report {
     row.beside("ovs-ofctl --bundle", median(floor)).goal(Goal::Within(1.2));
     report.row("Flows", most(|run| run.flows.len()));
     report
-        .row("Diffs and encodings in flight", most(|run| run.work_in_flight))
+        .row("Diffs and encodings beyond one each a bundle", most(|run| run.wasted_work))
         .goal(Goal::Bound(0.into()));
     report.row("Further bundles", most(|run| run.further_bundles)).goal(Goal::Bound(1.into()));
     report
@@ -53,17 +53,14 @@ fn on_flowsnap(size: usize) -> Run {
     let mut large = Transaction::new();
     large.add_addresses("big", addresses.by_ref().take(size));
     let counters = || flowsnap.stats().ovs;
-    let work = |counters: Counters| (counters.diffs + counters.encodes) as usize;
 
-    let (idle, mut work_in_flight) = (counters(), 0);
+    let idle = counters();
     let time = timed(|| {
         flowsnap.submit(large).wait().expect("a valid change");
         wait_until("the bundle to be on its way", || counters().encodes > idle.encodes);
-        let before = work(counters());
         for (index, address) in addresses.take(LATE_CHANGES).enumerate() {
             flowsnap.submit(late_change(&flowsnap, index, address)).wait().expect("a valid change");
         }
-        work_in_flight = work(counters()) - before;
         await_installed(&flowsnap);
     });
     let program = flowsnap.program();
@@ -71,7 +68,9 @@ fn on_flowsnap(size: usize) -> Run {
         Vec::from_iter(program.tables().values().flat_map(|it| it.iter()).map(|it| it.to_string()));
     assert_eq!(switch.flow_count("br-int"), flows.len());
     let further_bundles = (counters().bundles - idle.bundles - 1) as usize;
-    Run { time, work_in_flight, further_bundles, flows }
+    let waste = |it: Counters| (it.diffs + it.encodes).saturating_sub(2 * it.bundles) as usize;
+    let wasted_work = waste(counters()) - waste(idle);
+    Run { time, wasted_work, further_bundles, flows }
 }
 
 /// One more rule for every ninth change, and else one more address.

@@ -11,6 +11,9 @@ use flowsnap_xlate::{FlowTable, Origin};
 use super::edits::{Edit, Have};
 use crate::RejectedFlow;
 
+/// A switch may reject a whole table, flow by flow.
+const MOST_NAMED: usize = 100;
+
 /// The keys under which a bridge has something else than its confirmed table says.
 pub(super) type Kept = BTreeMap<FlowKey, KeptFlow>;
 
@@ -105,6 +108,6 @@ impl<'a> Hold<'a> {
             let origin = Vec::from_iter(origins).join(" and ");
             RejectedFlow { flow: flow.to_string(), origin, reason: reason.clone() }
         };
-        self.rejected.iter().map(describe).collect()
+        self.rejected.iter().take(MOST_NAMED).map(describe).collect()
     }
 }

@@ -174,16 +174,37 @@ impl Reconciler {
             changes.bridges.iter().filter(|it| matches!(it.verb, Verb::Add | Verb::Change))
         {
             let name = Name::from(&change.name);
-            self.bridges.get_mut(&name).map(Bridge::disconnect);
+            if let Some(bridge) = self.bridges.get_mut(&name) {
+                bridge.disconnect();
+                bridge.outage = None;
+            }
             self.unproven.insert(name);
         }
-        database.reconfigured().await?;
+        self.await_reconfiguration(database).await?;
         if changes.deserve_second_try(&database.replica) {
             database.transact(Changes::default().take_transaction(&database.replica)).await?;
             self.context.tally.count(|counters| counters.ovsdb_transactions += 1);
-            database.reconfigured().await?;
+            self.await_reconfiguration(database).await?;
         }
         Ok(true)
+    }
+
+    /// If ovs-vswitchd dies meanwhile, the wait goes on until it is back, but the status says so.
+    async fn await_reconfiguration(&mut self, database: &mut Database) -> Result<(), Error> {
+        let mut reconfigured = std::pin::pin!(database.reconfigured());
+        loop {
+            tokio::select! {
+                biased;
+                outcome = &mut reconfigured => return outcome,
+                () = self.context.bell.notified() => {}
+            }
+            self.bridges.values_mut().for_each(|bridge| bridge.listen(&self.context));
+            match self.bridges.values().find_map(|bridge| bridge.outage.clone()) {
+                Some(outage) if self.context.options.mode == Mode::Once => return Err(outage),
+                Some(_) => self.update_status(self.status.program.clone(), None),
+                None => {}
+            }
+        }
     }
 
     /// Whether the switch has taken the bridge's row and made no bridge of it.

@@ -90,6 +90,21 @@ fn everything_returns_after_vswitchd_and_then_ovsdb_server_are_killed() {
 
 #[test]
 #[ignore = "needs Open vSwitch: run scripts/test"]
+fn vswitchd_dying_over_a_transaction_shows_at_once_and_the_port_comes_when_it_returns() {
+    let switch = Switch::start();
+    let rig = Rig::start(&switch, &client_and_server());
+    switch.vswitchd().pause();
+    rig.send(&(client_and_server() + &guest(3, "web", "")));
+    wait_until("the transaction", || rig.counters().ovsdb_transactions == 2);
+    switch.vswitchd().kill();
+    wait_until("the outage to show", || rig.port("vm1").name() == "pending");
+    switch.restart_vswitchd();
+    rig.installed().unwrap();
+    assert!(connects(&switch, 1, 3, 80));
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
 fn a_switch_that_hangs_is_given_up_and_taken_back() {
     let switch = Switch::start();
     let options = options(&switch).silence_limit(Duration::from_millis(600));
