@@ -3,6 +3,7 @@
 mod compile;
 mod compiler;
 mod digest;
+pub mod embedded;
 mod flow_table;
 mod limits;
 mod origin;

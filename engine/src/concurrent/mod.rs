@@ -12,8 +12,10 @@ use std::sync::PoisonError;
 
 use crate::sync::{Mutex, MutexGuard};
 
+/// Locks a mutex, ignoring poison.
+///
 /// No lock here is held over a step that could leave its data half changed, and answers must still
-/// get through while a thread unwinds. So poison is ignored.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+/// get through while a thread unwinds.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

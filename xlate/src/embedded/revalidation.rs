@@ -1,0 +1,95 @@
+//! Brings the cache up to the installed program.
+
+use std::iter::Sum;
+use std::time::Duration;
+
+use rayon::prelude::*;
+
+use super::macs::Recording;
+use super::megaflow::{Cached, Megaflow};
+use super::protocol::{Entry, Installed};
+use super::switch::{Loaded, Shared};
+use crate::translate::Translator;
+
+/// How long a flow stays without a packet, as in the switch.
+pub(super) const MAX_IDLE: Duration = Duration::from_secs(10);
+/// The flows in one piece of work. A cache with no more is swept on the caller's thread.
+const BATCH: usize = 256;
+
+/// What a sweep did with the cached flows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Revalidation {
+    /// Already known to be right, and so not translated.
+    pub current: usize,
+    /// Translated again, with the same result.
+    pub confirmed: usize,
+    /// Translated again, and replaced.
+    pub changed: usize,
+    /// Removed, since no packet had used them for ten seconds.
+    pub idle: usize,
+}
+
+impl Sum for Revalidation {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |a, b| Self {
+            current: a.current + b.current,
+            confirmed: a.confirmed + b.confirmed,
+            changed: a.changed + b.changed,
+            idle: a.idle + b.idle,
+        })
+    }
+}
+
+pub(super) fn sweep(shared: &Shared) -> Revalidation {
+    let installed = shared.installed.load();
+    let sweep = Sweep { shared, installed: &installed, now: shared.clock.now() };
+    shared.conntrack.expire(sweep.now);
+    let flows = shared.cache.begin_sweep(installed.generation);
+    match (flows.len() > BATCH).then(|| shared.revalidators()).flatten() {
+        Some(pool) => pool.install(|| flows.par_chunks(BATCH).map(|it| sweep.batch(it)).sum()),
+        None => sweep.batch(&flows),
+    }
+}
+
+struct Sweep<'a> {
+    shared: &'a Shared,
+    installed: &'a Installed<Loaded>,
+    now: Duration,
+}
+
+impl Sweep<'_> {
+    fn batch(&self, flows: &[Cached]) -> Revalidation {
+        let (Shared { cache, macs, .. }, now) = (self.shared, self.now);
+        let Installed { generation, program } = self.installed;
+        let (mut translator, mut done) = (Translator::new(), Revalidation::default());
+        for cached in flows {
+            let Megaflow { ingress, packet, translation, lookups, .. } = &cached.flow;
+            if now.saturating_sub(cached.flow.used()) >= MAX_IDLE {
+                cache.remove(ingress.shard(), cached);
+                done.idle += 1;
+                continue;
+            }
+            let macs_agree = lookups.iter().all(|lookup| macs.still_answers(lookup, now));
+            if macs_agree && cached.generation() >= *generation {
+                done.current += 1;
+                continue;
+            }
+            let (recording, start) = (Recording::new(macs, now), ingress.pass.start());
+            let fresh =
+                translator.translate_with(&program.datapath, start, packet, &recording, &mut ());
+            let fresh_lookups = recording.into_lookups();
+            if fresh == translation && fresh_lookups == *lookups {
+                cached.confirm(*generation);
+                done.confirmed += 1;
+                continue;
+            }
+            let used = cached.flow.used();
+            let flow = Megaflow::new(ingress.clone(), packet.clone(), fresh, fresh_lookups, used);
+            cache.remove(ingress.shard(), cached);
+            cache.insert(ingress.shard(), Entry::new(flow, *generation));
+            done.changed += 1;
+        }
+        done
+    }
+}
