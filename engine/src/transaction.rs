@@ -1,8 +1,11 @@
 //! Changes to a configuration.
 
+use std::fmt;
+use std::sync::Arc;
+
 use crate::{
-    AddressSet, Bridge, Config, FlowSet, Group, Host, Kind, Name, Network, Object, Port, Prefix,
-    Version,
+    AddressSet, Bridge, Config, ConfigError, FlowSet, Group, Host, Kind, Name, Network, Object,
+    Port, Prefix, Snapshot, Version,
 };
 
 /// Edits that apply in order, and are accepted or refused as a whole.
@@ -32,6 +35,19 @@ pub(crate) enum Edit {
     AddAddresses(Name, Vec<Prefix>),
     RemoveAddresses(Name, Vec<Prefix>),
     Replace(Box<Config>),
+    Compute(Recipe),
+}
+
+type Make = dyn Fn(&Snapshot) -> Result<Transaction, ConfigError> + Send + Sync;
+
+/// Makes edits from the configuration that they will apply to.
+#[derive(Clone)]
+pub(crate) struct Recipe(pub(crate) Arc<Make>);
+
+impl fmt::Debug for Recipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recipe").finish_non_exhaustive()
+    }
 }
 
 macro_rules! typed_edits {
@@ -58,6 +74,30 @@ impl Transaction {
     /// alone, so the later stages pay only for the difference.
     pub fn replace(config: Config) -> Self {
         Self { edits: vec![Edit::Replace(Box::new(config))], expected: None }
+    }
+
+    /// Has `make` work out the edits when their turn comes, from the configuration as every earlier
+    /// transaction has left it. So a change can depend on the present state without a race, and
+    /// without waiting for the changes before it. An error refuses the transaction.
+    ///
+    /// `make` runs on the writer's thread: it must be quick, and must not panic or wait for a commit.
+    /// The snapshot that it gets may never be published.
+    ///
+    /// ```
+    /// use flowsnap_engine::{ConfigError, Kind, Port, Transaction};
+    ///
+    /// let join_web = Transaction::compute(|now| {
+    ///     let missing = || ConfigError::at(Kind::Port, "vm7", "it has gone");
+    ///     let port = Port::clone(now.ports().get("vm7").ok_or_else(missing)?);
+    ///     let mut change = Transaction::new();
+    ///     change.put_port("vm7", port.group("web"));
+    ///     Ok(change)
+    /// });
+    /// ```
+    pub fn compute(
+        make: impl Fn(&Snapshot) -> Result<Self, ConfigError> + Send + Sync + 'static,
+    ) -> Self {
+        Self { edits: vec![Edit::Compute(Recipe(Arc::new(make)))], expected: None }
     }
 
     /// Adds or replaces an object of any kind.

@@ -25,7 +25,7 @@ use numbers::Numbers;
 use relations::Candidate;
 
 use crate::error::Result;
-use crate::transaction::Edit;
+use crate::transaction::{Edit, Recipe};
 use crate::{
     AddressSet, Config, ConfigError, ConfigErrorKind, Device, DeviceId, Kind, Link, Name, Object,
     Prefix, Set, Snapshot, Transaction, Version, check,
@@ -124,18 +124,14 @@ impl Draft {
         admit: &mut Admission,
     ) -> Result<Version> {
         let version = self.snapshot.version;
-        if let Some(expected) = transaction.expected.filter(|expected| *expected != version) {
-            let cause = format!("the configuration is at version {version}, not {expected}");
-            return Err(ConfigError::new(cause)
-                .of_kind(ConfigErrorKind::VersionMismatch)
-                .suggest("read it again, and redo the change"));
-        }
         let (mark, networks_bridge) = (self.journal.len(), self.snapshot.networks_bridge.clone());
         self.journal.push(Undo::Version(version));
-        self.snapshot.version = version.next();
         let mut edits = Vec::new();
         let outcome = match self.edit_all(transaction, &mut edits) {
-            Ok(()) => self.conclude(edits, networks_bridge, admit),
+            Ok(()) => {
+                self.snapshot.version = version.next();
+                self.conclude(edits, networks_bridge, admit)
+            }
             Err(error) => {
                 self.journal.push(Undo::Objects(edits));
                 Err(error)
@@ -211,6 +207,13 @@ impl Draft {
     }
 
     fn edit_all(&mut self, transaction: &Transaction, edits: &mut Vec<Edited>) -> Result<()> {
+        let version = self.snapshot.version;
+        if let Some(expected) = transaction.expected.filter(|expected| *expected != version) {
+            let cause = format!("the configuration is at version {version}, not {expected}");
+            return Err(ConfigError::new(cause)
+                .of_kind(ConfigErrorKind::VersionMismatch)
+                .suggest("read it again, and redo the change"));
+        }
         transaction.edits.iter().try_for_each(|edit| self.edit(edit, edits))?;
         // Claims bind no later change, so their ends are checked only when they arrive.
         let config = &self.snapshot.config;
@@ -239,6 +242,7 @@ impl Draft {
                 addresses.iter().for_each(|address| _ = set.remove(address));
             })?,
             Edit::Replace(config) => self.replace(config, edits),
+            Edit::Compute(Recipe(make)) => self.edit_all(&make(&self.snapshot)?, edits)?,
         }
         Ok(())
     }

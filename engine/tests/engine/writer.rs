@@ -160,3 +160,20 @@ fn the_publisher_frees_what_a_reader_held_last() {
     publisher.publish(Traced(Arc::default()));
     assert_eq!(*freed_by.lock().unwrap(), [thread::current().id()]);
 }
+
+#[test]
+fn computed_edits_see_all_that_came_before_them_in_their_batch() {
+    let (engine, disk) = Disk::under(Engine::builder(config(BASE)));
+    let first = engine.submit(add(2));
+    disk.candidate();
+    let add_next = || Transaction::compute(|now| Ok(add(now.ports().len() as u32 + 1)));
+    let give_up = Transaction::compute(|_| Err(ConfigError::new("no")));
+    let stale = Transaction::compute(|_| Ok(add(9).expect_version(Version::FIRST).clone()));
+    let answers = [add_next(), give_up, stale, add_next()].map(|change| engine.submit(change));
+    disk.finish(Ok(()));
+    disk.finish(Ok(()));
+
+    assert_eq!(outcome(first).unwrap(), 2);
+    assert_eq!(answers.map(|answer| outcome(answer).ok()), [Some(3), None, None, Some(4)]);
+    assert!(engine.snapshot().ports().keys().map(|it| it.as_str()).eq(["p2", "p3", "p4", "web1"]));
+}
