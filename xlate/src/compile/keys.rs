@@ -165,7 +165,8 @@ mod tests {
     /// The behaviour tests rely on this collision. It also pins the digest, which must never change.
     #[test]
     fn two_known_profiles_want_the_same_id() {
-        let homes = ["group-6853", "group-30978"].map(|group| Profile([group.into()].into()).home().get());
+        let homes =
+            ["group-6853", "group-30978"].map(|group| Profile([group.into()].into()).home().get());
         assert_eq!(homes, [1_961_786_289; 2]);
     }
 }
