@@ -7,4 +7,5 @@ pub mod command;
 pub mod library;
 pub mod measure;
 pub mod report;
+pub mod stream;
 pub mod suite;

@@ -3,8 +3,10 @@
 mod address_set;
 mod backlog;
 mod default_group;
+mod overlay;
 mod port_burst;
 mod repair;
+mod wiring;
 
 use crate::report::Report;
 
@@ -56,5 +58,15 @@ pub const ALL: &[Benchmark] = &[
         name: "repair",
         about: "A wiped table of 10,000 flows, put back unprompted",
         run: repair::run,
+    },
+    Benchmark {
+        name: "overlay",
+        about: "500 and 10,000 remote ports, beside ovs-ofctl with the same flows",
+        run: overlay::run,
+    },
+    Benchmark {
+        name: "wiring",
+        about: "TCP throughput through patch and internal ports, beside veths",
+        run: wiring::run,
     },
 ];
