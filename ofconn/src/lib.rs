@@ -2,7 +2,7 @@
 //!
 //! A [`Connector`] follows the compiler's published programs. It makes the bridges and ports that
 //! they need, reports port numbers back to the engine, and installs each bridge's flows in atomic
-//! bundles. [`plan`] says what it would change, and changes nothing.
+//! bundles. [`plan()`] says what it would change, and changes nothing.
 //!
 //! It works on a thread of its own, so its futures need no particular runtime.
 

@@ -80,6 +80,8 @@ pub(crate) struct Reconciler {
     unproven: BTreeSet<Name>,
     problems: Problems,
     repair_pacer: Pacer,
+    /// Why the last transaction failed, until the database has all that is wanted.
+    unwritable: Option<Error>,
     status: Status,
     published: watch::Sender<Status>,
 }
@@ -95,6 +97,7 @@ impl Reconciler {
             unproven: BTreeSet::new(),
             problems: Problems::default(),
             repair_pacer: Pacer::default(),
+            unwritable: None,
             context,
             feed,
             status,

@@ -14,6 +14,7 @@ use super::changes::{Changes, Numbers};
 use super::database::Database;
 use super::placement::has_come_up;
 use super::problems::Subject;
+use crate::ovsdb::Failure;
 use crate::{Endpoint, Error, Mode, Verb};
 
 /// Each transaction makes the switch reconfigure every port, which takes far longer than waiting
@@ -24,7 +25,7 @@ const BURST_LIMIT: Duration = Duration::from_millis(50);
 /// How far the database has got.
 enum Wired {
     Fully,
-    /// A repair has to wait until then.
+    /// A repair, or another try, has to wait until then.
     Paced(Instant),
     /// A bridge has yet to withdraw flows.
     Blocked,
@@ -51,12 +52,12 @@ impl Reconciler {
         };
         // The program may have run ahead with devices that have not been looked at.
         let (wanted, newer) = (self.wiring.snapshot(), program.snapshot());
-        let version =
-            if needs_same_rows(wanted, newer) { newer.version() } else { wanted.version() };
-        self.update_status(program.clone(), settled.then_some(version));
-        if !Arc::ptr_eq(&program, &self.feed.newest()) || version != newer.version() {
+        let is_covered = self.may_act() && needs_same_rows(wanted, newer);
+        let version = if is_covered { newer.version() } else { wanted.version() };
+        if version != newer.version() {
             self.context.bell.notify_one();
         }
+        self.update_status(program, settled.then_some(version));
         let repair = if let Wired::Paced(time) = wired { Some(time) } else { None };
         Ok(self.bridges.values().filter_map(Bridge::retry_at).chain(repair).min())
     }
@@ -107,6 +108,7 @@ impl Reconciler {
             }
             if changes.is_empty() {
                 self.wiring.written(!self.may_act());
+                self.unwritable = None;
                 return Ok(Wired::Fully);
             }
             let (start, is_repair) = (Instant::now(), !self.wiring.is_urgent(only_amends));
@@ -116,11 +118,24 @@ impl Reconciler {
             if !self.withdraw(database, &changes).await? {
                 return Ok(Wired::Blocked);
             }
-            if self.write(database, changes).await? {
-                self.wiring.written(only_amends);
+            let failure = self.write(database, &mut changes).await?;
+            match failure.as_ref().map(|it| (changes.subject_of(it.operation), &it.reason)) {
+                None => {
+                    self.wiring.written(only_amends);
+                    self.context.tally.count(|counters| counters.repairs += u64::from(is_repair));
+                }
+                Some((Some(culprit), reason)) => self.wiring.refuse(culprit, reason),
+                // A lost race, or a full disk. It is tried again like a repair, and flows go on.
+                Some((None, reason)) => {
+                    let error = database.error(format!("a transaction failed: {reason}"));
+                    if self.context.options.mode == Mode::Once {
+                        return Err(error);
+                    }
+                    self.unwritable = Some(error);
+                    self.wiring.postpone();
+                }
             }
             if is_repair {
-                self.context.tally.count(|counters| counters.repairs += 1);
                 self.repair_pacer.attempted(start, Instant::now());
             }
         }
@@ -155,19 +170,15 @@ impl Reconciler {
         Ok(true)
     }
 
-    /// Returns whether the transaction went through. If not, its culprit is left out from now on.
+    /// Returns once the switch has acted on the transaction, or with why it failed.
     async fn write(
         &mut self,
         database: &mut Database,
-        mut changes: Changes,
-    ) -> Result<bool, Error> {
+        changes: &mut Changes,
+    ) -> Result<Option<Failure>, Error> {
         let transaction = changes.take_transaction(&database.replica);
         if let Some(failure) = database.transact(transaction).await? {
-            let Some(subject) = changes.subject_of(failure.operation) else {
-                return Err(database.error(format!("a transaction failed: {}", failure.reason)));
-            };
-            self.wiring.refuse(subject, &failure.reason);
-            return Ok(false);
+            return Ok(Some(failure));
         }
         self.context.tally.count(|counters| counters.ovsdb_transactions += 1);
         for change in
@@ -186,7 +197,7 @@ impl Reconciler {
             self.context.tally.count(|counters| counters.ovsdb_transactions += 1);
             self.await_reconfiguration(database).await?;
         }
-        Ok(true)
+        Ok(None)
     }
 
     /// If ovs-vswitchd dies meanwhile, the wait goes on until it is back, but the status says so.
@@ -264,7 +275,8 @@ impl Reconciler {
     fn update_status(&mut self, program: Arc<Program>, settled: Option<Version>) {
         let status = &mut self.status;
         status.program = program;
-        status.outage = self.bridges.values().find_map(|bridge| bridge.outage.clone());
+        let outage = self.bridges.values().find_map(|bridge| bridge.outage.as_ref());
+        status.outage = outage.or(self.unwritable.as_ref()).cloned();
         let confirmations = self.bridges.iter().map(|(name, it)| (name.clone(), it.confirmation()));
         status.bridges = confirmations.collect();
         if let Some(version) = settled {

@@ -123,7 +123,9 @@ impl Wiring {
         let squatters = replica.squatters().into_iter().map(|plug| plug.interface.name().into());
         let before = mem::replace(&mut self.squatters, squatters.collect());
         self.touched.interfaces.extend(before.symmetric_difference(&self.squatters).cloned());
-        self.evicting |= !self.squatters.is_subset(&before);
+        if !self.squatters.is_subset(&before) {
+            (self.evicting, self.rewire_urgently) = (true, true);
+        }
 
         for name in &self.touched.interfaces {
             self.unchecked.extend(self.by_interface.get(name.as_str()).cloned());
@@ -306,7 +308,7 @@ impl Wiring {
     }
 
     pub(super) fn is_urgent(&self, only_amends: bool) -> bool {
-        if only_amends { self.amend_urgently } else { self.rewire_urgently || self.evicting }
+        if only_amends { self.amend_urgently } else { self.rewire_urgently }
     }
 
     /// Notes that the database has the bridges' settings, or else all that was asked for.
@@ -314,6 +316,11 @@ impl Wiring {
         self.amend_urgently = false;
         self.rewire_urgently &= only_amends;
         self.evicting &= only_amends;
+    }
+
+    /// Has what is still to be written wait its turn, as repairs do.
+    pub(super) fn postpone(&mut self) {
+        (self.amend_urgently, self.rewire_urgently) = (false, false);
     }
 
     pub(super) fn refuse(&mut self, subject: &Subject, reason: &str) {

@@ -94,6 +94,32 @@ fn a_full_table_holds_the_networks_bridge_whole_until_the_change_is_taken_back()
 
 #[test]
 #[ignore = "needs Open vSwitch: run scripts/test"]
+fn transactions_that_keep_failing_hold_up_no_revocation() {
+    let switch = Switch::start();
+    // With room for three ports, a fourth fails its transaction as a whole, as a full disk would.
+    let schema = switch.try_run("ovsdb-client", "get-schema", "").unwrap();
+    let mut schema: serde_json::Value = serde_json::from_str(&schema).unwrap();
+    schema["tables"]["Port"]["maxRows"] = 3.into();
+    let file = switch.path("small.ovsschema");
+    std::fs::write(&file, schema.to_string()).unwrap();
+    switch.try_run("ovsdb-client", ["convert", file.to_str().unwrap()], "").unwrap();
+
+    let rig = Rig::start(&switch, &client_and_server());
+    let revoked = client_and_server().replace("ports = 80", "ports = 443");
+    let version = rig.send(&(revoked.clone() + &guest(3, "open", "")));
+    let outage = || rig.connector.status().outage().map(Error::to_string);
+    wait_until("the failure to show", || {
+        outage().is_some_and(|it| it.contains("transaction failed"))
+    });
+    assert!(!connects(&switch, 1, 2, 80));
+    assert!(rig.connector.status().installed_version() < Some(version));
+
+    rig.change(&revoked).unwrap();
+    assert_eq!((outage(), rig.counters().disconnections), (None, 0));
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
 fn a_bundle_that_times_out_or_is_cut_short_commits_nothing() {
     let switch = Switch::start();
     switch.vsctl("set open . other_config:bundle-idle-timeout=1");
