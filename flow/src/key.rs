@@ -7,7 +7,7 @@ use crate::{Field, FieldValue};
 /// A value for every field: a packet as flow tables see it, or a mask over one.
 ///
 /// Fields are packed into 64-bit words, grouped by the four stages in which the switch looks them
-/// up: metadata, Ethernet, network and transport. A classifier works on the words and needs to
+/// up: metadata, Ethernet, the rest of the headers, and transport ports. A classifier works on the words and needs to
 /// know nothing about fields.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key([u64; Key::WORDS]);
@@ -16,7 +16,7 @@ impl Key {
     /// The number of words.
     pub const WORDS: usize = 43;
     /// The first word after each lookup stage.
-    pub const STAGE_ENDS: [usize; 4] = [23, 27, 38, Self::WORDS];
+    pub const STAGE_ENDS: [usize; 4] = [23, 27, 42, Self::WORDS];
     /// Every field zero.
     pub const ZERO: Self = Self([0; Self::WORDS]);
 

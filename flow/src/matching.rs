@@ -84,7 +84,11 @@ impl Match {
     pub fn from_key(key: &Key, mask: &Key) -> Self {
         let words = (0..).zip(key.words().iter().zip(mask.words()));
         let terms = words.map(|(word, (&value, &mask))| Term { word, mask, value: value & mask });
-        Self { terms: terms.filter(|term| term.mask != 0).collect() }
+        let mut matches = Self { terms: terms.filter(|term| term.mask != 0).collect() };
+        if key.get(Field::PacketType) == 0 {
+            matches.remove(Field::PacketType);
+        }
+        matches
     }
 
     /// Requires `field` to equal `value`.

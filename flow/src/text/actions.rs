@@ -178,7 +178,7 @@ impl<'p> Context<'p> {
             "note" => Ok(Action::note(&values::bytes(item.value)?)),
             "meter" => Ok(Action::Meter(values::number(value()?)?)),
             "clear_actions" => bare(Action::ClearActions),
-            "write_actions" => Ok(Action::WriteActions(self.list(item.value)?.into())),
+            "write_actions" => self.write_actions(item),
             "write_metadata" => {
                 let (value, mask) = values::masked(self.parser, Field::Metadata, value()?)?;
                 Ok(Action::WriteMetadata { value: value as u64, mask: mask as u64 })
@@ -363,6 +363,23 @@ impl<'p> Context<'p> {
         Ok(Action::Resubmit { port, table, ct: ct.is_some() })
     }
 
+    fn write_actions<'t>(&mut self, item: Item<'t>) -> Parsed<'t, Action> {
+        let actions = self.list(item.value)?;
+        let is_barred = |action: &&Action| match action {
+            Action::Controller(controller) => !controller.is_plain(),
+            Action::OutputField(_) | Action::Push(_) | Action::Pop(_) | Action::PopQueue => true,
+            Action::Clone(_) | Action::Exit | Action::Learn(_) | Action::Note(_) => true,
+            action => matches!(action, Action::FinTimeout { .. } | Action::Meter(_)),
+        };
+        match actions.iter().find(is_barred).filter(|_| self.parser.strict) {
+            Some(action) => {
+                Err(Problem::new(item.text, format!("an action set cannot hold `{action}`"))
+                    .suggest("move it out of `write_actions`"))
+            }
+            None => Ok(Action::WriteActions(actions.into())),
+        }
+    }
+
     fn fin_timeout<'t>(&self, item: Item<'t>) -> Parsed<'t, Action> {
         self.needs(Prerequisite::Tcp, item.text, "fin_timeout")?;
         let (mut idle, mut hard) = (0, 0);
@@ -449,6 +466,8 @@ fn controller(item: Item<'_>) -> Parsed<'_, Action> {
             "userdata" => controller.userdata = values::bytes(argument.value)?,
             "pause" => controller.pause = true,
             "meter_id" => controller.meter = Some(values::number(value()?)?).filter(|&id| id != 0),
+            // The switch's own flow for a miss has a reason with no name.
+            "reason" if argument.value.is_empty() => controller.reason = 0,
             "reason" => {
                 let reason = Item { key: value()?, ..argument };
                 let index = names::REASONS.iter().position(|&name| name == reason.keyword());

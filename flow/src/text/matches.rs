@@ -130,15 +130,26 @@ impl<'t> Given<'t> {
     }
 
     fn check_installable(&self, matches: &Match) -> Parsed<'t, ()> {
-        let (field, token) = (self.field, self.item.text);
+        let (field, token) = (self.resolve(matches)?, self.item.text);
         require(
             field.header().is_some() && field != Field::RecircId,
             token,
             "only the datapath can match this field",
             "remove it",
         )?;
-        let whole = field.is_maskable() || self.mask == field.full_mask();
+        let whole = field.is_maskable() || self.mask & field.full_mask() == field.full_mask();
         require(whole, token, "this field takes no mask", "give one exact value")?;
+        let tci = matches.get(Field::VlanTci);
+        let priority = tci.mask as u16 & vlan::PCP;
+        require(
+            field != Field::VlanTci
+                || priority == 0
+                || tci.is_exact() && tci.value == 0
+                || priority == vlan::PCP && matches.implies(Prerequisite::Vlan),
+            token,
+            "the switch would list this match without its VLAN priority",
+            "match all three priority bits or none, and 0x1000 with them",
+        )?;
         let later = matches.get(Field::IpFrag).value & u128::from(frag::LATER) != 0;
         let is_port = matches!(
             field.prerequisite(),
@@ -146,14 +157,13 @@ impl<'t> Given<'t> {
         );
         let cause = "a later fragment has no transport header";
         require(!(later && is_port), token, cause, "remove this, or `nw_frag=later`")?;
-        // `ovs-ofctl` would drop these from the match without a word.
-        let has_ports = stands_for(Field::TcpSrc).iter().chain(&[Field::TcpSrc]);
-        if matches!(field, Field::CtTpSrc | Field::CtTpDst)
-            && !has_ports.into_iter().any(|field| matches.implies(field.prerequisite()))
-        {
-            return Err(missing_prerequisite(token, self.item.key, Prerequisite::Tcp));
-        }
-        Ok(())
+        require(
+            !matches!(field, Field::CtTpSrc | Field::CtTpDst)
+                || matches.get(Field::CtIpProto).mask != 0,
+            token,
+            "the switch would list this match without the connection's port",
+            "add `ct_nw_proto`",
+        )
     }
 }
 

@@ -113,10 +113,10 @@ proptest! {
             matches.set(Field::ALL[index], value, mask);
         }
         let (value, mask) = matches.to_keys();
+        prop_assume!(value.get(Field::PacketType) != 0 || mask.get(Field::PacketType) == 0);
         prop_assert!(matches.matches(&value));
         prop_assert_eq!(&Match::from_key(&value, &mask), &matches);
         let rebuilt = matches.fields().fold(Match::new(), |m, f| m.masked(f.field, f.value, f.mask));
-        prop_assume!(value.get(Field::PacketType) != 0 || mask.get(Field::PacketType) == 0);
         prop_assert_eq!(rebuilt, matches);
     }
 }

@@ -116,7 +116,7 @@ pub struct CtAction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ControllerAction {
-    /// The reason in the packet-in, as on the wire.
+    /// The reason in the packet-in, as on the wire; or 6, for a table's catch-all flow.
     pub reason: u8,
     /// The pipeline waits for the controller to resume it.
     pub paused: bool,

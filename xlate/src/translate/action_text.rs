@@ -38,13 +38,19 @@ pub(super) fn actions(
             }
             DatapathAction::Clone(length) => {
                 taken += length;
-                format!("clone({})", actions(datapath, &rest[1..taken], ipv6, first_id))
+                match actions(datapath, &rest[1..taken], ipv6, first_id) {
+                    nested if nested == "drop" => String::new(),
+                    nested => format!("clone({nested})"),
+                }
             }
             DatapathAction::Meter(id) => format!("meter({id})"),
+            // The switch's trace has no packet to suspend, and so shows no action for a pause.
+            DatapathAction::Controller(action) if action.paused => String::new(),
             DatapathAction::Controller(action) => controller(&action),
         });
         rest = &rest[taken..];
     }
+    words.retain(|word| !word.is_empty());
     if words.is_empty() { "drop".to_owned() } else { words.join(",") }
 }
 
@@ -150,7 +156,7 @@ fn tunnel(header: &TunnelHeader) -> String {
         }),
         (header.option != 0)
             .then(|| format!("geneve({{class=0x102,type=0x80,len=4,{:#x}}})", header.option)),
-        (!flags.is_empty()).then(|| format!("flags({})", flags.join("|"))),
+        Some(format!("flags({})", if flags.is_empty() { "0".into() } else { flags.join("|") })),
     ];
     format!("set(tunnel({}))", joined(parts))
 }
@@ -180,11 +186,10 @@ fn ct(action: &CtAction) -> String {
 }
 
 fn controller(action: &ControllerAction) -> String {
-    let ControllerAction { reason, paused, cookie, id, max_len } = *action;
+    let ControllerAction { reason, cookie, id, max_len, .. } = *action;
     format!(
-        "userspace(pid=0,controller(reason={reason},dont_send=0,continuation={},recirc_id=0,\
+        "userspace(pid=0,controller(reason={reason},dont_send=1,continuation=0,recirc_id=0,\
          rule_cookie={},controller_id={id},max_len={max_len}))",
-        u8::from(paused),
         hex(cookie),
     )
 }

@@ -52,6 +52,8 @@ pub enum Event<'a> {
     Bucket(GroupId, u32),
     /// The packet leaves by a port.
     Output(PortId),
+    /// A copy of the packet goes to a controller.
+    Controller,
     /// The packet crosses from the first patch port to the second.
     Patch(PortId, PortId),
     /// The packet is flooded in this bridge.
@@ -62,7 +64,7 @@ pub enum Event<'a> {
     Fork(&'a Key, &'a CtAction),
     /// A select group needs the datapath's hash, and makes the next continuation.
     Hash(GroupId),
-    /// The walk met something that is not modelled, and ends with no verdict.
+    /// The walk ends with no verdict, for this reason.
     Unmodelled(&'a str),
 }
 

@@ -67,7 +67,7 @@ impl VlanMode {
             Self::Trunk(list) => trunks(list),
             Self::Access(own) => *own == vlan,
             Self::NativeTagged(own, list) | Self::NativeUntagged(own, list) => {
-                *own == vlan || trunks(list)
+                *own == vlan || vlan != 0 && trunks(list)
             }
         }
     }

@@ -68,6 +68,8 @@ pub enum StepKind {
     Bucket(GroupId, u32),
     /// The packet left by a port.
     Output(PortId),
+    /// A copy of the packet went to a controller.
+    Controller,
     /// The packet crossed from the first patch port to the second.
     Patch(PortId, PortId),
     /// The packet was flooded in this bridge.
@@ -78,7 +80,7 @@ pub enum StepKind {
     Fork(u16),
     /// A select group asked the datapath for the packet's hash.
     Hash(GroupId),
-    /// This is not modelled.
+    /// The walk ended with no verdict, for this reason.
     Unmodelled(String),
 }
 
@@ -103,6 +105,7 @@ impl Observer for Recorder {
             },
             Event::Bucket(group, bucket) => StepKind::Bucket(group, bucket),
             Event::Output(port) => StepKind::Output(port),
+            Event::Controller => StepKind::Controller,
             Event::Patch(from, to) => StepKind::Patch(from, to),
             Event::Flood(bridge) => StepKind::Flood(bridge),
             Event::Refused(reason) => StepKind::Refused(reason),
@@ -119,7 +122,7 @@ impl Observer for Recorder {
             }
             Event::Unmodelled(what) => {
                 self.undecided =
-                    Some(format!("the packet reaches `{what}`, which is not modelled"));
+                    Some(what.to_owned());
                 StepKind::Unmodelled(what.to_owned())
             }
         };

@@ -1,6 +1,6 @@
 //! The result of translating a packet.
 
-use flowsnap_flow::protocol::eth_type;
+use flowsnap_flow::protocol::{eth_type, tun_flags};
 use flowsnap_flow::{Field, GroupId, Key, Match, OfPort, Printer, TableId};
 
 use super::{BridgeId, Continuation, Datapath, DatapathAction, PortId, Sighting, action_text};
@@ -149,12 +149,16 @@ impl Translation {
     /// The megaflow of a packet in this bridge, as `ofproto/trace --names` writes it.
     pub fn megaflow_text(&self, datapath: &Datapath, bridge: BridgeId, packet: &Key) -> String {
         let mut megaflow = Match::from_key(packet, &self.mask);
-        // The switch's datapath tells untagged packets apart by itself.
-        for tci in [Field::VlanTci, Field::InnerVlanTci] {
-            if packet.get(tci) == 0 {
-                megaflow.remove(tci);
+        // The switch's datapath tells packets that lack a tag or an option apart by itself.
+        use Field::{InnerVlanTci, TunFlags, TunGbpFlags, TunGbpId, TunMetadata0, VlanTci};
+        for optional in [VlanTci, InnerVlanTci, TunGbpId, TunGbpFlags, TunMetadata0] {
+            if packet.get(optional) == 0 {
+                megaflow.remove(optional);
             }
         }
+        let (flags, oam) = (megaflow.get(TunFlags), u128::from(tun_flags::OAM));
+        megaflow.remove(TunFlags);
+        megaflow.set(TunFlags, flags.value, flags.mask & (!oam | flags.value));
         let name =
             |number: OfPort| Some(datapath.port(PortId { bridge, number })?.device().to_owned());
         Printer::with_port_names(&name).megaflow(&megaflow).to_string()

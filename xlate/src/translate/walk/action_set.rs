@@ -106,22 +106,16 @@ impl<'a, O: Observer> Walk<'a, O> {
     fn run_action_set(&mut self) {
         let (set, place) = (std::mem::take(&mut self.action_set), self.place);
         (self.place.in_action_set, self.place.reason) = (true, REASON_ACTION_SET);
-        self.run_as_set(set.iter().copied(), true);
+        self.run_as_set(set.iter().copied());
         self.place = place;
     }
 
-    pub(super) fn run_as_set(
-        &mut self,
-        set: impl DoubleEndedIterator<Item = &'a Action> + Clone,
-        last: bool,
-    ) {
-        let actions = ordered(set);
-        for (index, action) in actions.iter().enumerate() {
-            let last = last && index + 1 == actions.len() && self.action_set.is_empty();
-            match self.step(action, last) {
+    pub(super) fn run_as_set(&mut self, set: impl DoubleEndedIterator<Item = &'a Action> + Clone) {
+        for action in ordered(set) {
+            match self.step(action) {
                 Next::Continue if self.halt.is_none() => {}
                 Next::Continue | Next::EndList => break,
-                Next::Jump(jump) => self.call(jump, last),
+                Next::Jump(jump) => self.call(jump),
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::translate::{DatapathAction, Observer};
 impl<'a, O: Observer> Walk<'a, O> {
     /// The few actions that pipelines are mostly made of are handled in line.
     #[inline]
-    pub(super) fn step(&mut self, action: &'a Action, last: bool) -> Next {
+    pub(super) fn step(&mut self, action: &'a Action) -> Next {
         match *action {
             Action::Resubmit { port, table, ct } => {
                 let table = table.unwrap_or(self.place.table);
@@ -24,21 +24,21 @@ impl<'a, O: Observer> Walk<'a, O> {
                 Next::Continue
             }
             Action::DecTtl => self.decrement_ttl(),
-            Action::Group(id) => self.group(id, last),
+            Action::Group(id) => self.group(id),
             _ => {
-                self.apply(action, last);
+                self.apply(action);
                 Next::Continue
             }
         }
     }
 
     #[inline(never)]
-    fn apply(&mut self, action: &'a Action, last: bool) {
+    fn apply(&mut self, action: &'a Action) {
         match action {
-            Action::Output(port) => self.output(*port, last),
-            Action::OutputField(bits) => self.output_field(*bits, last),
+            Action::Output(port) => self.output(*port),
+            Action::OutputField(bits) => self.output_field(*bits),
             Action::Controller(controller) => self.controller(controller),
-            Action::Clone(actions) => self.run_on_copy(actions, last),
+            Action::Clone(actions) => self.run_on_copy(actions),
             Action::Ct(ct) => self.track(ct),
             Action::CtClear => self.untrack(),
             Action::Exit => self.halt = Some(Halt::Exit),
@@ -79,7 +79,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             }
             Action::Learn(ref learn) => self.mark_learned(learn),
             Action::FinTimeout { .. } => self.packet.mark(Field::IpProto, !0),
-            _ => self.give_up(&action.to_string()),
+            _ => self.unmodelled(action),
         }
     }
 
@@ -91,7 +91,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             None => true,
             other if !self.packet.has(other) => false,
             Mpls => {
-                self.give_up(field.name());
+                self.unmodelled(&field);
                 false
             }
             Ip | Ipv4 | Ipv6 | Arp => {
@@ -113,10 +113,10 @@ impl<'a, O: Observer> Walk<'a, O> {
         }
     }
 
-    fn output_field(&mut self, bits: Subfield, last: bool) {
+    fn output_field(&mut self, bits: Subfield) {
         match u16::try_from(self.packet.read(bits)) {
-            Ok(number) => self.output(OfPort::new(number), last),
-            Err(_) => self.output(OfPort::NONE, last),
+            Ok(number) => self.output(OfPort::new(number)),
+            Err(_) => self.output(OfPort::NONE),
         }
     }
 
@@ -152,14 +152,14 @@ impl<'a, O: Observer> Walk<'a, O> {
     /// Most changes are undone by setting the old values again. Where that cannot be, as after
     /// address translation, the datapath is told to make a real copy.
     #[inline(never)]
-    pub(super) fn run_on_copy(&mut self, actions: &'a [Action], last: bool) {
+    pub(super) fn run_on_copy(&mut self, actions: &'a [Action]) {
         let (key, action_set) = (self.packet.key.clone(), self.action_set.clone());
         let (floor, top) = (self.stack.floor, self.stack.values.len());
         self.stack.values.extend_from_within(floor..);
         self.stack.floor = top;
         let irreversible = |action: &Action| matches!(action, Action::Ct(_) | Action::Meter(_));
-        if last || !actions.iter().any(irreversible) {
-            self.run(actions, last);
+        if !actions.iter().any(irreversible) {
+            self.run(actions);
             self.finish_part();
         } else {
             self.run_on_datapath_copy(actions);
@@ -174,7 +174,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.commit();
         let (wire, start) = (self.wire.clone(), self.output.actions.len());
         self.emit(DatapathAction::Clone(0));
-        self.run(actions, true);
+        self.run(actions);
         self.finish_part();
         match self.output.actions.len() - start - 1 {
             0 => self.output.actions.truncate(start),

@@ -35,7 +35,7 @@ impl<O: Observer> Walk<'_, O> {
                 (dst.field(), self.packet.read(src) << dst.offset(), dst.mask())
             }
             Action::Move { .. } => return,
-            _ => return self.give_up(&write.to_string()),
+            _ => return self.unmodelled(write),
         };
         self.packet.key.set_masked(field, value, mask);
         if field == Field::CtMark {
@@ -54,6 +54,9 @@ impl<O: Observer> Walk<'_, O> {
     }
 
     fn recirculate(&mut self, table: TableId, tracked: bool) {
+        self.mark_tunnel_options();
+        // No flow can read this, so it need not tell one continuation from another.
+        self.packet.key.set(Field::TunTtl, 0u8);
         self.emit(DatapathAction::Recirculate(self.output.continuations.len()));
         self.output.continuations.push(Continuation {
             bridge: self.place.bridge.id(),

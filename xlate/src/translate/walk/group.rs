@@ -14,12 +14,12 @@ const MAX_LIVENESS_DEPTH: u8 = 32;
 
 impl<'a, O: Observer> Walk<'a, O> {
     #[inline(never)]
-    pub(super) fn group(&mut self, id: GroupId, last: bool) -> Next {
+    pub(super) fn group(&mut self, id: GroupId) -> Next {
         if !self.within_limits() {
             return Next::Continue;
         }
         let Some(installed) = self.place.bridge.group(id) else {
-            self.give_up(&format!("group:{id}, whose buckets were not given"));
+            self.give_up(&format!("the buckets of `group:{id}` were not given"));
             return Next::EndList;
         };
         self.output.blame = DropReason::NoBucket(id);
@@ -28,11 +28,11 @@ impl<'a, O: Observer> Walk<'a, O> {
             GroupKind::FastFailover => buckets.iter().find(|bucket| self.is_live(bucket, 0)),
             GroupKind::Select(selection) => self.select(installed, selection),
             _ => {
-                buckets.iter().for_each(|bucket| self.run_bucket(id, bucket, false));
+                buckets.iter().for_each(|bucket| self.run_bucket(id, bucket));
                 None
             }
         };
-        chosen.into_iter().for_each(|bucket| self.run_bucket(id, bucket, last));
+        chosen.into_iter().for_each(|bucket| self.run_bucket(id, bucket));
         Next::Continue
     }
 
@@ -43,7 +43,8 @@ impl<'a, O: Observer> Walk<'a, O> {
             let mut live = group.buckets.iter().filter(|bucket| self.is_live(bucket, 0));
             let (first, second) = (live.next(), live.next());
             if second.is_some() {
-                self.give_up(&format!("group:{}, with its hash of packet fields", group.id));
+                let id = group.id;
+                self.give_up(&format!("`group:{id}` hashes packet fields, which is not modelled"));
             }
             return first;
         }
@@ -80,7 +81,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             || watched.iter().any(|bucket| self.is_live(bucket, depth + 1))
     }
 
-    fn run_bucket(&mut self, group: GroupId, bucket: &'a Bucket, last: bool) {
+    fn run_bucket(&mut self, group: GroupId, bucket: &'a Bucket) {
         self.spent.buckets += 1;
         if self.halt.is_none() && self.spent.buckets > MAX_BUCKETS {
             self.fail(DropReason::TooManyResubmits);
@@ -93,7 +94,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.place.recursion += 1;
         self.place.depth += 1;
         self.place.reason = REASON_GROUP;
-        self.run_as_set(bucket.actions.iter(), last);
+        self.run_as_set(bucket.actions.iter());
         self.settle_suspension();
         (self.packet.key, self.place) = (key, place);
         self.halt = self.halt.filter(|&halt| halt != Halt::Exit);

@@ -64,6 +64,8 @@ struct Place<'a> {
     /// The packet-in reason of a plain output to the controller.
     reason: u8,
     in_action_set: bool,
+    /// The flow is its table's catch-all of priority zero.
+    in_miss_flow: bool,
 }
 
 /// What has been used of the limits that hold for a whole translation.
@@ -149,6 +151,7 @@ pub(super) fn translate(
             depth: 0,
             reason,
             in_action_set: false,
+            in_miss_flow: false,
         },
         stack: Stack { values: stack, floor: 0 },
         action_set: ActionSet::default(),
@@ -185,9 +188,9 @@ impl<'a, O: Observer> Walk<'a, O> {
         if continuation.pending.is_empty() {
             return self.begin(continuation.table);
         }
-        for (index, list) in continuation.pending.iter().enumerate() {
+        for list in &continuation.pending {
             (self.place.table, self.place.cookie) = (list.table, list.cookie);
-            self.run(&list.actions, index + 1 == continuation.pending.len());
+            self.run(&list.actions);
         }
     }
 
@@ -209,6 +212,7 @@ impl<'a, O: Observer> Walk<'a, O> {
     fn conclude(&mut self) -> Verdict {
         self.packet.finish_mask(self.input);
         let Output { actions, continuations, blame, .. } = &mut self.output;
+        unwrap_final_clone(actions);
         let goes_on = |action: &DatapathAction| {
             use DatapathAction::{Controller, Output, Recirculate};
             matches!(action, Output(_) | Controller(_) | Recirculate(_))
@@ -248,8 +252,28 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.halt = Some(Halt::Failure(reason));
     }
 
-    fn give_up(&mut self, what: &str) {
-        self.observe(Event::Unmodelled(what));
+    #[cold]
+    fn unmodelled(&mut self, what: &dyn std::fmt::Display) {
+        self.give_up(&format!("`{what}` is not modelled"));
+    }
+
+    fn give_up(&mut self, why: &str) {
+        self.observe(Event::Unmodelled(why));
         self.halt = Some(Halt::Unmodelled);
+    }
+}
+
+/// Nothing follows the last action, so it can have the packet itself instead of a copy.
+fn unwrap_final_clone(actions: &mut Vec<DatapathAction>) {
+    let mut index = 0;
+    while let Some(action) = actions.get(index) {
+        index += match *action {
+            DatapathAction::Clone(length) if index + 1 + length == actions.len() => {
+                actions.remove(index);
+                return;
+            }
+            DatapathAction::Clone(length) => 1 + length,
+            _ => 1,
+        };
     }
 }

@@ -91,7 +91,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         };
         let before = Tag::both(&self.packet.key);
         Tag::set_both(&mut self.packet.key, tags.map(on_wire));
-        self.send(port, false);
+        self.send(port);
         Tag::set_both(&mut self.packet.key, before);
     }
 }

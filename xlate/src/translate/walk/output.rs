@@ -11,16 +11,16 @@ use crate::translate::{
 };
 
 impl<'a, O: Observer> Walk<'a, O> {
-    pub(super) fn output(&mut self, port: OfPort, last: bool) {
+    pub(super) fn output(&mut self, port: OfPort) {
         let in_port = self.packet.in_port();
         match port {
-            OfPort::IN_PORT => self.send_to(in_port, last),
-            OfPort::TABLE => self.call(Jump::to(TableId::FIRST), last),
+            OfPort::IN_PORT => self.send_to(in_port),
+            OfPort::TABLE => self.call(Jump::to(TableId::FIRST)),
             OfPort::NORMAL => self.normal(),
-            OfPort::FLOOD | OfPort::ALL => self.flood(|walk, port| walk.send(port, false)),
+            OfPort::FLOOD | OfPort::ALL => self.flood(|walk, port| walk.send(port)),
             OfPort::CONTROLLER => self.send_to_controller(self.place.reason, 0, u16::MAX),
             _ if port == in_port => self.refuse(DropReason::IngressPort(self.port_id(port))),
-            _ => self.send_to(port, last),
+            _ => self.send_to(port),
         }
     }
 
@@ -37,15 +37,15 @@ impl<'a, O: Observer> Walk<'a, O> {
         });
     }
 
-    fn send_to(&mut self, number: OfPort, last: bool) {
+    fn send_to(&mut self, number: OfPort) {
         match self.place.bridge.port(number) {
-            Some(port) => self.send(port, last),
+            Some(port) => self.send(port),
             None if self.place.bridge.assumes_port(number) => self.transmit(number),
             None => self.refuse(DropReason::NoSuchPort(self.port_id(number))),
         }
     }
 
-    pub(super) fn send(&mut self, port: &'a Port, last: bool) {
+    pub(super) fn send(&mut self, port: &'a Port) {
         let id = self.port_id(port.number());
         match port.kind() {
             PortKind::System | PortKind::Internal => self.transmit(id.number),
@@ -55,7 +55,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             },
             PortKind::Patch { .. } => match self.datapath.peer(port) {
                 Some((bridge, _)) if bridge.external => self.transmit(id.number),
-                Some((bridge, peer)) => self.cross(id, bridge, peer.number(), last),
+                Some((bridge, peer)) => self.cross(id, bridge, peer.number()),
                 None => self.refuse(DropReason::NoPeer(id)),
             },
         }
@@ -71,7 +71,7 @@ impl<'a, O: Observer> Walk<'a, O> {
 
     /// Walks through the peer's bridge, and comes back to this one as it was.
     #[inline(never)]
-    fn cross(&mut self, from: PortId, bridge: &'a Bridge, peer: OfPort, last: bool) {
+    fn cross(&mut self, from: PortId, bridge: &'a Bridge, peer: OfPort) {
         self.observe(Event::Patch(from, PortId { bridge: bridge.id(), number: peer }));
         let (key, place, tracked) = (self.packet.key.clone(), self.place, self.wire.tracked);
         let tunnel_marks = self.packet.tunnel_marks();
@@ -82,7 +82,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.place.bridge = bridge;
         if !self.is_for_bfd() {
             let actions = self.enter(Jump::to(TableId::FIRST));
-            self.run_on_copy(actions, last);
+            self.run_on_copy(actions);
         }
         (self.packet.key, self.place, self.wire.tracked) = (key, place, tracked);
         (self.action_set, self.stack.floor) = (action_set, floor);
@@ -95,6 +95,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         if pause {
             let action =
                 ControllerAction { reason, paused: true, cookie: self.place.cookie, id, max_len };
+            self.observe(Event::Controller);
             self.halt = Some(Halt::Suspend(Suspension::Pause(action)));
         } else {
             let reason = if controller.is_plain() { self.place.reason } else { reason };
@@ -104,9 +105,13 @@ impl<'a, O: Observer> Walk<'a, O> {
 
     #[inline(never)]
     pub(super) fn send_to_controller(&mut self, reason: u8, id: u16, max_len: u16) {
+        const MISS_FLOW: u8 = 6;
+        let is_miss = reason == Controller::REASON_ACTION && self.place.in_miss_flow;
+        let reason = if is_miss { MISS_FLOW } else { reason };
         self.commit();
         let action =
             ControllerAction { reason, paused: false, cookie: self.place.cookie, id, max_len };
+        self.observe(Event::Controller);
         self.emit(DatapathAction::Controller(action));
     }
 }

@@ -245,6 +245,9 @@ impl<'a> Packet<'a> {
     /// Drops marks on what the arriving packet does not have.
     pub(super) fn finish_mask(&mut self, input: &Key) {
         clear(self.mask, &PIPELINE);
+        if input.masked(&TUNNEL) == Key::ZERO {
+            clear(self.mask, &TUNNEL);
+        }
         let mut marks = Tag::both(self.mask);
         let mut outer_present = true;
         for (marks, tag) in marks.iter_mut().zip(Tag::both(input)) {

@@ -41,12 +41,12 @@ impl<'a, O: Observer> Walk<'a, O> {
     /// The first lookup of a pass, which counts against no limit.
     pub(super) fn begin(&mut self, table: TableId) {
         if let Some(flow) = self.visit(Jump::to(table)) {
-            self.run(&flow.actions, true);
+            self.run(&flow.actions);
         }
     }
 
-    /// Runs a list of actions. `last` says that nothing is done to the packet afterwards.
-    pub(super) fn run(&mut self, mut actions: &'a [Action], last: bool) {
+    /// Runs a list of actions.
+    pub(super) fn run(&mut self, mut actions: &'a [Action]) {
         if self.spent.frames == MAX_FRAMES && self.halt.is_none() {
             return self.fail(DropReason::TooDeep);
         }
@@ -57,14 +57,13 @@ impl<'a, O: Observer> Walk<'a, O> {
                 self.suspend(actions);
                 break;
             }
-            let last = last && rest.is_empty() && self.action_set.is_empty();
-            actions = match self.step(action, last) {
+            actions = match self.step(action) {
                 Next::Continue => rest,
                 Next::EndList => break,
                 // Pipelines are mostly chains of final jumps, which need no new frame.
                 Next::Jump(jump) if rest.is_empty() => self.enter(jump),
                 Next::Jump(jump) => {
-                    self.call(jump, false);
+                    self.call(jump);
                     rest
                 }
             };
@@ -74,10 +73,10 @@ impl<'a, O: Observer> Walk<'a, O> {
     }
 
     /// Looks a table up, runs what is found, and comes back.
-    pub(super) fn call(&mut self, jump: Jump, last: bool) {
+    pub(super) fn call(&mut self, jump: Jump) {
         let place = self.place;
         let actions = self.enter(jump);
-        self.run(actions, last);
+        self.run(actions);
         self.place = place;
     }
 
@@ -127,6 +126,8 @@ impl<'a, O: Observer> Walk<'a, O> {
         let flow = if plain { self.lookup() } else { self.lookup_disguised(jump) };
         self.place.depth += 1;
         self.place.cookie = flow.map_or(0, |flow| flow.cookie);
+        self.place.in_miss_flow =
+            flow.is_some_and(|flow| flow.key.priority == 0 && flow.key.matches.is_empty());
         self.place.reason = self.place.reason_in_flows();
         flow
     }

@@ -37,6 +37,16 @@ impl<O: Observer> Walk<'_, O> {
         true
     }
 
+    /// Marks what passes from the ingress tunnel into another, or into a continuation.
+    pub(super) fn mark_tunnel_options(&mut self) {
+        if address(self.input, DESTINATION).is_some() {
+            for field in [Field::TunFlags, Field::TunGbpId, Field::TunGbpFlags, Field::TunMetadata0]
+            {
+                self.packet.mark(field, !0);
+            }
+        }
+    }
+
     /// Hands a tunnel's congestion mark on to the packet. False if the packet cannot take it.
     #[inline]
     pub(super) fn decapsulate(&mut self) -> bool {
@@ -58,13 +68,7 @@ impl<O: Observer> Walk<'_, O> {
     pub(super) fn encapsulate(&mut self, tunnel: &Tunnel) -> Option<()> {
         let (tos, ttl) = self.outer_tos_and_ttl(tunnel);
         let own = address(self.input, DESTINATION);
-        if own.is_some() {
-            // These pass from one tunnel to the next, and are not marked on arrival.
-            for field in [Field::TunFlags, Field::TunGbpId, Field::TunGbpFlags, Field::TunMetadata0]
-            {
-                self.packet.mark(field, !0);
-            }
-        }
+        self.mark_tunnel_options();
         let key = &self.packet.key;
         let end = |source, fields| match source {
             Source::Fixed(address) => address,
