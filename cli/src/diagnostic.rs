@@ -45,6 +45,11 @@ impl Diagnostic {
         self
     }
 
+    /// Sets the keys that lead to the value in a configuration.
+    pub(crate) fn in_value(self, path: impl Into<String>) -> Self {
+        Self { path: Some(path.into()), ..self }
+    }
+
     pub(crate) fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }

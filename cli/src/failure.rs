@@ -10,7 +10,7 @@ use crate::diagnostic::Diagnostic;
 use crate::output::Output;
 use crate::words::{count, some_of};
 
-pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
+pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 pub(crate) enum Failure {

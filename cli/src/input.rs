@@ -31,7 +31,7 @@ impl Host {
     }
 
     /// A misspelt host would make this machine's ports remote, and so remove them from its switch.
-    fn check(&self, config: &Config) -> Result {
+    pub(crate) fn check(&self, config: &Config) -> Result {
         let ports = config.ports();
         let all_placed = !ports.is_empty() && ports.values().all(|port| port.host().is_some());
         let cause = match &self.name {

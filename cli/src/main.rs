@@ -1,10 +1,12 @@
 //! The `flowsnap` command. It is built on the `flowsnap` library and nothing else of ours.
 
 mod commands;
+mod daemon;
 mod diagnostic;
 mod failure;
 mod input;
 mod output;
+mod runtime;
 mod words;
 
 use std::process::ExitCode;

@@ -2,6 +2,7 @@
 
 mod address_set;
 mod backlog;
+mod daemon;
 mod default_group;
 mod overlay;
 mod port_burst;
@@ -68,5 +69,20 @@ pub const ALL: &[Benchmark] = &[
         name: "wiring",
         about: "TCP throughput through patch and internal ports, beside veths",
         run: wiring::run,
+    },
+    Benchmark {
+        name: "api-address",
+        about: "One more address in a set of 10,000 through the daemon, beside OVN; 64 clients",
+        run: daemon::one_more_address,
+    },
+    Benchmark {
+        name: "api-port",
+        about: "One more plugged port beside 1,000 through the daemon, beside OVN",
+        run: daemon::one_more_port,
+    },
+    Benchmark {
+        name: "restart",
+        about: "The daemon's restart with 160 and 1,000 ports, beside reading the switch",
+        run: daemon::restart,
     },
 ];

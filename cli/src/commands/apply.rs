@@ -7,17 +7,19 @@ use flowsnap::ovs::{FlowChanges, Mode, Plan, RowChange};
 use flowsnap::{Builder, Config, Flowsnap, Kind, PortState};
 use serde_json::{Map, Value, json};
 
+use super::handover::Handover;
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
-use crate::input;
 use crate::output::{BAD, GOOD, Output, STRONG};
 use crate::words::{count, duration, list};
+use crate::{input, runtime};
 
 const EXAMPLES: &str = "\
 Examples:
   flowsnap apply host.toml                                       try it on the embedded switch
   flowsnap apply host.toml --ovs /var/run/openvswitch --dry-run  see what would change
-  flowsnap apply host.toml --ovs /var/run/openvswitch            do it";
+  flowsnap apply host.toml --ovs /var/run/openvswitch            do it
+  flowsnap apply host.toml --socket /run/flowsnap/flowsnap.sock  have the daemon do it";
 
 /// So many pending ports are listed; `--json` has them all.
 const PENDING_SHOWN: usize = 10;
@@ -34,6 +36,9 @@ pub(crate) struct Apply {
     /// Open vSwitch's run directory, which holds db.sock [default: the embedded switch]
     #[arg(long, value_name = "DIR")]
     ovs: Option<PathBuf>,
+    /// Hand the file to the daemon that listens here
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["ovs", "host", "adopt"])]
+    socket: Option<PathBuf>,
     #[command(flatten)]
     host: input::Host,
     /// Take over a bridge that flowsnap did not make, replacing all its flows
@@ -53,6 +58,9 @@ pub(crate) struct Apply {
 
 impl Apply {
     pub(crate) fn run(self, output: &mut Output) -> Result {
+        if let Some(socket) = &self.socket {
+            return runtime::block_on(self.handover().via_daemon(socket, output));
+        }
         let start = Instant::now();
         let config = self.host.read_config(&self.config)?;
         let builder = self.builder(config);
@@ -69,6 +77,16 @@ impl Apply {
             output.json(&self.summary(&switch, start.elapsed()))
         } else {
             self.print_summary(&switch, start.elapsed(), output)
+        }
+    }
+
+    fn handover(&self) -> Handover<'_> {
+        let timeout = Duration::from_secs(self.timeout.into());
+        Handover {
+            file: &self.config,
+            allow_empty: self.allow_empty,
+            dry_run: self.dry_run,
+            timeout,
         }
     }
 

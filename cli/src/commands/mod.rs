@@ -2,6 +2,9 @@
 
 mod apply;
 mod compile;
+mod handover;
+mod serve;
+mod status;
 
 use crate::failure::Result;
 use crate::output::Output;
@@ -10,6 +13,8 @@ use crate::output::Output;
 pub(crate) enum Command {
     Apply(apply::Apply),
     Compile(compile::Compile),
+    Serve(serve::Serve),
+    Status(status::Status),
 }
 
 impl Command {
@@ -17,6 +22,8 @@ impl Command {
         match self {
             Self::Apply(apply) => apply.run(output),
             Self::Compile(compile) => compile.run(output),
+            Self::Serve(serve) => serve.run(output),
+            Self::Status(status) => status.run(output),
         }
     }
 }

@@ -4,5 +4,6 @@ mod apply;
 mod bad_input;
 mod budgets;
 mod compile;
+mod daemon;
 mod run;
 mod usage;

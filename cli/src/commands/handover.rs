@@ -1,0 +1,126 @@
+//! `flowsnap apply --socket`: hand a configuration to whoever keeps the switch.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use flowsnap::{Config, ObjectChange};
+use serde_json::{Map, Value, json};
+
+use super::status::print_ports;
+use crate::daemon::client::Client;
+use crate::diagnostic::Diagnostic;
+use crate::failure::{Failure, Result};
+use crate::input::{self, Host};
+use crate::output::{GOOD, Output, STRONG};
+use crate::words::{count, duration};
+
+/// The longest wait that a daemon takes on.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+
+/// What `apply` was asked for.
+pub(super) struct Handover<'a> {
+    pub(super) file: &'a Path,
+    pub(super) allow_empty: bool,
+    pub(super) dry_run: bool,
+    pub(super) timeout: Duration,
+}
+
+impl Handover<'_> {
+    pub(super) async fn via_daemon(&self, socket: &Path, output: &mut Output) -> Result {
+        let (start, daemon) = (Instant::now(), Client { socket });
+        let before = daemon.get("/v1/status").await?;
+        let host = Host { name: before["host"].as_str().map(String::from) };
+        let config = self.read(&host)?;
+        // Only here can a fault be shown in its line of the file.
+        let check = || flowsnap::compile(&config, host.name.as_deref());
+        if self.dry_run {
+            check()?;
+            let held = Config::from_json(&daemon.get("/v1/config").await?.to_string())?;
+            return self.print_changes(held.diff(&config), "daemon", output);
+        }
+        let (wait, allow_empty) = (self.timeout.min(LONGEST_WAIT), self.allow_empty);
+        let query = format!("wait=installed&timeout={}&allow_empty={allow_empty}", wait.as_secs());
+        let answer = match daemon.put(&format!("/v1/config?{query}"), config.to_json(), wait).await
+        {
+            Err(refusal @ Failure::BadInput(_)) => {
+                return Err(check().err().map_or(refusal, Failure::from));
+            }
+            other => other?,
+        };
+        let after = daemon.get("/v1/status").await?;
+        let summary = summary(&answer["version"], &before, &after, start.elapsed());
+        if output.wants_json() {
+            return output.json(&summary);
+        }
+        let (file, time) = (input::name_of(self.file), duration(start.elapsed()));
+        let switch = if after["target"] == "ovs" { "Open vSwitch" } else { "the embedded switch" };
+        writeln!(
+            output,
+            "{GOOD}Applied{GOOD:#} {file} to {switch}, through the daemon, in {time}."
+        )?;
+        let counted = |key, noun| count(summary[key].as_u64().unwrap_or(0), noun);
+        output.item("version", &summary["version"])?;
+        output.item("installed", counted("flows", "flow"))?;
+        output.item("sent", counted("flow_mods", "flow-mod"))?;
+        print_ports(&after, output)
+    }
+
+    fn read(&self, host: &Host) -> Result<Config> {
+        let config = host.read_config(self.file)?;
+        if config.is_empty() && !self.allow_empty {
+            let cause = "the configuration is empty, and would remove all that flowsnap made";
+            let help = "if that is what you want, give --allow-empty";
+            return Err(Failure::bad_input(Diagnostic::from(cause.to_owned()).help(help)));
+        }
+        Ok(config)
+    }
+
+    fn print_changes(
+        &self,
+        changes: impl Iterator<Item = ObjectChange>,
+        target: &str,
+        output: &mut Output,
+    ) -> Result {
+        let verb = |change: &ObjectChange| match (&change.old, &change.new) {
+            (None, _) => "add",
+            (_, None) => "remove",
+            _ => "change",
+        };
+        let changes = Vec::from_iter(changes);
+        if output.wants_json() {
+            let entry =
+                |it: &ObjectChange| (format!("{}/{}", it.kind.key(), it.name), verb(it).into());
+            let objects = Map::from_iter(changes.iter().map(entry));
+            return output.json(&json!({ "target": target, "dry_run": true, "objects": objects }));
+        }
+        for change in &changes {
+            writeln!(output, "{} {} {}", verb(change), change.kind.noun(), change.name)?;
+        }
+        let (file, objects) = (input::name_of(self.file), count(changes.len(), "object"));
+        writeln!(output, "{STRONG}Dry run:{STRONG:#} {file} would change {objects}.")
+    }
+}
+
+/// What was sent is the growth of the daemon's counters, so it includes others' changes meanwhile.
+fn summary(version: &Value, before: &Value, after: &Value, time: Duration) -> Value {
+    let growth = |key| {
+        let [before, after] = [before, after].map(|status| status[key].as_u64().unwrap_or(0));
+        after.saturating_sub(before)
+    };
+    let ports = after["ports"].as_object().into_iter().flatten();
+    let pending = ports.filter(|(_, port)| port["state"] == "pending");
+    let pending =
+        Map::from_iter(pending.map(|(name, port)| (name.clone(), port["reason"].clone())));
+    json!({
+        "target": after["target"],
+        "dry_run": false,
+        "version": version,
+        "flows": after["flows"],
+        "flow_mods": growth("flow_mods"),
+        "bundles": growth("bundles"),
+        "ovsdb_transactions": growth("ovsdb_transactions"),
+        "pending_ports": pending.len(),
+        "pending": pending,
+        "seconds": time.as_secs_f64(),
+    })
+}

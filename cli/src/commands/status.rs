@@ -1,0 +1,89 @@
+//! `flowsnap status`: what a daemon has, and what its switch has confirmed.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::daemon::client::Client;
+use crate::failure::Result;
+use crate::output::{BAD, GOOD, Output};
+use crate::runtime;
+use crate::words::{count, list};
+
+const EXAMPLES: &str = "\
+Examples:
+  flowsnap status --socket /run/flowsnap/flowsnap.sock
+  flowsnap status --socket /run/flowsnap/flowsnap.sock --json | jq .ports.vm7";
+
+/// So many ports in trouble are listed; `--json` has them all.
+const PORTS_SHOWN: usize = 20;
+
+/// Show what a daemon has, and what its switch has confirmed
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Status {
+    /// The daemon's socket
+    #[arg(long, value_name = "PATH")]
+    socket: PathBuf,
+}
+
+impl Status {
+    pub(crate) fn run(self, output: &mut Output) -> Result {
+        let status = runtime::block_on(Client { socket: &self.socket }.get("/v1/status"))?;
+        if output.wants_json() { output.json(&status) } else { print(&status, output) }
+    }
+}
+
+fn print(status: &Value, output: &mut Output) -> Result {
+    let number = |key| status[key].as_u64().unwrap_or(0);
+    let (version, installed) = (number("version"), number("installed_version"));
+    let switch = if status["target"] == "ovs" { "Open vSwitch" } else { "the embedded switch" };
+    match status["outage"].as_str() {
+        Some(outage) => writeln!(output, "{BAD}Disconnected{BAD:#}: {outage}")?,
+        None if installed < version => {
+            writeln!(output, "Installing version {version} on {switch}.")?;
+        }
+        None => writeln!(output, "{GOOD}Installed{GOOD:#} version {version} on {switch}.")?,
+    }
+    if let Some(host) = status["host"].as_str() {
+        output.item("host", host)?;
+    }
+    output.item("versions", format!("{version} stored, {installed} installed"))?;
+    output.item("installed", count(number("flows"), "flow"))?;
+    let sent = [
+        ("flow_mods", "flow-mod"),
+        ("bundles", "bundle"),
+        ("ovsdb_transactions", "OVSDB transaction"),
+        ("repairs", "repair"),
+    ];
+    output.item("sent", list(sent.map(|(key, noun)| count(number(key), noun))))?;
+    print_ports(status, output)?;
+    let mut problems =
+        status["problems"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    problems.try_for_each(|problem| output.item("problem", problem))
+}
+
+/// Counts the ports of a daemon's status by state, and lists those that have a reason.
+pub(super) fn print_ports(status: &Value, output: &mut Output) -> Result {
+    let (mut numbers, mut troubled) = (BTreeMap::<_, usize>::new(), Vec::new());
+    for (name, port) in status["ports"].as_object().into_iter().flatten() {
+        let state = port["state"].as_str().unwrap_or_default();
+        *numbers.entry(state).or_default() += 1;
+        troubled.extend(port["reason"].as_str().map(|reason| (state, name, reason)));
+    }
+    if !numbers.is_empty() {
+        output.item(
+            "ports",
+            list(numbers.iter().map(|(state, number)| format!("{number} {state}"))),
+        )?;
+    }
+    troubled.sort_unstable();
+    for (state, name, reason) in troubled.iter().take(PORTS_SHOWN) {
+        output.item(state, format!("{name}: {reason}"))?;
+    }
+    match troubled.len().saturating_sub(PORTS_SHOWN) {
+        0 => Ok(()),
+        more => output.item("", format!("and {}", count(more, "more port"))),
+    }
+}

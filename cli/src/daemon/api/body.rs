@@ -1,0 +1,127 @@
+//! Reading a request's body, within limits of size and time.
+
+use std::time::Duration;
+
+use axum::extract::{FromRequest, Request};
+use axum::http::{StatusCode, header};
+use http_body_util::BodyExt;
+use hyper::body::Body as _;
+use serde_json::{Map, Value};
+
+use super::{Answer, Refusal, offload};
+
+/// As for a configuration in a file.
+const MOST_BYTES: usize = 64 << 20;
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+/// Parsing this much takes less time than handing it to another thread.
+const SMALL: usize = 4 << 10;
+
+pub(super) struct Body {
+    text: String,
+    is_json: bool,
+}
+
+impl<S: Sync> FromRequest<S> for Body {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &S) -> Answer<Self> {
+        let media = request.headers().get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let is_json = media.is_some_and(|media| media.contains("json"));
+        let bytes = axum::body::to_bytes(request.into_body(), MOST_BYTES).await;
+        let bytes = Vec::from(bytes.map_err(|error| Refusal::bad("", error))?);
+        let text = String::from_utf8(bytes)
+            .map_err(|error| Refusal::bad("", format!("the body is not UTF-8: {error}")))?;
+        Ok(Self { text, is_json })
+    }
+}
+
+/// Takes in the whole body before any route sees the request. A client that is refused while it
+/// still sends gets a broken pipe, and never reads why.
+pub(super) async fn take_in(request: Request) -> Answer<Request> {
+    let (parts, body) = request.into_parts();
+    let receiving = receive(body, parts.headers.contains_key(header::EXPECT));
+    let bytes = tokio::time::timeout(TIME_LIMIT, receiving).await.map_err(|_| {
+        let cause = format!("the body has not arrived after {} s", TIME_LIMIT.as_secs());
+        Refusal::new(StatusCode::REQUEST_TIMEOUT, cause)
+    })??;
+    Ok(Request::from_parts(parts, bytes.into()))
+}
+
+/// What is over the limit is read and dropped, unless the client `asks_first` whether to send it.
+async fn receive(mut body: axum::body::Body, asks_first: bool) -> Answer<Vec<u8>> {
+    let mut fits = body.size_hint().lower() <= MOST_BYTES as u64;
+    let mut bytes = Vec::new();
+    while (fits || !asks_first)
+        && let Some(frame) = body.frame().await
+    {
+        let frame =
+            frame.map_err(|error| Refusal::bad("", format!("the body broke off: {error}")))?;
+        let Some(data) = frame.data_ref() else { continue };
+        fits &= bytes.len() + data.len() <= MOST_BYTES;
+        if fits {
+            bytes.extend_from_slice(data);
+        }
+    }
+    if fits {
+        return Ok(bytes);
+    }
+    let cause = format!("the body is over the limit of {} MiB", MOST_BYTES >> 20);
+    Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, cause).help("send it as several changes"))
+}
+
+impl Body {
+    /// Whether the client has called it JSON.
+    pub(super) fn is_json(&self) -> bool {
+        self.is_json
+    }
+
+    pub(super) async fn parse<T: Send + 'static>(
+        self,
+        parse: impl FnOnce(&str) -> Answer<T> + Send + 'static,
+    ) -> Answer<T> {
+        if self.text.len() <= SMALL {
+            parse(&self.text)
+        } else {
+            offload(move || parse(&self.text)).await
+        }
+    }
+}
+
+/// Reads a JSON object.
+pub(super) fn members(text: &str) -> Answer<Map<String, Value>> {
+    match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+        Ok(Value::Object(members)) => Ok(members),
+        Ok(_) => Err(Refusal::bad("", "the body is not a JSON object")),
+        Err(error) => Err(Refusal::bad("", format!("not valid JSON: {error}"))),
+    }
+}
+
+/// Reads a JSON object that may have only these keys, and gives their values.
+pub(super) fn fields<const N: usize>(text: &str, keys: [&str; N]) -> Answer<[Option<Value>; N]> {
+    let mut members = members(text)?;
+    let values = keys.map(|key| members.remove(key));
+    match members.keys().next() {
+        None => Ok(values),
+        Some(key) => Err(Refusal::bad(format!("{key:.140}"), format!("unknown key `{key:.140}`"))
+            .help(format!("use `{}`", keys.join("` or `")))),
+    }
+}
+
+/// Reads the value of `key`, a list of strings that may be missing.
+pub(super) fn list<T, E: ToString>(
+    key: &str,
+    value: Option<Value>,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Answer<Vec<T>> {
+    let items = match value {
+        None => Vec::new(),
+        Some(Value::Array(items)) => items,
+        Some(_) => return Err(Refusal::bad(key, format!("`{key}` is not a list"))),
+    };
+    let item = |(index, item): (usize, &Value)| {
+        let bad = |cause| Refusal::bad(format!("{key}[{index}]"), cause);
+        let text = item.as_str().ok_or_else(|| bad(format!("an item of `{key}` is not text")))?;
+        parse(text.trim()).map_err(|error| bad(format!("`{text:.140}`: {}", error.to_string())))
+    };
+    items.iter().enumerate().map(item).collect()
+}

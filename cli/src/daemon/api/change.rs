@@ -1,0 +1,61 @@
+//! The way of every change: its condition, its commit, its wait and its answer.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, header};
+use flowsnap::{Transaction, Version};
+use serde_json::json;
+
+use super::wait::Parameters;
+use super::{Answer, Refusal, json_at};
+use crate::daemon::Daemon;
+
+/// A request to change the configuration, apart from what it changes.
+pub(super) struct Change {
+    pub(super) daemon: Arc<Daemon>,
+    parameters: Parameters,
+    expected: Option<Version>,
+}
+
+impl FromRequestParts<Arc<Daemon>> for Change {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, daemon: &Arc<Daemon>) -> Answer<Self> {
+        let parameters = Parameters::from_request_parts(parts, daemon).await?;
+        let expected = parts.headers.get(header::IF_MATCH).map(expected_version).transpose()?;
+        Ok(Self { daemon: daemon.clone(), parameters, expected })
+    }
+}
+
+fn expected_version(header: &HeaderValue) -> Answer<Version> {
+    let number = header.to_str().ok().and_then(|text| text.trim_matches('"').parse().ok());
+    number.map(Version::new).ok_or_else(|| {
+        Refusal::bad("If-Match", "`If-Match` is not a version")
+            .help("give one number, as an ETag has")
+    })
+}
+
+impl Change {
+    /// Whether the request has said that an empty configuration is meant.
+    pub(super) fn allows_empty(&self) -> bool {
+        self.parameters.allow_empty
+    }
+
+    pub(super) async fn commit(self, mut transaction: Transaction) -> Answer {
+        let Self { daemon, parameters, expected } = self;
+        if let Some(version) = expected {
+            transaction.expect_version(version);
+        }
+        let version = daemon.switch.commit(transaction).await?;
+
+        let start = Instant::now();
+        parameters.wait_for(version, &daemon).await?;
+        if parameters.waits_until_installed() {
+            daemon.metrics.time_install(start.elapsed());
+        }
+        Ok(json_at(version, json!({ "version": version.get() })))
+    }
+}

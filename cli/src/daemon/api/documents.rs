@@ -1,0 +1,60 @@
+//! `/v1/config`: the whole configuration.
+
+use axum::extract::State;
+use flowsnap::{Config, ConfigError, Transaction};
+
+use super::body::Body;
+use super::change::Change;
+use super::patch::Patch;
+use super::wait::Parameters;
+use super::{Answer, Shared, json_at, offload};
+
+pub(super) async fn get(State(daemon): Shared, parameters: Parameters) -> Answer {
+    let snapshot = daemon.switch.snapshot();
+    parameters.wait_for(snapshot.version(), &daemon).await?;
+    offload(move || Ok(json_at(snapshot.version(), snapshot.config().to_json()))).await
+}
+
+pub(super) async fn put(change: Change, body: Body) -> Answer {
+    let is_json = body.is_json();
+    let config = body.parse(move |text| read(text, is_json)).await?;
+    if !config.is_empty() {
+        return change.commit(Transaction::replace(config)).await;
+    }
+    if !change.allows_empty() {
+        return Err(emptied().into());
+    }
+    // At its turn, so that a false `If-Match` allows nothing, and the mandate is stored with it.
+    let daemon = change.daemon.clone();
+    let empty = Transaction::compute(move |_| {
+        daemon.mandate.give();
+        daemon.switch.allow_empty();
+        Ok(Transaction::replace(Config::new()))
+    });
+    change.commit(empty).await
+}
+
+fn read(text: &str, is_json: bool) -> Answer<Config> {
+    Ok(if is_json {
+        Config::from_json(text)?
+    } else {
+        Config::from_reader(text.as_bytes(), "the body", None)?
+    })
+}
+
+pub(super) async fn patch(change: Change, body: Body) -> Answer {
+    let (patch, allows_empty) = (body.parse(Patch::read).await?, change.allows_empty());
+    // Merged at its turn, so that patches to one object lose nothing and still share a batch.
+    let merged = Transaction::compute(move |now| {
+        if !allows_empty && patch.wipes(now.config()) {
+            return Err(emptied());
+        }
+        patch.merged_into(now.config())
+    });
+    change.commit(merged).await
+}
+
+fn emptied() -> ConfigError {
+    ConfigError::new("the configuration is empty, and would remove all that flowsnap has made")
+        .suggest("if that is what you want, add ?allow_empty=true")
+}

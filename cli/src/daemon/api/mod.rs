@@ -1,0 +1,86 @@
+//! The HTTP API: its routes, and what they have in common.
+
+mod body;
+mod change;
+mod documents;
+mod objects;
+mod patch;
+mod refusal;
+mod status;
+mod trace;
+mod wait;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{Method, StatusCode, Uri, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use flowsnap::Version;
+
+use self::refusal::Refusal;
+use super::Daemon;
+
+type Shared = State<Arc<Daemon>>;
+type Answer<T = Response> = Result<T, Refusal>;
+
+const ROUTES: &str = "the routes are /v1/config, /v1/KIND, /v1/KIND/NAME, \
+                      /v1/address_sets/NAME/addresses, /v1/trace, /v1/status and /metrics";
+
+pub(super) fn router(daemon: Arc<Daemon>) -> Router {
+    Router::new()
+        .route("/v1/config", get(documents::get).put(documents::put).patch(documents::patch))
+        .route("/v1/status", get(status::status))
+        .route("/v1/trace", post(trace::trace))
+        .route("/v1/{kind}", get(objects::list))
+        .route("/v1/{kind}/{name}", get(objects::get).put(objects::put).delete(objects::delete))
+        .route("/v1/address_sets/{name}/addresses", post(objects::edit_addresses))
+        .route("/metrics", get(status::metrics))
+        .fallback(no_route)
+        .method_not_allowed_fallback(no_method)
+        .layer(middleware::map_request(body::take_in))
+        .layer(middleware::from_fn_with_state(daemon.clone(), record))
+        .with_state(daemon)
+}
+
+pub(super) fn metrics_only(daemon: Arc<Daemon>) -> Router {
+    Router::new().route("/metrics", get(status::metrics)).with_state(daemon)
+}
+
+async fn no_route(uri: Uri) -> Refusal {
+    Refusal::new(StatusCode::NOT_FOUND, format!("there is no route {:.200}", uri.path()))
+        .help(ROUTES)
+}
+
+async fn no_method(method: Method, uri: Uri) -> Refusal {
+    let cause = format!("{:.200} does not take {method}", uri.path());
+    Refusal::new(StatusCode::METHOD_NOT_ALLOWED, cause).help("the Allow header says what it takes")
+}
+
+async fn record(State(daemon): Shared, request: Request, next: Next) -> Response {
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let response = next.run(request).await;
+    let code = response.status().as_u16();
+    daemon.metrics.count_request(route.as_ref().map_or("none", MatchedPath::as_str), code);
+    tracing::debug!(%method, %uri, code, "answered");
+    response
+}
+
+fn json(body: impl ToString) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], body.to_string() + "\n").into_response()
+}
+
+/// An answer whose `ETag` can go into a later `If-Match`.
+fn json_at(version: Version, body: impl ToString) -> Response {
+    ([(header::ETAG, format!("\"{version}\""))], json(body)).into_response()
+}
+
+/// Runs work that grows with its input, off the thread that serves every request.
+async fn offload<T: Send + 'static>(
+    work: impl FnOnce() -> Answer<T> + Send + 'static,
+) -> Answer<T> {
+    tokio::task::spawn_blocking(work).await?
+}

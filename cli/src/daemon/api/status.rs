@@ -1,0 +1,78 @@
+//! `/v1/status` and `/metrics`: what the daemon has, and what the switch has confirmed.
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use flowsnap::{BfdState, BfdStatus, Name, PortState, Snapshot, Status, Version};
+use serde_json::{Map, Value, json};
+
+use super::wait::Parameters;
+use super::{Answer, Refusal, Shared, offload};
+use crate::daemon::{Daemon, metrics};
+
+pub(super) async fn status(State(daemon): Shared, parameters: Parameters) -> Answer {
+    parameters.wait_for_present(&daemon).await?;
+    offload(move || Ok(super::json(describe(&daemon)))).await
+}
+
+pub(super) async fn metrics(State(daemon): Shared) -> Answer {
+    offload(move || match daemon.metrics.render(&daemon.switch) {
+        Ok(page) => Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page).into_response()),
+        Err(error) => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error)),
+    })
+    .await
+}
+
+fn describe(daemon: &Daemon) -> Value {
+    // In this order, so that the installed version is never the newer one.
+    let (status, snapshot) = (daemon.switch.status(), daemon.switch.snapshot());
+    let stats = daemon.switch.stats();
+    let mut description = json!({
+        "target": daemon.target,
+        "host": snapshot.host().map(Name::as_str),
+        "version": snapshot.version().get(),
+        "installed_version": status.installed_version().map_or(0, Version::get),
+        "connected": status.is_connected(),
+        "outage": status.outage().map(ToString::to_string),
+        "problems": Vec::from_iter(status.problems().map(ToString::to_string)),
+        "flows": status.flows(),
+        "flow_mods": stats.ovs.flow_mods,
+        "bundles": stats.ovs.bundles,
+        "ovsdb_transactions": stats.ovs.ovsdb_transactions,
+        "repairs": stats.ovs.repairs,
+        "transactions": stats.engine.transactions,
+        "store_writes": stats.engine.snapshots,
+    });
+    let ports =
+        snapshot.ports().keys().map(|name| (name.to_string(), port(name, &status, &snapshot)));
+    description["ports"] = Map::from_iter(ports).into();
+    description
+}
+
+fn port(name: &str, status: &Status, snapshot: &Snapshot) -> Value {
+    let state = status.port(name).unwrap_or_else(|| match snapshot.ports().get(name) {
+        Some(port) if !snapshot.is_local(port) => PortState::Remote,
+        _ => PortState::Pending(match status.outage() {
+            Some(outage) => outage.to_string().into(),
+            None => "it has not reached the switch yet".into(),
+        }),
+    });
+    let mut port = json!({ "state": state.name(), "reason": state.reason() });
+    if let Some(link) = snapshot.link(name) {
+        port["ofport"] = link.number().map(|number| number.get()).into();
+        if let Some(session) = &link.bfd {
+            port["bfd"] = bfd(session);
+        }
+    }
+    port
+}
+
+fn bfd(session: &BfdStatus) -> Value {
+    let state = match session.state {
+        BfdState::AdminDown => "admin_down",
+        BfdState::Down => "down",
+        BfdState::Init => "init",
+        BfdState::Up => "up",
+    };
+    json!({ "state": state, "forwarding": session.forwarding, "diagnostic": *session.diagnostic })
+}

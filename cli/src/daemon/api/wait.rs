@@ -1,0 +1,128 @@
+//! The query string: what a request waits for, and how long.
+
+use std::time::Duration;
+
+use axum::extract::{FromRequestParts, Query};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use flowsnap::{SwitchError, Version};
+
+use super::{Answer, Refusal};
+use crate::daemon::{Daemon, Phase};
+
+const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
+const LONGEST_LIMIT: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Goal {
+    Stored,
+    Installed,
+    /// This port carries traffic.
+    Active(String),
+}
+
+#[derive(Debug)]
+pub(super) struct Parameters {
+    goal: Goal,
+    limit: Duration,
+    pub(super) allow_empty: bool,
+}
+
+impl<S: Sync> FromRequestParts<S> for Parameters {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+        let Query(pairs) = Query::<Vec<(String, String)>>::try_from_uri(&parts.uri)
+            .map_err(|error| Refusal::bad("", error.body_text()))?;
+        let mut this = Self { goal: Goal::Stored, limit: DEFAULT_LIMIT, allow_empty: false };
+        for (key, value) in &pairs {
+            let bad =
+                |wanted| Refusal::bad(key, format!("`{key}` takes {wanted}, not `{value:.140}`"));
+            match key.as_str() {
+                "wait" => {
+                    let wanted = "`installed`, or for a port `active`";
+                    this.goal = goal(value, parts.uri.path()).ok_or_else(|| bad(wanted))?;
+                }
+                "timeout" => this.limit = limit(value).ok_or_else(|| bad("0 to 3600 seconds"))?,
+                "allow_empty" => {
+                    this.allow_empty = value.parse().map_err(|_| bad("`true` or `false`"))?;
+                }
+                _ => {
+                    return Err(Refusal::bad(key, format!("unknown parameter `{key:.140}`"))
+                        .help("use `wait`, `timeout` or `allow_empty`"));
+                }
+            }
+        }
+        Ok(this)
+    }
+}
+
+fn goal(word: &str, path: &str) -> Option<Goal> {
+    match word {
+        "installed" => Some(Goal::Installed),
+        // A colon is the only character of a name that a client may have escaped.
+        "active" => {
+            let port = path.strip_prefix("/v1/ports/")?;
+            Some(Goal::Active(port.replace("%3A", ":").replace("%3a", ":")))
+        }
+        _ => None,
+    }
+}
+
+fn limit(seconds: &str) -> Option<Duration> {
+    Duration::try_from_secs_f64(seconds.parse().ok()?).ok().filter(|limit| *limit <= LONGEST_LIMIT)
+}
+
+impl Parameters {
+    pub(super) fn waits_until_installed(&self) -> bool {
+        self.goal == Goal::Installed
+    }
+
+    /// Waits for what the request asks of the configuration as it is now.
+    pub(super) async fn wait_for_present(&self, daemon: &Daemon) -> Answer<()> {
+        self.wait_for(daemon.switch.snapshot().version(), daemon).await
+    }
+
+    /// Waits for what the request asks of `version`, which is stored.
+    pub(super) async fn wait_for(&self, version: Version, daemon: &Daemon) -> Answer<()> {
+        let reached = async {
+            match &self.goal {
+                Goal::Stored => Ok(()),
+                Goal::Installed => daemon.switch.installed(version).await,
+                Goal::Active(port) => daemon.switch.port_active(port).await,
+            }
+        };
+        let refusal = tokio::select! {
+            biased;
+            outcome = reached => match outcome {
+                Ok(()) => return Ok(()),
+                Err(error @ SwitchError::NoSuchPort { .. }) => Refusal::new(StatusCode::NOT_FOUND, error),
+                Err(error) => Refusal::new(StatusCode::BAD_GATEWAY, error),
+            },
+            () = tokio::time::sleep(self.limit) => self.timed_out(version, daemon),
+            () = daemon.reached(Phase::Leaving) => {
+                let cause = "the daemon is stopping; it will install the change when it is back";
+                Refusal::new(StatusCode::SERVICE_UNAVAILABLE, cause)
+            }
+        };
+        Err(refusal.stored_as(version))
+    }
+
+    fn timed_out(&self, version: Version, daemon: &Daemon) -> Refusal {
+        let status = daemon.switch.status();
+        let (what, why) = match &self.goal {
+            Goal::Active(port) => (
+                format!("port `{port}` is not active"),
+                status.port(port).and_then(|state| state.reason().map(String::from)),
+            ),
+            Goal::Stored | Goal::Installed => (
+                format!("version {version} is not installed"),
+                status.outage().map(ToString::to_string),
+            ),
+        };
+        let why = why.unwrap_or_else(|| "the switch has not answered yet".to_owned());
+        let cause = format!("{what} after {} s: {why}", self.limit.as_secs_f64());
+        Refusal::new(StatusCode::GATEWAY_TIMEOUT, cause)
+            .help("the daemon keeps trying; `timeout` allows a longer wait")
+    }
+}

@@ -1,0 +1,135 @@
+//! Prometheus metrics, and the TCP listener that serves nothing else.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::serve::Listener;
+use flowsnap::{Flowsnap, Stats, Version};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use prometheus_client::encoding::text;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use crate::diagnostic::Diagnostic;
+use crate::failure::{Failure, Result};
+
+pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// Anyone may reach the TCP port, and must not use up the descriptors that the switch needs.
+const MOST_SCRAPERS: usize = 16;
+const SCRAPE_LIMIT: Duration = Duration::from_secs(10);
+
+/// What the daemon measures itself. The library's figures are read at each scrape.
+pub(super) struct Metrics {
+    requests: Family<[(&'static str, String); 2], Counter>,
+    store_writes: Histogram,
+    installs: Histogram,
+}
+
+impl Metrics {
+    pub(super) fn new() -> Self {
+        let seconds = || Histogram::new(exponential_buckets(0.000_25, 2.0, 18));
+        Self { requests: Family::default(), store_writes: seconds(), installs: seconds() }
+    }
+
+    pub(super) fn store_writes(&self) -> Histogram {
+        self.store_writes.clone()
+    }
+
+    /// `route` is one of the router's own patterns, so that no client's text becomes a label.
+    pub(super) fn count_request(&self, route: &str, code: u16) {
+        self.requests.get_or_create(&[("route", route.into()), ("code", code.to_string())]).inc();
+    }
+
+    pub(super) fn time_install(&self, time: Duration) {
+        self.installs.observe(time.as_secs_f64());
+    }
+
+    pub(super) fn render(&self, switch: &Flowsnap) -> Result<String, fmt::Error> {
+        let mut registry = Registry::with_prefix("flowsnap");
+        register_state(&mut registry, switch);
+        register_work(&mut registry, switch.stats());
+        registry.register("requests", "Requests answered", self.requests.clone());
+        let help = "Durable writes, one for each batch of changes";
+        registry.register("store_write_seconds", help, self.store_writes.clone());
+        let help = "From stored to installed, for changes that waited";
+        registry.register("install_seconds", help, self.installs.clone());
+        let mut page = String::new();
+        text::encode(&mut page, &registry).map(|()| page)
+    }
+}
+
+fn register_state(registry: &mut Registry, switch: &Flowsnap) {
+    let (status, snapshot) = (switch.status(), switch.snapshot());
+    let installed = status.installed_version().map_or(0, Version::get);
+    for (name, help, value) in [
+        ("version", "The configuration's version", snapshot.version().get()),
+        ("installed_version", "The newest version that the switch has confirmed", installed),
+        ("connected", "Whether the switch is connected", status.is_connected().into()),
+        ("flows", "Flows that the switch has confirmed", status.flows() as u64),
+        ("problems", "Things that the switch refuses", status.problems().count() as u64),
+    ] {
+        registry.register(name, help, ConstGauge::new(value));
+    }
+    let ports = Family::<[(&str, &str); 1], Gauge>::default();
+    for state in ["active", "pending", "failed", "remote"] {
+        ports.get_or_create(&[("state", state)]).set(0);
+    }
+    for (_, state) in status.ports() {
+        ports.get_or_create(&[("state", state.name())]).inc();
+    }
+    registry.register("ports", "Ports in each state", ports);
+}
+
+fn register_work(registry: &mut Registry, Stats { engine, ovs, .. }: Stats) {
+    for (name, help, value) in [
+        ("transactions", "Changes that took effect", engine.transactions),
+        ("refused", "Changes that were invalid or could not be stored", engine.refused),
+        ("snapshots", "Batches of changes that were published", engine.snapshots),
+        ("flow_mods", "Flows added, replaced or deleted", ovs.flow_mods),
+        ("bundles", "Bundles that the switch committed", ovs.bundles),
+        ("ovsdb_transactions", "Writes to the switch's database", ovs.ovsdb_transactions),
+        ("dumps", "Flow tables read back from the switch", ovs.dumps),
+        ("repairs", "Times that something changed by others was put back", ovs.repairs),
+        ("disconnections", "Connections to the switch that were lost", ovs.disconnections),
+    ] {
+        registry.register(name, help, ConstCounter::new(value));
+    }
+}
+
+pub(super) fn listen(address: SocketAddr) -> Result<TcpListener> {
+    let bind = || {
+        let listener = std::net::TcpListener::bind(address)?;
+        listener.set_nonblocking(true)?;
+        TcpListener::from_std(listener)
+    };
+    bind().map_err(|error| {
+        let cause = format!("cannot serve metrics on {address}: {error}");
+        Failure::failed(Diagnostic::from(cause).help("give --metrics another address"))
+    })
+}
+
+pub(super) async fn serve(mut listener: TcpListener, router: Router) {
+    let seats = Arc::new(Semaphore::new(MOST_SCRAPERS));
+    while let Ok(seat) = seats.clone().acquire_owned().await {
+        let (stream, _) = Listener::accept(&mut listener).await;
+        let scrape = http1::Builder::new()
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+        tokio::spawn(async move {
+            // A scraper that stalls or hangs up sees that for itself.
+            _ = tokio::time::timeout(SCRAPE_LIMIT, scrape).await;
+            drop(seat);
+        });
+    }
+}

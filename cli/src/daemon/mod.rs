@@ -1,0 +1,196 @@
+//! The daemon: a [`Flowsnap`] whose changes come by HTTP, and are stored before they are answered.
+//!
+//! One thread serves every request, since a request only parses and then waits: the library's own
+//! threads validate, store, compile and install. Work that grows with the input goes to the
+//! blocking pool, so that a large document holds up no small change.
+
+mod api;
+pub(crate) mod client;
+mod log;
+mod metrics;
+mod socket;
+mod store;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use flowsnap::ovs::Mode;
+use flowsnap::{Builder, Flowsnap, Name};
+use sd_notify::NotifyState;
+use serde_json::json;
+use tokio::net::UnixListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+pub(crate) use self::log::Level;
+use self::metrics::Metrics;
+use self::store::{Mandate, Store, Stored};
+use crate::failure::{Failure, Result};
+use crate::input::Host;
+use crate::output::Output;
+
+/// After a signal, how long requests may go on waiting for the switch.
+const GRACE: Duration = Duration::from_secs(5);
+/// After that, how long a client may take to read its answer.
+const LAST_CALL: Duration = Duration::from_secs(5);
+const SIGXFSZ: SignalKind = SignalKind::from_raw(25);
+
+/// What the daemon starts with.
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub(crate) state: PathBuf,
+    pub(crate) socket: PathBuf,
+    /// Open vSwitch's run directory; without one, the switch is the embedded one.
+    pub(crate) ovs: Option<PathBuf>,
+    pub(crate) host: Host,
+    pub(crate) adopt: Vec<String>,
+    pub(crate) metrics: Option<SocketAddr>,
+    pub(crate) log_level: Level,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Serving,
+    /// No request is accepted any more.
+    Draining,
+    /// Nobody waits for the switch any more.
+    Leaving,
+}
+
+/// What every request shares.
+struct Daemon {
+    switch: Flowsnap,
+    /// `ovs` or `embedded`.
+    target: &'static str,
+    mandate: Mandate,
+    metrics: Metrics,
+    phase: watch::Sender<Phase>,
+}
+
+/// Serves until a signal says to stop.
+pub(crate) async fn serve(settings: &Settings, output: &mut Output) -> Result {
+    log::start(settings.log_level);
+    let mut stop = Box::pin(stop_signal()?);
+    let (store, stored) = Store::open(&settings.state)?;
+    // Both are bound before the switch is touched, so a start that fails changes nothing.
+    let (listener, _socket_file) = socket::listen(&settings.socket)?;
+    let scrapes = settings.metrics.map(metrics::listen).transpose()?;
+    let daemon = tokio::select! {
+        started = Daemon::start(settings, store, stored) => Arc::new(started?),
+        () = &mut stop => return Ok(()),
+    };
+    let metrics_address = scrapes.as_ref().and_then(|listener| listener.local_addr().ok());
+    if let Some(listener) = scrapes {
+        tokio::spawn(metrics::serve(listener, api::metrics_only(daemon.clone())));
+    }
+    daemon.announce(settings, metrics_address, output)?;
+
+    let server = tokio::spawn(daemon.clone().answer(listener));
+    let outcome = tokio::select! {
+        () = stop => Ok(()),
+        () = log::follow(daemon.switch.subscribe()) => {
+            Err(Failure::failed("flowsnap stopped on an internal error; start it again".to_owned()))
+        }
+    };
+    daemon.drain(server).await;
+    outcome
+}
+
+impl Daemon {
+    async fn start(settings: &Settings, mut store: Store, stored: Stored) -> Result<Self> {
+        let Stored { config, version } = stored;
+        if !config.is_empty() {
+            settings.host.check(&config)?;
+        }
+        let (metrics, mandate) = (Metrics::new(), store.mandate());
+        let writes = metrics.store_writes();
+        let mut builder = Flowsnap::builder(config)
+            .version(version)
+            .mode(Mode::Patient)
+            .allow_empty(mandate.is_given())
+            .persist(move |before, after| {
+                let start = Instant::now();
+                let written = store.write(before, after);
+                writes.observe(start.elapsed().as_secs_f64());
+                Ok(written.inspect_err(|error| tracing::error!("{error}"))?)
+            });
+        builder = settings.adopt.iter().fold(builder, Builder::adopt);
+        builder = settings.host.name.iter().fold(builder, Builder::host);
+        let (builder, target) = match &settings.ovs {
+            Some(run_dir) => (builder.ovs(run_dir), "ovs"),
+            None => (builder.embedded(), "embedded"),
+        };
+        let phase = watch::Sender::new(Phase::Serving);
+        Ok(Self { switch: builder.start().await?, target, mandate, metrics, phase })
+    }
+
+    fn announce(
+        &self,
+        settings: &Settings,
+        metrics: Option<SocketAddr>,
+        output: &mut Output,
+    ) -> Result {
+        let (snapshot, socket) = (self.switch.snapshot(), settings.socket.display().to_string());
+        let version = snapshot.version().get();
+        tracing::info!(
+            socket,
+            switch = self.target,
+            host = snapshot.host().map(Name::as_str),
+            version,
+            objects = snapshot.config().len(),
+            metrics = metrics.map(tracing::field::display),
+            "serving"
+        );
+        if !self.mandate.is_given() {
+            tracing::info!("no configuration is stored yet, so the switch is left as it is");
+        }
+        if output.wants_json() {
+            output.json(&json!({ "socket": socket, "version": version, "metrics": metrics }))?;
+            output.flush()?;
+        }
+        log::tell_systemd(NotifyState::Ready);
+        Ok(())
+    }
+
+    async fn answer(self: Arc<Self>, listener: UnixListener) {
+        let server = axum::serve(listener, api::router(self.clone()));
+        // It retries on every error, so it has none to give.
+        _ = server.with_graceful_shutdown(async move { self.reached(Phase::Draining).await }).await;
+    }
+
+    /// Lets the requests that were accepted get their answers.
+    async fn drain(&self, mut server: impl Future + Unpin) {
+        tracing::info!("stopping; the flows stay in place");
+        log::tell_systemd(NotifyState::Stopping);
+        for (phase, limit) in [(Phase::Draining, GRACE), (Phase::Leaving, LAST_CALL)] {
+            self.phase.send_replace(phase);
+            if tokio::time::timeout(limit, &mut server).await.is_ok() {
+                return;
+            }
+        }
+    }
+
+    async fn reached(&self, phase: Phase) {
+        // The sender is in `self`, so it cannot be gone.
+        _ = self.phase.subscribe().wait_for(|now| *now >= phase).await;
+    }
+}
+
+/// Catches the signals now, and gives what waits for the first.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let catch = |kind| {
+        signal(kind).map_err(|error| Failure::failed(format!("cannot catch signals: {error}")))
+    };
+    // Caught, a limit on file size fails the write as a full disk does, and ends no process.
+    drop(catch(SIGXFSZ)?);
+    let mut terminate = catch(SignalKind::terminate())?;
+    let mut interrupt = catch(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,114 @@
+//! The state folder: what was acknowledged stays, and what cannot be read is left alone.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use flowsnap::Config;
+use flowsnap_testkit::{Service, workload};
+use serde_json::json;
+
+use super::{config_of, embedded, flowsnap, guest};
+use crate::run::{Outcome, PAIR, SHOP, Scratch, assert_mentions};
+
+fn state_file(service: &Service) -> PathBuf {
+    service.dir().join("state/state.redb")
+}
+
+#[test]
+fn a_killed_daemon_has_every_change_and_its_versions_go_on() {
+    let service = embedded();
+    let lab = "[bridges.lab]\nmode = 'flows'\n[flow_sets.x]\nbridge = 'lab'\nflows = ['arp,actions=normal']";
+    service.request("PUT /v1/config", format!("{SHOP}\n{lab}")).ok();
+    let edit = json!({ "add": ["192.0.2.7"], "remove": ["203.0.113.0/26"] });
+    service.request("POST /v1/address_sets/admins/addresses", edit).ok();
+    service.request("PUT /v1/address_sets/again", json!({ "addresses": ["10.9.9.9"] })).ok();
+    service.request("DELETE /v1/address_sets/again", "").ok();
+    service.request("PUT /v1/address_sets/again", "{}").ok();
+    let version = service.request("DELETE /v1/ports/app1", "").version();
+    let before = config_of(&service);
+
+    service.restart();
+    assert_eq!((config_of(&service), service.count("version")), (before, version));
+    assert_eq!(service.request("PUT /v1/groups/x", "{}").version(), version + 1);
+}
+
+#[test]
+fn one_more_address_in_a_large_set_writes_a_few_pages() {
+    let service = embedded();
+    let addresses = Vec::from_iter(workload::scattered().take(20_000));
+    service.request("PUT /v1/address_sets/big", json!({ "addresses": addresses })).ok();
+    let bytes_written = || {
+        let counters = fs::read_to_string(format!("/proc/{}/io", service.process().pid())).unwrap();
+        counters.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse::<u64>().ok()).unwrap()
+    };
+    let before = bytes_written();
+    service.request("POST /v1/address_sets/big/addresses", json!({ "add": ["10.9.9.9"] })).ok();
+    let written = bytes_written() - before;
+    assert!((4096..=16 * 4096).contains(&written), "{written} bytes");
+}
+
+/// Starts a daemon on a state file with these `bytes`, which it must refuse and leave as it is.
+fn refusal_of(bytes: &[u8]) -> Outcome {
+    let scratch = Scratch::with("state.redb", bytes);
+    let outcome = scratch.run("serve --state . --embedded");
+    assert!(fs::read(scratch.dir().join("state.redb")).unwrap() == bytes, "the file was changed");
+    outcome
+}
+
+#[test]
+fn a_damaged_file_stops_the_start_and_stays_as_it_is() {
+    let service = embedded();
+    service.process().terminate();
+    let good = fs::read(state_file(&service)).unwrap();
+    let mut one_digit = good.clone();
+    for at in (0..good.len()).filter(|&at| good[at..].starts_with(b"5432")) {
+        one_digit[at] = b'6';
+    }
+    let mut zeroed = good.clone();
+    zeroed[4096..].fill(0);
+    for bytes in [&[], PAIR.as_bytes(), &good[..100], &good[..8192], &one_digit, &zeroed] {
+        refusal_of(bytes).exits(1, &["state.redb is damaged", "restore it"]);
+    }
+}
+
+#[test]
+fn a_newer_file_stops_the_start_and_stays_as_it_is() {
+    let service = embedded();
+    service.process().kill();
+    let database = redb::Database::open(state_file(&service)).unwrap();
+    let transaction = database.begin_write().unwrap();
+    let header = redb::TableDefinition::<&str, u64>::new("header");
+    transaction.open_table(header).unwrap().insert("format", 2).unwrap();
+    transaction.commit().unwrap();
+    // Still open, so the copy is one that redb would repair.
+    refusal_of(&fs::read(state_file(&service)).unwrap())
+        .exits(1, &["format 2", "newer", "upgrade"]);
+}
+
+#[test]
+#[ignore = "needs root: run scripts/test"]
+fn a_full_disk_refuses_changes_until_there_is_room() {
+    let mut on_a_small_disk = Command::new("unshare");
+    let mount = r#"mkdir state && mount -t tmpfs -o size=2m none state && exec "$@""#;
+    on_a_small_disk.args(["--mount", "sh", "-c", mount, "sh"]).arg(flowsnap().get_program());
+    let service = Service::start(on_a_small_disk, "--embedded");
+    service.request("PUT /v1/config", PAIR).ok();
+    let disk = PathBuf::from(format!("/proc/{}/cwd/state", service.process().pid()));
+    fs::write(disk.join("ballast"), vec![1; 4 << 20]).unwrap_err();
+
+    let big = json!({ "addresses": Vec::from_iter(workload::scattered().take(10_000)) });
+    for _ in 0..2 {
+        let refusal = service.request("PUT /v1/address_sets/big", &big).with_code(507);
+        assert_mentions(&refusal.to_string(), &["No space left", "nothing has changed"]);
+        assert_eq!(config_of(&service), Config::from_toml(PAIR).unwrap());
+    }
+
+    fs::remove_file(disk.join("ballast")).unwrap();
+    assert_eq!(service.request("PUT /v1/ports/vm7", guest(7)).version(), 3);
+    let heir = Service::start(flowsnap(), "--embedded");
+    heir.process().kill();
+    fs::copy(disk.join("state.redb"), state_file(&heir)).unwrap();
+    heir.restart();
+    assert_eq!(config_of(&heir), config_of(&service));
+}
