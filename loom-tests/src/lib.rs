@@ -6,4 +6,6 @@
 
 #[path = "../../engine/src/concurrent/mod.rs"]
 pub mod concurrent;
+#[path = "../../xlate/src/embedded/protocol.rs"]
+pub mod protocol;
 mod sync;

@@ -7,6 +7,8 @@ pub(crate) use loom::sync::atomic::AtomicU64;
 use loom::sync::atomic::AtomicUsize;
 pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
 
+pub(crate) use crate::concurrent::{cell, lock};
+
 /// arc-swap, as an index into every value so far. A loom lock would order more than arc-swap
 /// does; loom does not see the standard one.
 pub(crate) struct Slot<T> {

@@ -2,6 +2,7 @@
 //! assertion.
 
 mod cell;
+mod switch;
 mod writer;
 
 /// Runs `model` under every schedule with up to `preemptions` of them. `LOOM_MAX_PREEMPTIONS`

@@ -85,8 +85,8 @@ impl Packet {
         key.set(Field::PktMark, self.mark);
         key.set(Field::SkbPriority, self.priority);
         self.outer.iter().for_each(|outer| outer.fill(&mut key));
-        self.tracked.iter().for_each(|tracked| tracked.fill(&mut key));
         let damage = frame::extract(&self.frame, &mut key).err();
+        self.tracked.iter().for_each(|tracked| tracked.fill(&mut key));
         (key, damage)
     }
 

@@ -157,6 +157,14 @@ impl EmbeddedSwitch {
         self
     }
 
+    /// Has connection tracking take every checksum as right. A capture made on the sending host
+    /// needs this, since it shows frames before the network card has finished their checksums.
+    #[must_use]
+    pub fn trusting_checksums(self) -> Self {
+        self.0.conntrack.trusts_checksums.store(true, Relaxed);
+        self
+    }
+
     /// Runs `program` from the next frame on, unless the switch already has a later one of the same
     /// engine. A zone with a new owner loses its connections.
     pub fn install(&self, program: &Program) -> bool {

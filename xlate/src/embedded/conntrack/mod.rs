@@ -18,11 +18,11 @@ mod tuple;
 mod zone;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use flowsnap_engine::Family;
-use flowsnap_flow::protocol::ct_state;
+use flowsnap_flow::protocol::{ct_state, frag};
 use flowsnap_flow::{Field, Key};
 use fragments::Arrival;
 use nat::Rewrite;
@@ -57,6 +57,7 @@ pub(super) struct Tracked {
 pub(super) struct Conntrack {
     shards: [Mutex<Shard>; SHARDS],
     connections: AtomicUsize,
+    pub(super) trusts_checksums: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -98,7 +99,9 @@ impl Conntrack {
         let ip = Ethernet::parse(&packet.frame).and_then(|link| link.ip(&packet.frame));
         let earlier = packet.tracked;
         let (mut packets, tuple): (SmallVec<_>, _) = match ip {
-            Some(ip) if moment.generation >= zone.since => identify(zone, packet, ip, moment.now),
+            Some(ip) if moment.generation >= zone.since => {
+                self.identify(zone, packet, ip, moment.now)
+            }
             _ => (smallvec![packet], None),
         };
         let (finding, rewrite) = tuple.map_or((Finding::INVALID, None), |(tuple, role)| {
@@ -131,30 +134,32 @@ impl Conntrack {
         }
         result
     }
-}
 
-/// The packets that are ready to go on, and the tuple that they share unless they are invalid.
-fn identify(
-    zone: &mut Zone,
-    packet: Packet,
-    ip: Ip,
-    now: Duration,
-) -> (SmallVec<[Packet; 1]>, Option<(Tuple, tuple::Role)>) {
-    if ip.fragment.is_none() {
-        let tuple = Tuple::of(&packet.frame, &ip);
-        return (smallvec![packet], tuple);
-    }
-    match zone.fragments.add(packet, ip, now) {
-        Arrival::Held => (SmallVec::new(), None),
-        Arrival::Invalid(packet) => (smallvec![packet], None),
-        Arrival::Complete { fragments, whole } => {
-            (fragments.into(), whole.and_then(|(bytes, ip)| Tuple::of(&bytes, &ip)))
+    /// The packets that are ready to go on, and the tuple that they share unless they are invalid.
+    fn identify(
+        &self,
+        zone: &mut Zone,
+        packet: Packet,
+        ip: Ip,
+        now: Duration,
+    ) -> (SmallVec<[Packet; 1]>, Option<(Tuple, tuple::Role)>) {
+        let trusting = self.trusts_checksums.load(Relaxed);
+        if ip.fragment.is_none() {
+            let tuple = Tuple::of(&packet.frame, &ip, trusting);
+            return (smallvec![packet], tuple);
+        }
+        match zone.fragments.add(packet, ip, now) {
+            Arrival::Held => (SmallVec::new(), None),
+            Arrival::Invalid(packet) => (smallvec![packet], None),
+            Arrival::Complete { fragments, whole } => {
+                (fragments.into(), whole.and_then(|(bytes, ip)| Tuple::of(&bytes, &ip, trusting)))
+            }
         }
     }
 }
 
 impl Tracked {
-    /// Sets the `ct_*` fields, which must be zero before.
+    /// Sets the `ct_*` fields of a packet's key, which must be zero before.
     pub(super) fn fill(&self, key: &mut Key) {
         let Finding { state, mark, label, original } = self.finding;
         key.set(Field::CtState, state | ct_state::TRACKED);
@@ -171,7 +176,10 @@ impl Tracked {
         key.set(source, original.addresses[0]);
         key.set(destination, original.addresses[1]);
         key.set(Field::CtIpProto, original.protocol);
-        key.set(Field::CtTpSrc, ports[0]);
-        key.set(Field::CtTpDst, ports[1]);
+        // The switch shows no ports of any kind with a later fragment.
+        if key.get(Field::IpFrag) as u8 & frag::LATER == 0 {
+            key.set(Field::CtTpSrc, ports[0]);
+            key.set(Field::CtTpDst, ports[1]);
+        }
     }
 }

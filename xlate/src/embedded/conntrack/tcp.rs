@@ -19,6 +19,8 @@ const URG: u8 = 0x20;
 const MAX_SCALE: u8 = 14;
 /// How far a number may stray where no window says: a full unscaled window and one more packet.
 const SLACK: u32 = 0xffff + 1500;
+/// The limit of an end that has not spoken. The switch compares with it as with any other.
+const UNKNOWN_LIMIT: u32 = 1;
 
 /// The parts of a TCP header that tracking reads.
 #[derive(Debug, Clone, Copy)]
@@ -96,16 +98,19 @@ struct End {
     phase: Phase,
     /// The number after the last that it has sent.
     sent: u32,
-    /// The highest number that it may send, once the other end has said.
-    limit: Option<u32>,
+    /// The highest number that it may send.
+    limit: u32,
     /// The largest window that it has offered, unscaled.
     window: u32,
     scale: Option<u8>,
 }
 
 impl End {
-    fn allow(&mut self, limit: u32) {
-        self.limit = self.limit.filter(|known| !reaches(limit, *known)).or(Some(limit));
+    /// Lets it send `room` numbers past `from`, or one to probe a window that is closed.
+    fn allow(&mut self, from: u32, room: u32) {
+        if reaches(from.wrapping_add(room), self.limit) {
+            self.limit = from.wrapping_add(room.max(1));
+        }
     }
 }
 
@@ -126,11 +131,11 @@ impl Tcp {
         let opener = End {
             phase: Phase::Heard,
             sent: segment.sequence,
-            limit: Some(segment.sequence.wrapping_add(segment.length + 1)),
+            limit: segment.sequence.wrapping_add(segment.length + 1),
             window: segment.window_in_units(segment.scale).max(1),
             scale: segment.scale,
         };
-        let ends = [opener, End { window: 1, ..End::default() }];
+        let ends = [opener, End { window: 1, limit: UNKNOWN_LIMIT, ..End::default() }];
         let opens = segment.is_sensible() && !(segment.has(SYN) && segment.has(ACK));
         opens.then(|| Self { ends, picked_up: !segment.has(SYN), idle_limit: Self::HANDSHAKE })
     }
@@ -210,11 +215,17 @@ impl<'a> Exchange<'a> {
             self.window = segment.window_in_units(segment.scale);
             match segment.scale {
                 Some(ours) => self.scales = [ours, theirs],
-                None => (receiver.window, receiver.scale) = (receiver.window << theirs, None),
+                // The switch keeps a window in 16 bits, even one that rounding has pushed past them.
+                None => {
+                    (receiver.window, receiver.scale) = (receiver.window << theirs & 0xffff, None)
+                }
             }
         }
-        let room = (receiver.window << self.scales[1]).max(1);
-        sender.allow(segment.sequence.wrapping_add(segment.length).wrapping_add(room));
+        let end = segment.sequence.wrapping_add(segment.length);
+        if sender.limit == UNKNOWN_LIMIT {
+            sender.limit = end;
+        }
+        sender.allow(end, receiver.window << self.scales[1]);
         sender.phase = Phase::Heard;
         sender.sent = segment.sequence;
         sender.window = sender.window.max(self.window);
@@ -235,7 +246,7 @@ impl<'a> Exchange<'a> {
 
     fn lies_within(&self, behind: u32, ahead: u32) -> bool {
         let (start, end) = self.extent();
-        let limit = self.sender.limit.unwrap_or(1).wrapping_add(ahead);
+        let limit = self.sender.limit.wrapping_add(ahead);
         reaches(limit, end) && reaches(start, self.sender.sent.wrapping_sub(behind))
     }
 
@@ -262,7 +273,7 @@ impl<'a> Exchange<'a> {
         if reaches(end, sender.sent) {
             sender.sent = end;
         }
-        receiver.allow(acknowledged.wrapping_add((self.window << self.scales[0]).max(1)));
+        receiver.allow(acknowledged, self.window << self.scales[0]);
         if segment.has(FIN) {
             sender.phase = sender.phase.max(Phase::Closing);
         }

@@ -51,9 +51,9 @@ impl Tuple {
     }
 
     /// The tuple of a whole packet, or `None` if the packet is invalid.
-    pub(super) fn of(frame: &[u8], ip: &Ip) -> Option<(Self, Role)> {
+    pub(super) fn of(frame: &[u8], ip: &Ip, trust_checksums: bool) -> Option<(Self, Role)> {
         let segment = ip.transport(frame);
-        if !is_intact(frame, ip)? {
+        if !is_intact(frame, ip, trust_checksums)? {
             return None;
         }
         if ip.is_icmp() && is_error(ip.family, segment[0]) {
@@ -121,7 +121,7 @@ fn is_error(family: Family, kind: u8) -> bool {
 }
 
 /// Whether the transport header is whole and the checksums hold; `None` also says no.
-fn is_intact(frame: &[u8], ip: &Ip) -> Option<bool> {
+fn is_intact(frame: &[u8], ip: &Ip, trust_checksums: bool) -> Option<bool> {
     let segment = ip.transport(frame);
     let (shortest, claimed, summed) = match ip.protocol {
         ip_proto::TCP => (20, usize::from(segment.get(12)? >> 4) * 4, true),
@@ -129,9 +129,9 @@ fn is_intact(frame: &[u8], ip: &Ip) -> Option<bool> {
         _ if ip.is_icmp() => (ICMP_HEADER, ICMP_HEADER, true),
         _ => (0, 0, false),
     };
-    Some(
+    let sums_hold = || {
         ip.header_is_intact(frame)
-            && (shortest..=segment.len()).contains(&claimed)
-            && (!summed || checksum::is_valid(ip.transport_sum(frame, segment))),
-    )
+            && (!summed || checksum::is_valid(ip.transport_sum(frame, segment)))
+    };
+    Some((shortest..=segment.len()).contains(&claimed) && (trust_checksums || sums_hold()))
 }

@@ -107,7 +107,7 @@ impl Ip {
 
     fn set_transport_field(&self, frame: &mut [u8], field: Field, bits: Bits) {
         let option = |role| {
-            let mut options = neighbour_options(self.transport(frame)).flatten();
+            let mut options = neighbour_options(self.transport(frame));
             options.find(|(_, option)| option[..2] == [role, 1]).map(|(at, _)| at + 2..at + 8)
         };
         let (place, bits) = match field {

@@ -4,7 +4,7 @@ use flowsnap_engine::Family;
 use flowsnap_flow::protocol::{eth_type, frag, icmpv6_type, ip_proto, vlan};
 use flowsnap_flow::{Field, Key};
 
-use super::{Ethernet, Ip, neighbour_options, number};
+use super::{Ethernet, Extent, Ip, neighbour_options, number};
 
 /// The first header of a frame that is cut short or malformed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +35,7 @@ pub fn extract(frame: &[u8], key: &mut Key) -> Result<(), Damage> {
     }
     match link.eth_type {
         eth_type::IPV4 | eth_type::IPV6 => {
+            addresses(frame, &link, key).ok_or(Damage::Network)?;
             let ip = link.ip(frame).ok_or(Damage::Network)?;
             network(frame, &ip, key);
             if ip.is_later_fragment() {
@@ -66,19 +67,27 @@ fn arp(packet: &[u8], key: &mut Key) {
     key.set(Field::ArpTpa, number(&packet[24..28]));
 }
 
+/// These count even if an extension header after them is damaged.
+fn addresses(frame: &[u8], link: &Ethernet, key: &mut Key) -> Option<()> {
+    let ip = Ip::fixed_header(frame, link.payload, link.family()?, Extent::Whole)?;
+    let fields = match ip.family {
+        Family::Ipv4 => [Field::Ipv4Src, Field::Ipv4Dst],
+        Family::Ipv6 => [Field::Ipv6Src, Field::Ipv6Dst],
+    };
+    for (field, at) in fields.into_iter().zip(ip.addresses()) {
+        key.set(field, number(&frame[at]));
+    }
+    Some(())
+}
+
 fn network(frame: &[u8], ip: &Ip, key: &mut Key) {
     let header = &frame[ip.start..];
-    let [source, destination] = ip.addresses().map(|at| number(&frame[at]));
     match ip.family {
         Family::Ipv4 => {
-            key.set(Field::Ipv4Src, source);
-            key.set(Field::Ipv4Dst, destination);
             key.set(Field::IpTos, header[1]);
             key.set(Field::IpTtl, header[8]);
         }
         Family::Ipv6 => {
-            key.set(Field::Ipv6Src, source);
-            key.set(Field::Ipv6Dst, destination);
             key.set(Field::IpTos, number(&header[..2]) >> 4);
             key.set(Field::Ipv6Label, number(&header[..4]));
             key.set(Field::IpTtl, header[7]);
@@ -120,8 +129,8 @@ fn transport(segment: &[u8], protocol: u8, key: &mut Key) -> Option<()> {
 fn neighbour_discovery(message: &[u8], key: &mut Key) -> Option<()> {
     let target = message.get(8..24)?;
     let mut addresses = [0; 2];
-    for option in neighbour_options(message) {
-        if let (_, [role @ (1 | 2), 1, address @ ..]) = option? {
+    for (_, option) in neighbour_options(message) {
+        if let [role @ (1 | 2), 1, address @ ..] = option {
             let earlier = std::mem::replace(&mut addresses[usize::from(role - 1)], number(address));
             if earlier != 0 {
                 return None;

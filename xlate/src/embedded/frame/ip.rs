@@ -51,6 +51,17 @@ impl Ip {
         family: Family,
         extent: Extent,
     ) -> Option<Self> {
+        let ip = Self::fixed_header(frame, start, family, extent)?;
+        if family == Family::Ipv6 { ip.past_extensions(frame) } else { Some(ip) }
+    }
+
+    /// The packet at `start`, with any IPv6 extension headers left in its payload.
+    pub(super) fn fixed_header(
+        frame: &[u8],
+        start: usize,
+        family: Family,
+        extent: Extent,
+    ) -> Option<Self> {
         let packet = frame.get(start..)?;
         let (header, length) = match family {
             Family::Ipv4 if packet.len() >= 20 => {
@@ -76,8 +87,9 @@ impl Ip {
                 });
                 Some(Self { family, start, payload, protocol: packet[9], fragment })
             }
-            Family::Ipv6 => Self { family, start, payload, protocol: packet[6], fragment: None }
-                .past_extensions(frame),
+            Family::Ipv6 => {
+                Some(Self { family, start, payload, protocol: packet[6], fragment: None })
+            }
         }
     }
 

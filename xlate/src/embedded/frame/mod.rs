@@ -79,13 +79,13 @@ impl Ethernet {
 }
 
 /// The options of a neighbour solicitation or advertisement, each with its offset in `message`.
-/// A malformed one ends the list with `None`.
-fn neighbour_options(message: &[u8]) -> impl Iterator<Item = Option<(usize, &[u8])>> {
-    let mut at = 24;
+/// A malformed one ends the list.
+fn neighbour_options(message: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let mut next = 24;
     std::iter::from_fn(move || {
-        let length = usize::from(message.get(at..)?.get(..8)?[1]) * 8;
-        let option = message[at..].get(..length).filter(|_| length > 0).map(|option| (at, option));
-        at = if option.is_some() { at + length } else { message.len() };
-        Some(option)
+        let rest = message.get(next..)?;
+        let option = rest.get(..usize::from(*rest.get(1)?) * 8).filter(|it| !it.is_empty())?;
+        next += option.len();
+        Some((next - option.len(), option))
     })
 }
