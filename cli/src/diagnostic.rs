@@ -4,6 +4,7 @@ use std::io::Write;
 use std::ops::Range;
 
 use annotate_snippets::{Annotation, AnnotationKind, Group, Level, Renderer, Snippet};
+use flowsnap::flow::ParseError;
 use flowsnap::{ConfigError, Location};
 use serde_json::{Value, json};
 
@@ -20,13 +21,13 @@ pub(crate) struct Diagnostic {
 
 /// A piece of one line of a file.
 #[derive(Debug)]
-pub(crate) struct Place {
-    pub(crate) file: String,
-    pub(crate) line: usize,
-    pub(crate) column: usize,
-    pub(crate) text: String,
+struct Place {
+    file: String,
+    line: usize,
+    column: usize,
+    text: String,
     /// The bytes of `text` that are meant.
-    pub(crate) span: Range<usize>,
+    span: Range<usize>,
 }
 
 impl Place {
@@ -40,6 +41,26 @@ impl Place {
 }
 
 impl Diagnostic {
+    /// An error in `text`, which starts at line `first_line` of `file`.
+    pub(crate) fn of_text(error: &ParseError, file: &str, first_line: usize, text: &str) -> Self {
+        let Range { start, end } = error.span();
+        let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
+        let line_end = text[start..].find(['\r', '\n']).map_or(text.len(), |end| start + end);
+        let place = Place {
+            file: file.to_owned(),
+            line: first_line + error.line() - 1,
+            column: text[line_start..start].chars().count() + 1,
+            text: text[line_start..line_end].to_owned(),
+            span: start - line_start..end.min(line_end) - line_start,
+        };
+        Self {
+            cause: format!("`{:.80}`: {}", error.token(), error.cause()),
+            place: Some(place),
+            help: error.suggestion().map(String::from),
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn note(mut self, note: impl Into<String>) -> Self {
         self.notes.push(note.into());
         self

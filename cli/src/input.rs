@@ -1,13 +1,18 @@
 //! The files that commands read. `-` is standard input.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use flowsnap::Config;
+use flowsnap::flow::ParseError;
 
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
 use crate::words::some_of;
+
+/// Several million flows with their statistics. A wrong file, such as a disk image, ends here.
+const LARGEST_TEXT: u64 = 1 << 30;
 
 /// Which machine a configuration is read for.
 #[derive(Debug, clap::Args)]
@@ -60,4 +65,53 @@ pub(crate) fn is_stdin(path: &Path) -> bool {
 /// What messages call a file.
 pub(crate) fn name_of(path: &Path) -> String {
     if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() }
+}
+
+pub(crate) fn check_one_stdin<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result {
+    match paths.into_iter().filter(|path| is_stdin(path)).count() {
+        0 | 1 => Ok(()),
+        _ => Err(Failure::bad_input("only one file can be `-`, standard input".to_owned())),
+    }
+}
+
+pub(crate) fn open(path: &Path) -> Result<Box<dyn BufRead>> {
+    if is_stdin(path) {
+        return Ok(Box::new(io::stdin().lock()));
+    }
+    let file = File::open(path).map_err(|error| unreadable(path, &error))?;
+    Ok(Box::new(BufReader::new(file)))
+}
+
+pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Failure {
+    Failure::bad_input(format!("cannot read {}: {error}", name_of(path)))
+}
+
+/// Reads a whole text file with `parser`.
+pub(crate) fn parse<T>(
+    path: &Path,
+    parser: impl FnOnce(&str) -> std::result::Result<T, ParseError>,
+) -> Result<T> {
+    let mut bytes = Vec::new();
+    let mut stream = open(path)?.take(LARGEST_TEXT);
+    stream.read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
+    if stream.limit() == 0 {
+        return Err(Failure::bad_input(format!("{} is larger than 1 GiB", name_of(path))));
+    }
+    let text = decode(bytes);
+    let text = text.trim_start_matches('\u{feff}');
+    parser(text)
+        .map_err(|error| Failure::bad_input(Diagnostic::of_text(&error, &name_of(path), 1, text)))
+}
+
+/// PowerShell's `>` writes UTF-16. Bytes that are not text are left for the parser to point at.
+fn decode(bytes: Vec<u8>) -> String {
+    let unit = match bytes.first_chunk() {
+        Some([0xff, 0xfe]) => u16::from_le_bytes,
+        Some([0xfe, 0xff]) => u16::from_be_bytes,
+        _ => {
+            return String::from_utf8(bytes)
+                .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+        }
+    };
+    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
 }

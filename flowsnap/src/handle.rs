@@ -7,9 +7,10 @@ use flowsnap_engine::cell::Watcher;
 use flowsnap_ofconn::Connector;
 
 use crate::ovs::Counters;
+use crate::trace::Tracer;
 use crate::{
     Answer, Builder, CommitError, Config, EngineStats, PortState, Program, Snapshot, Status,
-    Subscription, SwitchError, Transaction, Version,
+    Subscription, SwitchError, Transaction, Translator, Version,
 };
 
 /// Keeps one switch equal to a configuration that changes. Share it between threads in an [`Arc`].
@@ -103,6 +104,16 @@ impl Flowsnap {
     /// The newest compiled flows, with the snapshot that they were made from. Never blocks.
     pub fn program(&self) -> Arc<Program> {
         self.programs.load()
+    }
+
+    /// A translator of packets that follows the newest program. Make one for each thread.
+    pub fn translator(&self) -> Translator {
+        Translator::new(self.programs.cached())
+    }
+
+    /// A tracer of the newest program. It stays with that one.
+    pub fn tracer(&self) -> Tracer {
+        Tracer::new(self.program())
     }
 
     /// What the switch has confirmed, and the state of each port.

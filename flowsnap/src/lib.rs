@@ -35,7 +35,10 @@
 
 mod builder;
 mod handle;
+mod packet;
 mod status;
+pub mod trace;
+mod translator;
 
 pub use builder::{Builder, StartError};
 #[doc(hidden)]
@@ -51,7 +54,9 @@ pub use flowsnap_flow::{MacAddr, ParseMacError};
 pub use flowsnap_xlate::Program;
 pub use handle::{Flowsnap, Stats};
 pub use ovs::{Error as SwitchError, PortState};
+pub use packet::Packet;
 pub use status::{Status, Subscription};
+pub use translator::{Translated, Translator};
 
 /// What concerns a real Open vSwitch alone.
 pub mod ovs {
@@ -63,8 +68,16 @@ pub mod ovs {
 
 /// OpenFlow flows, and where a program's come from.
 pub mod flow {
-    pub use flowsnap_flow::{Flow, FlowKey, OfPort, ParseError, TableId};
+    pub use flowsnap_flow::{Field, Flow, FlowKey, Key, OfPort, ParseError, TableId};
     pub use flowsnap_xlate::{FlowChange, FlowTable, Origin, Stage};
+}
+
+/// What a [`Translator`] takes and gives.
+pub mod translate {
+    pub use flowsnap_xlate::translate::{
+        BridgeId, Continuation, ControllerAction, CtAction, Datapath, DatapathAction, DropReason,
+        FragmentMode, MacTable, PortId, Sighting, Start, Translation, TunnelHeader, Verdict,
+    };
 }
 
 /// Validates `config` for `host` and compiles it, with no switch and no thread left running.

@@ -11,6 +11,8 @@ mod program;
 mod program_datapath;
 mod zone;
 
+#[doc(hidden)]
+pub use compile::Ruling;
 pub use compile::Stage;
 pub use compiler::start_compiler;
 pub use flow_table::{FlowChange, FlowTable};

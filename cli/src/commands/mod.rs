@@ -2,6 +2,7 @@
 
 mod apply;
 mod compile;
+mod trace;
 mod handover;
 mod serve;
 mod status;
@@ -13,6 +14,7 @@ use crate::output::Output;
 pub(crate) enum Command {
     Apply(apply::Apply),
     Compile(compile::Compile),
+    Trace(trace::Trace),
     Serve(serve::Serve),
     Status(status::Status),
 }
@@ -22,6 +24,7 @@ impl Command {
         match self {
             Self::Apply(apply) => apply.run(output),
             Self::Compile(compile) => compile.run(output),
+            Self::Trace(trace) => trace.run(output),
             Self::Serve(serve) => serve.run(output),
             Self::Status(status) => status.run(output),
         }

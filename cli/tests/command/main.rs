@@ -6,4 +6,6 @@ mod budgets;
 mod compile;
 mod daemon;
 mod run;
+mod trace;
+mod trace_dump;
 mod usage;

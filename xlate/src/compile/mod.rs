@@ -29,7 +29,7 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 pub(crate) use keys::CHUNKS;
-pub use pipeline::Stage;
+pub use pipeline::{Ruling, Stage};
 use plan::{Plan, Scope};
 use unit::Unit;
 

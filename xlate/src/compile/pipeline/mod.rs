@@ -13,6 +13,7 @@ pub(super) mod port_security;
 pub(super) mod provider;
 mod registers;
 pub(super) mod rules;
+mod ruling;
 mod sink;
 mod stage;
 pub(super) mod switching;
@@ -21,6 +22,7 @@ use flowsnap_engine::Direction;
 use flowsnap_flow::{Action, OfPort};
 
 pub(super) use sink::Sink;
+pub use ruling::Ruling;
 pub use stage::Stage;
 
 /// What the networks' bridge has even when it is empty.

@@ -1,0 +1,191 @@
+//! `flowsnap trace`: what becomes of a packet, and why.
+
+mod print;
+
+use std::io::BufRead;
+use std::path::{Path, PathBuf};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use flowsnap::Packet;
+use flowsnap::flow::ParseError;
+use flowsnap::trace::{CtState, Tracer};
+use flowsnap::translate::FragmentMode;
+
+use crate::diagnostic::Diagnostic;
+use crate::failure::{Failure, Result};
+use crate::input;
+use crate::output::Output;
+use crate::words::some_of;
+
+const USAGE: &str = "\
+flowsnap trace [OPTIONS] <CONFIG> <PACKET>
+       flowsnap trace [OPTIONS] --flows <DUMP> <PACKET>";
+
+const EXAMPLES: &str = "\
+Examples:
+  flowsnap trace host.toml --fill in_port=vm1,tcp,nw_dst=10.0.0.2,tp_dst=22
+  flowsnap trace host.toml --fill in_port=vm2,tcp,nw_dst=192.0.2.1 --ct-next trk,est,rpl
+  ovs-ofctl dump-flows br0 | flowsnap trace --flows - in_port=3,udp,udp_dst=53";
+
+/// So many of a batch's bad lines are shown on standard error; its output has them all.
+const FAULTS_SHOWN: usize = 20;
+
+/// Explain what becomes of one packet, in a configuration or in anybody's flows
+///
+/// It needs no switch, and gives the megaflows and datapath actions of `ovs-appctl ofproto/trace`.
+#[derive(Debug, clap::Args)]
+#[command(override_usage = USAGE, after_help = EXAMPLES)]
+pub(crate) struct Trace {
+    /// The configuration, in TOML or JSON; `-` is standard input
+    #[arg(value_name = "CONFIG")]
+    first: Option<String>,
+    /// The packet, as `ofproto/trace` takes it; what it omits is zero
+    #[arg(value_name = "PACKET")]
+    second: Option<String>,
+    /// Trace what `ovs-ofctl dump-flows` printed, in place of CONFIG
+    #[arg(long, value_name = "DUMP", conflicts_with_all = ["host", "bridge"])]
+    flows: Option<PathBuf>,
+    /// What `ovs-ofctl dump-groups` printed for the same bridge
+    #[arg(long, value_name = "DUMP", requires = "flows")]
+    groups: Option<PathBuf>,
+    /// What `ovs-ofctl get-frags` says of that bridge [default: normal]
+    #[arg(long, value_name = "MODE", requires = "flows", value_parser = fragment_modes())]
+    frags: Option<FragmentMode>,
+    /// What connection tracking says at its next turn, such as trk,est [default: trk,new]
+    #[arg(long, value_name = "STATE")]
+    ct_next: Vec<CtState>,
+    /// Trace each line of FILE in place of PACKET, and print a line of JSON for each
+    #[arg(long, value_name = "FILE")]
+    batch: Option<PathBuf>,
+    /// Fill in the MACs, source address and TTL that PACKET omits, from the configuration
+    #[arg(long)]
+    fill: bool,
+    /// The bridge of an `in_port` that is a number [default: the networks' bridge]
+    #[arg(long)]
+    bridge: Option<String>,
+    #[command(flatten)]
+    host: input::Host,
+}
+
+fn fragment_modes() -> impl TypedValueParser<Value = FragmentMode> {
+    PossibleValuesParser::new(["normal", "drop", "nx-match"]).map(|mode| match mode.as_str() {
+        "drop" => FragmentMode::Drop,
+        "nx-match" => FragmentMode::NxMatch,
+        _ => FragmentMode::Normal,
+    })
+}
+
+impl Trace {
+    pub(crate) fn run(self, output: &mut Output) -> Result {
+        let config = self.first.as_ref().filter(|_| self.flows.is_none()).map(Path::new);
+        let files = [config, self.flows.as_deref(), self.groups.as_deref(), self.batch.as_deref()];
+        input::check_one_stdin(files.into_iter().flatten())?;
+        let operands: Vec<_> = self.first.iter().chain(&self.second).collect();
+        match (operands.as_slice(), &self.flows, &self.batch) {
+            ([config, packet], None, None) => {
+                self.trace_one(&self.of_config(config)?, packet, output)
+            }
+            ([packet], Some(dump), None) => self.trace_one(&self.of_dump(dump)?, packet, output),
+            ([config], None, Some(batch)) => {
+                self.trace_all(&self.of_config(config)?, batch, output)
+            }
+            ([], Some(dump), Some(batch)) => self.trace_all(&self.of_dump(dump)?, batch, output),
+            _ => {
+                let cause = "trace takes either CONFIG or --flows, and either PACKET or --batch";
+                let help = "a PACKET is one word, such as in_port=vm1,tcp,tp_dst=22: quote it if it has spaces";
+                Err(Failure::bad_input(Diagnostic::from(cause.to_owned()).help(help)))
+            }
+        }
+    }
+
+    fn of_config(&self, path: &str) -> Result<Tracer> {
+        let config = self.host.read_config(Path::new(path))?;
+        let program = flowsnap::compile(&config, self.host.name.as_deref())?;
+        let bridges = some_of(&program.tables().keys().collect::<Vec<_>>());
+        let tracer = Tracer::new(program);
+        let Some(bridge) = &self.bridge else { return Ok(tracer) };
+        tracer.on_bridge(bridge).ok_or_else(|| {
+            let cause = Diagnostic::from(format!("the configuration has no bridge `{bridge}`"));
+            Failure::bad_input(cause.help(format!("give --bridge one of: {bridges}")))
+        })
+    }
+
+    fn of_dump(&self, flows: &Path) -> Result<Tracer> {
+        let mut tracer = input::parse(flows, Tracer::from_dump)?;
+        if let Some(groups) = &self.groups {
+            tracer = input::parse(groups, |text| tracer.with_groups(text))?;
+        }
+        Ok(tracer.with_fragments(self.frags.unwrap_or_default()))
+    }
+
+    fn trace_one(&self, tracer: &Tracer, text: &str, output: &mut Output) -> Result {
+        let packet = self.packet(tracer, text);
+        let packet = packet
+            .map_err(|error| Failure::bad_input(bad_packet(tracer, &error, "<PACKET>", 1, text)))?;
+        let explanation = tracer.trace(&packet, &self.ct_next);
+        if output.wants_json() {
+            return output.json(&print::json(&explanation, true));
+        }
+        print::text(&explanation, output)?;
+        if tracer.program().is_some() && !self.fill {
+            print::hint(&packet, output)?;
+        }
+        Ok(())
+    }
+
+    /// A bad line gets its line of JSON too, so that answers stay in step with questions.
+    fn trace_all(&self, tracer: &Tracer, batch: &Path, output: &mut Output) -> Result {
+        let (name, mut faults) = (input::name_of(batch), 0);
+        for (number, line) in (1..).zip(input::open(batch)?.lines()) {
+            let line = line.map_err(|error| input::unreadable(batch, &error))?;
+            let text = line.trim_start_matches('\u{feff}').trim_end();
+            if text.is_empty() || text.trim_start().starts_with('#') {
+                continue;
+            }
+            match self.packet(tracer, text) {
+                Ok(packet) => {
+                    output.json(&print::json(&tracer.trace(&packet, &self.ct_next), false))?;
+                }
+                Err(error) => {
+                    let fault = bad_packet(tracer, &error, &name, number, text);
+                    output.json(&fault.to_json())?;
+                    faults += 1;
+                    if faults <= FAULTS_SHOWN {
+                        fault.print_as_error();
+                    }
+                }
+            }
+            // Whoever writes to a pipe may wait for each answer.
+            if input::is_stdin(batch) {
+                output.flush()?;
+            }
+        }
+        if faults == 0 { Ok(()) } else { Err(Failure::BadInput(Vec::new())) }
+    }
+
+    fn packet(&self, tracer: &Tracer, text: &str) -> std::result::Result<Packet, ParseError> {
+        let packet = tracer.packet(text)?;
+        Ok(if self.fill { tracer.complete(packet) } else { packet })
+    }
+}
+
+fn bad_packet(
+    tracer: &Tracer,
+    error: &ParseError,
+    file: &str,
+    line: usize,
+    text: &str,
+) -> Diagnostic {
+    let fault = Diagnostic::of_text(error, file, line, text);
+    let Some(snapshot) = tracer.program().map(flowsnap::Program::snapshot) else { return fault };
+    if let Some(host) = snapshot.ports().get(error.token()).and_then(|port| port.host()) {
+        return fault
+            .help(format!("that port is on another host: trace it there, with --host {host}"));
+    }
+    if text[..error.span().start].trim_end_matches('"').ends_with("in_port=") {
+        let local = snapshot.ports().iter().filter(|(_, port)| snapshot.is_local(port));
+        let names: Vec<_> = local.map(|(name, _)| name).collect();
+        return fault.help(format!("this host's ports are: {}", some_of(&names)));
+    }
+    fault
+}

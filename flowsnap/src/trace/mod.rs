@@ -1,0 +1,127 @@
+//! Explaining what becomes of a packet, and why, with no switch at hand.
+//!
+//! ```
+//! use flowsnap::trace::Tracer;
+//!
+//! let config = flowsnap::Config::from_toml(
+//!     r#"
+//!     [networks.blue]
+//!     [groups.quiet]
+//!     rules = [{ direction = "egress", protocol = "udp", action = "deny" }]
+//!     [ports.vm1]
+//!     network = "blue"
+//!     mac = "02:00:00:00:00:01"
+//!     ips = ["10.0.0.1"]
+//!     groups = ["quiet"]
+//!     "#,
+//! )?;
+//! let tracer = Tracer::new(flowsnap::compile(&config, None)?);
+//! let packet = tracer.complete(tracer.packet("in_port=vm1,udp,nw_dst=192.0.2.53")?);
+//!
+//! let why = tracer.trace(&packet, &[]).drop_reason();
+//! assert_eq!(why.unwrap(), "egress from vm1: denied by rule 1 of group quiet (deny egress udp)");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod complete;
+mod decision;
+mod explanation;
+mod steps;
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+pub use decision::Decision;
+pub use explanation::Explanation;
+use flowsnap_engine::DEFAULT_BRIDGE;
+use flowsnap_flow::{ParseError, Parser};
+use flowsnap_xlate::translate::{BridgeId, Datapath, FragmentMode, Trace};
+pub use steps::{Pass, Step};
+
+use crate::{Packet, Program};
+
+/// What a dump's bridge is called, since a dump does not say.
+const DUMPED_BRIDGE: &str = "the dump";
+
+/// Traces packets through a program, or through anybody's flows.
+#[derive(Debug, Clone)]
+pub struct Tracer {
+    datapath: Datapath,
+    /// Knows why each flow exists. A dump has none.
+    program: Option<Arc<Program>>,
+    /// Where a packet starts unless its `in_port` is a name.
+    bridge: BridgeId,
+}
+
+impl Tracer {
+    /// A tracer of a program's flows, which explains them in the configuration's words.
+    pub fn new(program: impl Into<Arc<Program>>) -> Self {
+        let program = program.into();
+        let snapshot = program.snapshot();
+        let bridge = snapshot.networks_bridge().or_else(|| program.tables().keys().next());
+        let bridge = BridgeId::of(bridge.map_or(DEFAULT_BRIDGE, |name| name));
+        Self { datapath: program.datapath().clone(), bridge, program: Some(program) }
+    }
+
+    /// A tracer of what `ovs-ofctl dump-flows` printed, in any OpenFlow version.
+    ///
+    /// A dump does not list ports, so every number counts as one.
+    pub fn from_dump(flows: &str) -> Result<Self, ParseError> {
+        let mut datapath = Datapath::new();
+        let bridge = datapath.load_dump(DUMPED_BRIDGE, flows)?;
+        Ok(Self { datapath, program: None, bridge })
+    }
+
+    /// Adds what `ovs-ofctl dump-groups` printed to the bridge of [`from_dump`](Self::from_dump).
+    pub fn with_groups(mut self, groups: &str) -> Result<Self, ParseError> {
+        self.datapath.load_group_dump(DUMPED_BRIDGE, groups)?;
+        Ok(self)
+    }
+
+    /// Sets how the starting bridge treats fragments, which a dump does not say either.
+    #[must_use]
+    pub fn with_fragments(mut self, mode: FragmentMode) -> Self {
+        if let Some(bridge) = self.datapath.bridge_mut(self.bridge) {
+            bridge.set_fragment_mode(mode);
+        }
+        self
+    }
+
+    /// Starts packets whose `in_port` is a number on this bridge, if there is one of that name.
+    /// Otherwise they start on the networks' bridge, or without one on the first by name.
+    pub fn on_bridge(self, name: &str) -> Option<Self> {
+        let bridge = self.datapath.bridge(BridgeId::of(name))?.id();
+        Some(Self { bridge, ..self })
+    }
+
+    /// The program that it traces, unless it traces a dump.
+    pub fn program(&self) -> Option<&Program> {
+        self.program.as_deref()
+    }
+
+    /// Reads a packet as `ovs-appctl ofproto/trace` takes it, such as `in_port=vm1,tcp,tp_dst=22`.
+    /// What is not given is zero.
+    pub fn packet(&self, text: &str) -> Result<Packet, ParseError> {
+        Packet::parse(&self.datapath, self.bridge, text)
+    }
+
+    /// Follows a packet through all of its passes. Each look at connection tracking is answered
+    /// with the next of `ct_next`, and with `trk,new` once those run out.
+    pub fn trace(&self, packet: &Packet, ct_next: &[CtState]) -> Explanation<'_> {
+        let states: Vec<_> = ct_next.iter().map(|state| state.0).collect();
+        let trace = Trace::run(&self.datapath, packet.bridge, &packet.key, &states);
+        Explanation { tracer: self, in_port: packet.in_port(), trace }
+    }
+}
+
+/// What connection tracking says of a packet. It parses from text such as `trk,est,rpl`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CtState(u8);
+
+impl FromStr for CtState {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        Parser::lenient().ct_state(text).map(Self)
+    }
+}
