@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use flowsnap::Config;
 use flowsnap::flow::ParseError;
+use flowsnap::{Config, Snapshot};
 
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
@@ -58,6 +58,15 @@ impl Host {
     }
 }
 
+/// Help for someone who named a port that is not here.
+pub(crate) fn local_ports(snapshot: &Snapshot) -> String {
+    let local = snapshot.ports().iter().filter(|(_, port)| snapshot.is_local(port));
+    match local.map(|(name, _)| name).collect::<Vec<_>>() {
+        names if names.is_empty() => "this host has no ports".to_owned(),
+        names => format!("this host's ports are: {}", some_of(&names)),
+    }
+}
+
 pub(crate) fn is_stdin(path: &Path) -> bool {
     path == "-"
 }
@@ -89,7 +98,7 @@ pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Failure {
 /// Reads a whole text file with `parser`.
 pub(crate) fn parse<T>(
     path: &Path,
-    parser: impl FnOnce(&str) -> std::result::Result<T, ParseError>,
+    parser: impl FnOnce(&str) -> Result<T, ParseError>,
 ) -> Result<T> {
     let mut bytes = Vec::new();
     let mut stream = open(path)?.take(LARGEST_TEXT);

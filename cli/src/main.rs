@@ -6,6 +6,7 @@ mod diagnostic;
 mod failure;
 mod input;
 mod output;
+mod pcap;
 mod runtime;
 mod words;
 

@@ -3,12 +3,16 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-/// `1 flow`, `10,500 flows`.
-pub(crate) fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    let number = number.try_into().unwrap_or(u64::MAX);
+/// `10,500`.
+pub(crate) fn number(number: u64) -> String {
     let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    format!("{} {noun}{}", groups.join(","), if number == 1 { "" } else { "s" })
+    digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
+}
+
+/// `1 flow`, `10,500 flows`.
+pub(crate) fn count(things: impl TryInto<u64>, noun: &str) -> String {
+    let things = things.try_into().unwrap_or(u64::MAX);
+    format!("{} {noun}{}", number(things), if things == 1 { "" } else { "s" })
 }
 
 /// `a, b, c`.

@@ -10,6 +10,7 @@ use flowsnap_engine::{Engine, EngineBuilder, Numbering};
 use flowsnap_ofconn::{Connector, Options};
 use flowsnap_xlate::{admit, start_compiler};
 
+use crate::embedded::EmbeddedSwitch;
 use crate::handle::Switch;
 use crate::ovs::{Mode, Plan, Target};
 use crate::{Config, ConfigError, Flowsnap, Name, Program, Snapshot, SwitchError, Version};
@@ -128,7 +129,11 @@ impl Builder {
                 let report = move |report| engine.report(report);
                 Switch::Ovs(Connector::start(options, programs.clone(), report).await?)
             }
-            None => Switch::Embedded,
+            None => {
+                let switch = EmbeddedSwitch::new(&programs.load());
+                let running = switch.follow(programs.clone()).map_err(StartError::Thread)?;
+                Switch::Embedded { switch, running }
+            }
         };
         Ok(Flowsnap { switch, programs, engine })
     }

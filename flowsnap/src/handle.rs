@@ -6,6 +6,7 @@ use flowsnap_engine::Engine;
 use flowsnap_engine::cell::Watcher;
 use flowsnap_ofconn::Connector;
 
+use crate::embedded::EmbeddedSwitch;
 use crate::ovs::Counters;
 use crate::trace::Tracer;
 use crate::{
@@ -27,7 +28,11 @@ pub struct Flowsnap {
 
 #[derive(Debug)]
 pub(crate) enum Switch {
-    Embedded,
+    Embedded {
+        switch: EmbeddedSwitch,
+        /// The newest program that frames meet.
+        running: Watcher<Program>,
+    },
     Ovs(Connector),
 }
 
@@ -74,10 +79,10 @@ impl Flowsnap {
     pub async fn installed(&self, version: Version) -> Result<(), SwitchError> {
         match &self.switch {
             Switch::Ovs(connector) => connector.installed(version).await,
-            Switch::Embedded => {
-                let mut programs = self.programs.clone();
-                let compiled = programs.until(|program| program.snapshot().version() >= version);
-                compiled.await.map(drop).ok_or(SwitchError::Stopped)
+            Switch::Embedded { running, .. } => {
+                let mut running = running.clone();
+                let installed = running.until(|program| program.snapshot().version() >= version);
+                installed.await.map(drop).ok_or(SwitchError::Stopped)
             }
         }
     }
@@ -116,11 +121,19 @@ impl Flowsnap {
         Tracer::new(self.program())
     }
 
+    /// The embedded switch, to put frames through, if that is the one in use.
+    pub fn embedded(&self) -> Option<&EmbeddedSwitch> {
+        match &self.switch {
+            Switch::Embedded { switch, .. } => Some(switch),
+            Switch::Ovs(_) => None,
+        }
+    }
+
     /// What the switch has confirmed, and the state of each port.
     pub fn status(&self) -> Status {
         match &self.switch {
             Switch::Ovs(connector) => Status::of_ovs(connector.status()),
-            Switch::Embedded => Status::of_embedded(self.program()),
+            Switch::Embedded { running, .. } => Status::of_embedded(running.load()),
         }
     }
 
@@ -128,7 +141,7 @@ impl Flowsnap {
     pub fn subscribe(&self) -> Subscription {
         match &self.switch {
             Switch::Ovs(connector) => Subscription::to_ovs(connector.subscribe()),
-            Switch::Embedded => Subscription::to_embedded(self.programs.clone()),
+            Switch::Embedded { running, .. } => Subscription::to_embedded(running.clone()),
         }
     }
 
@@ -136,7 +149,7 @@ impl Flowsnap {
     pub fn stats(&self) -> Stats {
         let ovs = match &self.switch {
             Switch::Ovs(connector) => connector.counters(),
-            Switch::Embedded => Counters::default(),
+            Switch::Embedded { .. } => Counters::default(),
         };
         Stats { engine: self.engine.stats(), ovs }
     }

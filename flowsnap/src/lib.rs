@@ -34,6 +34,7 @@
 //! The work happens on flowsnap's own threads, so its futures run on any executor.
 
 mod builder;
+pub mod embedded;
 mod handle;
 mod packet;
 mod status;

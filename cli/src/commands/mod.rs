@@ -2,10 +2,11 @@
 
 mod apply;
 mod compile;
-mod trace;
 mod handover;
+mod replay;
 mod serve;
 mod status;
+mod trace;
 
 use crate::failure::Result;
 use crate::output::Output;
@@ -15,6 +16,7 @@ pub(crate) enum Command {
     Apply(apply::Apply),
     Compile(compile::Compile),
     Trace(trace::Trace),
+    Replay(replay::Replay),
     Serve(serve::Serve),
     Status(status::Status),
 }
@@ -25,6 +27,7 @@ impl Command {
             Self::Apply(apply) => apply.run(output),
             Self::Compile(compile) => compile.run(output),
             Self::Trace(trace) => trace.run(output),
+            Self::Replay(replay) => replay.run(output),
             Self::Serve(serve) => serve.run(output),
             Self::Status(status) => status.run(output),
         }

@@ -5,6 +5,7 @@ mod bad_input;
 mod budgets;
 mod compile;
 mod daemon;
+mod replay;
 mod run;
 mod trace;
 mod trace_dump;

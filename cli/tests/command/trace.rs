@@ -186,7 +186,7 @@ fn the_passes_are_those_of_a_real_switch() {
         .replace("[ports.db]", "[ports.db]\nofport = 8");
     let switch = Switch::start();
     apply(&switch, &pinned);
-    let link = "in_port=web,dl_src=02:00:00:00:00:01,dl_dst=02:00:00:00:00:02,nw_ttl=64,tcp";
+    let link = "in_port=web,dl_src=02:00:00:00:00:01,dl_dst=02:00:00:00:00:02,tcp,nw_ttl=64";
     for rest in ["nw_src=10.0.0.1,tp_dst=5432", "nw_src=10.0.0.1,tp_dst=22", "nw_src=10.0.0.9"] {
         let packet = format!("{link},{rest}");
         assert_eq!(passes_of(&trace(&pinned, &packet)), passes_on(&switch, "br-int", &packet));

@@ -72,7 +72,7 @@ fn groups_come_from_their_own_dump() {
         scratch.run("trace --json --flows flows --groups groups in_port=1").json()["outputs"],
         json!(["2", "3"])
     );
-    scratch.run("trace --flows flows in_port=1").says(&["Dropped", "group 7"]);
+    scratch.run("trace --flows flows in_port=1").says(&["No verdict", "group"]);
 }
 
 #[test]

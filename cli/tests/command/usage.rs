@@ -10,8 +10,8 @@ use crate::run::Scratch;
 #[test]
 fn every_command_s_help_has_examples() {
     let scratch = Scratch::new();
-    scratch.run("--help").says(&["apply", "compile", "trace", "Exit status"]);
-    for command in ["apply", "compile", "trace"] {
+    scratch.run("--help").says(&["apply", "compile", "trace", "replay", "Exit status"]);
+    for command in ["apply", "compile", "trace", "replay"] {
         scratch.run([command, "--help"]).says(&["Examples:", &format!("  flowsnap {command} ")]);
     }
 }

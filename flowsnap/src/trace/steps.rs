@@ -78,7 +78,8 @@ impl Tracer {
                 format!("to connection tracking in zone {zone}, and on in a later pass")
             }
             StepKind::Hash(group) => format!("group {group} asks the datapath for a hash"),
-            StepKind::Unmodelled(action) => format!("`{action}` is not modelled"),
+            StepKind::Unmodelled(why) => why.clone(),
+            StepKind::Controller => "to the controller".to_owned(),
             other => format!("{other:?}"),
         };
         Step { table: None, summary, flows: Vec::new() }

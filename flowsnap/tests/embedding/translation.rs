@@ -3,7 +3,8 @@
 use flowsnap::flow::Field;
 use flowsnap::translate::{DatapathAction, Verdict};
 use flowsnap::{Config, Flowsnap, Group, Packet, Rule, Transaction, Translator};
-use flowsnap_testkit::workload::DefaultGroup;
+use flowsnap_testkit::Frame;
+use flowsnap_testkit::workload::{DefaultGroup, ipv4, mac};
 
 /// Plays an embedder's datapath whose connection tracker finds every packet new.
 fn deliver(translator: &mut Translator, packet: &Packet) -> Vec<String> {
@@ -35,4 +36,18 @@ async fn a_translator_follows_changes_and_a_tracer_keeps_its_program() {
     assert_eq!(translator.translate(&packet).version(), version);
     assert_eq!(tracer.trace(&packet, &[]).outputs(), ["vm3"]);
     assert!(switch.tracer().trace(&packet, &[]).drop_reason().unwrap().contains("ingress to vm3"));
+}
+
+#[tokio::test]
+async fn once_a_version_is_installed_frames_meet_it() {
+    let config = Config::from_toml(&DefaultGroup { ports: 2 }.toml()).unwrap();
+    let switch = Flowsnap::builder(config).embedded().start().await.unwrap();
+    let frame = Frame::between(mac(1), mac(2)).ip(ipv4(1), ipv4(2)).udp(40000, 53);
+    for is_open in [false, true].repeat(50) {
+        let rules = [Rule::egress()].into_iter().chain(is_open.then(Rule::ingress));
+        let mut change = Transaction::new();
+        change.put_group("default", rules.collect());
+        switch.installed(switch.commit(change).await.unwrap()).await.unwrap();
+        assert_eq!(switch.embedded().unwrap().inject("vm1", &frame).ports() == ["vm2"], is_open);
+    }
 }

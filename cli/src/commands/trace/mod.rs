@@ -163,7 +163,7 @@ impl Trace {
         if faults == 0 { Ok(()) } else { Err(Failure::BadInput(Vec::new())) }
     }
 
-    fn packet(&self, tracer: &Tracer, text: &str) -> std::result::Result<Packet, ParseError> {
+    fn packet(&self, tracer: &Tracer, text: &str) -> Result<Packet, ParseError> {
         let packet = tracer.packet(text)?;
         Ok(if self.fill { tracer.complete(packet) } else { packet })
     }
@@ -183,9 +183,7 @@ fn bad_packet(
             .help(format!("that port is on another host: trace it there, with --host {host}"));
     }
     if text[..error.span().start].trim_end_matches('"').ends_with("in_port=") {
-        let local = snapshot.ports().iter().filter(|(_, port)| snapshot.is_local(port));
-        let names: Vec<_> = local.map(|(name, _)| name).collect();
-        return fault.help(format!("this host's ports are: {}", some_of(&names)));
+        return fault.help(input::local_ports(snapshot));
     }
     fault
 }

@@ -1,0 +1,87 @@
+//! Where a captured frame enters the switch: at the port that owns its source MAC.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use flowsnap::embedded::{Entrance, Outer, read_frame};
+use flowsnap::flow::{Field, Key};
+use flowsnap::{MacAddr, Name, Port, Snapshot};
+
+const NO_OWNER: &str = "no port has its source MAC (see --default-port)";
+const SEVERAL_OWNERS: &str = "ports on several networks have its source MAC (see --in-port)";
+const NO_WAY_IN: &str =
+    "it is from a port on another host, and not on an overlay (see --default-port)";
+
+/// A port that may send from some MAC.
+struct Owner<'a> {
+    name: &'a Name,
+    port: &'a Port,
+}
+
+pub(super) struct Entrances<'a> {
+    snapshot: &'a Snapshot,
+    owners: HashMap<MacAddr, Vec<Owner<'a>>>,
+}
+
+impl<'a> Entrances<'a> {
+    pub(super) fn of(snapshot: &'a Snapshot) -> Self {
+        let mut owners = HashMap::<_, Vec<_>>::new();
+        for (name, port) in snapshot.ports().iter() {
+            for mac in
+                port.mac().into_iter().chain(port.address_pairs().iter().map(|pair| pair.mac()))
+            {
+                owners.entry(mac).or_default().push(Owner { name, port });
+            }
+        }
+        // Of ports that share a MAC for failover, its own port comes first, and then a local one.
+        for (&mac, owners) in &mut owners {
+            owners.sort_by_key(|owner| {
+                (owner.port.mac() != Some(mac), !snapshot.is_local(owner.port))
+            });
+        }
+        Self { snapshot, owners }
+    }
+
+    /// The sender's name and way in, or why there is none.
+    pub(super) fn find(&self, frame: &[u8]) -> Result<(&'a str, Entrance), &'static str> {
+        let source = frame
+            .get(6..)
+            .and_then(<[u8]>::first_chunk)
+            .ok_or("shorter than an Ethernet header")?;
+        let owners = self.owners.get(&MacAddr::new(*source)).ok_or(NO_OWNER)?;
+        let owner = sole(owners.iter()).or_else(|| {
+            let (key, _) = read_frame(frame);
+            sole(owners.iter().filter(|owner| sends_from_own_address(owner.port, &key)))
+        });
+        let Owner { name, port } = owner.ok_or(SEVERAL_OWNERS)?;
+        if self.snapshot.is_local(port) {
+            return Ok((name, Entrance::Named((*name).clone())));
+        }
+        Ok((name, self.tunnel_from(port).ok_or(NO_WAY_IN)?.into()))
+    }
+
+    fn tunnel_from(&self, port: &Port) -> Option<Outer> {
+        let vtep = |host: &Name| self.snapshot.hosts().get(host)?.vtep();
+        let vni = self.snapshot.networks().get(port.network()?)?.vni()?;
+        let remote = vtep(port.host()?)?;
+        // With no `vtep` of its own, this host's tunnel takes any local address.
+        let any =
+            if remote.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
+        Some(Outer::new(remote, self.snapshot.host().and_then(vtep).unwrap_or(any), vni.into()))
+    }
+}
+
+/// The first of `owners`, if all are on one network.
+fn sole<'a, 'b>(mut owners: impl Iterator<Item = &'b Owner<'a>>) -> Option<&'b Owner<'a>> {
+    let first = owners.next()?;
+    owners.all(|owner| owner.port.network() == first.port.network()).then_some(first)
+}
+
+fn sends_from_own_address(port: &Port, key: &Key) -> bool {
+    port.member_addresses().any(|address| match address {
+        IpAddr::V4(address) => [Field::Ipv4Src, Field::ArpSpa]
+            .map(|field| key.get(field))
+            .contains(&address.to_bits().into()),
+        IpAddr::V6(address) => key.get(Field::Ipv6Src) == address.to_bits(),
+    })
+}
