@@ -71,18 +71,30 @@ fn sound_and_damaged_frames_have_the_fields_that_the_switch_reads() {
 
 /// The packet that the switch printed, without what no flow can match. It prints no tag's type.
 fn printed_key(flow: &str) -> Key {
-    // It prints both of these for either message, which the syntax of a match does not allow.
-    let options = [("nd_sll=", Field::NdSll), ("nd_tll=", Field::NdTll)];
-    let apart = ["igmp_", "mpls_lse", "vlan_tci1", "nd_reserved", "nd_options", "nd_sll", "nd_tll"];
-    let kept = flow.split(',').filter(|item| !apart.iter().any(|it| item.starts_with(it)));
-    let text = kept.collect::<Vec<_>>().join(",");
-    let mut key = Parser::lenient().packet(&text).unwrap_or_else(|error| panic!("{flow}: {error}"));
-    for (name, field) in options {
-        if let Some(mac) = flow.split(',').find_map(|item| item.strip_prefix(name)) {
-            key.set(field, mac.parse::<MacAddr>().unwrap());
+    // It prints these even where the syntax of a match does not allow them.
+    let loose = [
+        ("nd_sll", Field::NdSll),
+        ("nd_tll", Field::NdTll),
+        ("tp_src", Field::TcpSrc),
+        ("tp_dst", Field::TcpDst),
+        ("igmp_type", Field::TcpSrc),
+        ("igmp_code", Field::TcpDst),
+    ];
+    let unmatchable = ["igmp_group", "mpls_lse", "vlan_tci1", "nd_reserved", "nd_options"];
+    let (mut text, mut values) = (Vec::new(), Vec::new());
+    for item in flow.split(',') {
+        let (name, value) = item.split_once('=').unwrap_or((item, ""));
+        if let Some((_, field)) = loose.iter().find(|(known, _)| *known == name) {
+            let mac = value.parse().map(MacAddr::to_bits);
+            values.push((*field, mac.unwrap_or_else(|_| value.parse().unwrap())));
+        } else if !unmatchable.iter().any(|prefix| name.starts_with(prefix)) {
+            text.push(item);
         }
     }
-    key.with(Field::VlanTpid, 0u8)
+    let key = Parser::lenient().packet(&text.join(",")).unwrap_or_else(|e| panic!("{flow}: {e}"));
+    values
+        .into_iter()
+        .fold(key.with(Field::VlanTpid, 0u8), |key, (field, value)| key.with(field, value))
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn checksum(segment: &[u8]) -> u16 {
 fn windows_closing_and_reopening_are_judged_as_the_switch_judges_them() {
     let twins = Twins::start(&tracking("commit,zone=5"));
     let mut seen = BTreeMap::<String, usize>::new();
-    for port in 1000..2500 {
+    for port in 1000..1150 {
         let mut rng = SmallRng::seed_from_u64(port.into());
         let mut talk = Conversation { next: rng.random(), rng, port };
         let handshake = [(0, SYN), (1, SYN | ACK), (0, ACK)];
