@@ -4,6 +4,7 @@
 //! To add one, write a module in `suite` that fills a [`report::Report`], and list it there.
 
 pub mod command;
+pub mod fleet;
 pub mod library;
 pub mod measure;
 pub mod report;

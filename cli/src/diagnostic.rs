@@ -31,6 +31,19 @@ struct Place {
 }
 
 impl Place {
+    /// The part of a span that is on its first line.
+    fn of(file: &str, text: &str, Range { start, end }: Range<usize>) -> Self {
+        let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
+        let line_end = text[start..].find(['\r', '\n']).map_or(text.len(), |end| start + end);
+        Self {
+            file: file.to_owned(),
+            line: text[..start].matches('\n').count() + 1,
+            column: text[line_start..start].chars().count() + 1,
+            text: text[line_start..line_end].to_owned(),
+            span: start - line_start..end.min(line_end) - line_start,
+        }
+    }
+
     fn snippet<'a>(&'a self, label: Option<&'a str>) -> Snippet<'a, Annotation<'a>> {
         // The renderer works out the column itself, so what was clipped from a long line is padded.
         let clipped = self.column - 1 - self.text[..self.span.start].chars().count();
@@ -43,22 +56,19 @@ impl Place {
 impl Diagnostic {
     /// An error in `text`, which starts at line `first_line` of `file`.
     pub(crate) fn of_text(error: &ParseError, file: &str, first_line: usize, text: &str) -> Self {
-        let Range { start, end } = error.span();
-        let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
-        let line_end = text[start..].find(['\r', '\n']).map_or(text.len(), |end| start + end);
-        let place = Place {
-            file: file.to_owned(),
-            line: first_line + error.line() - 1,
-            column: text[line_start..start].chars().count() + 1,
-            text: text[line_start..line_end].to_owned(),
-            span: start - line_start..end.min(line_end) - line_start,
-        };
+        let mut place = Place::of(file, text, error.span());
+        place.line += first_line - 1;
         Self {
             cause: format!("`{:.80}`: {}", error.token(), error.cause()),
             place: Some(place),
             help: error.suggestion().map(String::from),
             ..Self::default()
         }
+    }
+
+    /// Points at these bytes of `text`, which is the whole of `file`.
+    pub(crate) fn at(self, file: &str, text: &str, span: Range<usize>) -> Self {
+        Self { place: Some(Place::of(file, text, span)), ..self }
     }
 
     pub(crate) fn note(mut self, note: impl Into<String>) -> Self {

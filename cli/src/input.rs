@@ -100,16 +100,22 @@ pub(crate) fn parse<T>(
     path: &Path,
     parser: impl FnOnce(&str) -> Result<T, ParseError>,
 ) -> Result<T> {
+    let text = read_text(path)?;
+    parser(&text)
+        .map_err(|error| Failure::bad_input(Diagnostic::of_text(&error, &name_of(path), 1, &text)))
+}
+
+/// Reads a whole text file, less its byte order mark.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let mut stream = open(path)?.take(LARGEST_TEXT);
     stream.read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
     if stream.limit() == 0 {
         return Err(Failure::bad_input(format!("{} is larger than 1 GiB", name_of(path))));
     }
-    let text = decode(bytes);
-    let text = text.trim_start_matches('\u{feff}');
-    parser(text)
-        .map_err(|error| Failure::bad_input(Diagnostic::of_text(&error, &name_of(path), 1, text)))
+    let mut text = decode(bytes);
+    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+    Ok(text)
 }
 
 /// PowerShell's `>` writes UTF-16. Bytes that are not text are left for the parser to point at.

@@ -2,11 +2,13 @@
 
 mod address_set;
 mod backlog;
+mod change_cost;
 mod daemon;
 mod default_group;
 mod overlay;
 mod port_burst;
 mod repair;
+mod under_churn;
 mod wiring;
 
 use crate::report::Report;
@@ -44,6 +46,16 @@ pub const ALL: &[Benchmark] = &[
         name: "default-group",
         about: "120 ports in a group that admits its own members, beside OVN",
         run: default_group::run,
+    },
+    Benchmark {
+        name: "under-churn",
+        about: "Translation beside 10,000 ports and 5,000 changes a second, against a lock and a full copy",
+        run: under_churn::run,
+    },
+    Benchmark {
+        name: "change-cost",
+        about: "One port's change beside 30,000 and 300 ports; a burst; memory over a million changes",
+        run: change_cost::run,
     },
     Benchmark {
         name: "port-burst",

@@ -1,6 +1,7 @@
 //! The commands, a module each.
 
 mod apply;
+mod churn;
 mod compile;
 mod handover;
 mod replay;
@@ -17,6 +18,7 @@ pub(crate) enum Command {
     Compile(compile::Compile),
     Trace(trace::Trace),
     Replay(replay::Replay),
+    Churn(churn::Churn),
     Serve(serve::Serve),
     Status(status::Status),
 }
@@ -28,6 +30,7 @@ impl Command {
             Self::Compile(compile) => compile.run(output),
             Self::Trace(trace) => trace.run(output),
             Self::Replay(replay) => replay.run(output),
+            Self::Churn(churn) => churn.run(output),
             Self::Serve(serve) => serve.run(output),
             Self::Status(status) => status.run(output),
         }

@@ -3,6 +3,8 @@
 mod apply;
 mod bad_input;
 mod budgets;
+mod churn;
+mod churn_on_ovs;
 mod compile;
 mod daemon;
 mod replay;

@@ -1,0 +1,144 @@
+//! What a change costs on the embedded switch: alone, in a burst, and in memory over a million.
+//!
+//! A translator exists throughout, so each program's classifiers are built too.
+
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{fs, thread};
+
+use flowsnap::{Config, Flowsnap, Transaction};
+use flowsnap_engine::block_on;
+use serde_json::Value;
+
+use super::Options;
+use crate::command::flowsnap;
+use crate::fleet;
+use crate::measure::{median, timed};
+use crate::report::{Figure, Goal, Report};
+
+const FEW: usize = 300;
+const LONE_CHANGES: usize = 1000;
+const BURST_PORTS: usize = 10_000;
+
+pub(super) fn run(options: Options) -> Report {
+    let mut report = Report::default();
+    let many = options.size.unwrap_or(30_000);
+    let runs = || 0..options.runs;
+
+    let hosts = [many, FEW].map(|guests| (start(fleet::config(guests)), guests));
+    let times: Vec<_> =
+        runs().map(|_| hosts.each_ref().map(|(host, guests)| lone_change(host, *guests))).collect();
+    drop(hosts);
+    let [beside_many, beside_few] = [0, 1].map(|side| median(times.iter().map(|run| run[side])));
+    report
+        .row(format!("One port's change beside {many} ports"), beside_many)
+        .beside(&format!("beside {FEW}"), beside_few)
+        .goal(Goal::Within(3.0));
+
+    let bursts: Vec<_> = runs().map(|_| burst()).collect();
+    let rate = |stage: usize| {
+        Figure::Rate(
+            2.0 * BURST_PORTS as f64 / median(bursts.iter().map(|run| run[stage])).as_secs_f64(),
+        )
+    };
+    let goal = Goal::Bound(Figure::Rate(50_000.0));
+    report.row("A burst of transactions, until visible", rate(0)).goal(goal);
+    report.row("The same, until installed", rate(1)).goal(goal);
+
+    let whole = median(runs().map(|_| script_of_arrivals_and_departures()));
+    let goal = Goal::Bound(Duration::from_secs(2).into());
+    report.row("10,000 ports added and removed, by a whole `churn`", whole).goal(goal);
+
+    report
+        .row("Peak memory over 1,000,000 random changes", peak_memory(1_000_000))
+        .beside("over 200,000", peak_memory(200_000))
+        .goal(Goal::Within(1.2));
+    report
+}
+
+fn start(config: Config) -> Flowsnap {
+    let switch = block_on(Flowsnap::builder(config).embedded().start()).expect("a valid fleet");
+    switch.translator();
+    switch
+}
+
+fn install(switch: &Flowsnap, change: Transaction) {
+    let version = switch.submit(change).wait().expect("a valid change");
+    block_on(switch.installed(version)).expect("the embedded switch runs");
+}
+
+/// The median time from submitting a departure or an arrival until its program is published.
+fn lone_change(switch: &Flowsnap, guests: usize) -> Duration {
+    // A stride that is prime spreads the guests over all networks.
+    let chosen = (0..LONE_CHANGES / 2).map(|turn| turn * 7919 % guests);
+    let changes = chosen.flat_map(|guest| [fleet::departure(guest), fleet::arrival(guest)]);
+    median(changes.map(|change| timed(|| install(switch, change))))
+}
+
+/// The times until every port has come and gone in the snapshot, and on the switch. All are
+/// installed before the first leaves, so no departure cancels an arrival.
+fn burst() -> [Duration; 2] {
+    let switch = start(fleet::tenants(BURST_PORTS));
+    let mut totals = [Duration::ZERO; 2];
+    for (change, left) in [(fleet::arrival as fn(_) -> _, BURST_PORTS), (fleet::departure, 0)] {
+        let visible = timed(|| {
+            let answers: Vec<_> =
+                (0..BURST_PORTS).map(|guest| switch.submit(change(guest))).collect();
+            answers.into_iter().for_each(|answer| _ = answer.wait().expect("a valid change"));
+        });
+        let version = switch.snapshot().version();
+        let installed =
+            timed(|| block_on(switch.installed(version)).expect("the embedded switch runs"));
+        assert_eq!(switch.program().snapshot().ports().len(), left);
+        totals = [totals[0] + visible, totals[1] + visible + installed];
+    }
+    totals
+}
+
+/// The whole process, with its translator thread and its measurements at rest.
+fn script_of_arrivals_and_departures() -> Duration {
+    let arrival = |guest| {
+        let (name, tenant, mac) = (fleet::name(guest), fleet::tenant(guest), fleet::mac(guest));
+        let ips = format!("{},{}", fleet::ipv4(guest), fleet::ipv6(guest));
+        format!("add-port br-int {name} network={tenant} mac={mac} ips={ips} groups={tenant}\n")
+    };
+    let departure = |guest| format!("del-port {}\n", fleet::name(guest));
+    let lines = (0..BURST_PORTS)
+        .map(arrival)
+        .chain(["wait\n".into()])
+        .chain((0..BURST_PORTS).map(departure));
+
+    let dir = tempfile::tempdir().expect("a temporary directory");
+    let (config, script) = (dir.path().join("tenants.toml"), dir.path().join("guests.churn"));
+    fs::write(&config, fleet::tenants(BURST_PORTS).to_toml()).expect("room for the configuration");
+    fs::write(&script, lines.collect::<String>()).expect("room for the script");
+    let mut command = flowsnap();
+    command.arg("churn").arg(config).arg("--script").arg(script);
+    timed(|| _ = churn(command, 2 * BURST_PORTS))
+}
+
+fn peak_memory(changes: usize) -> Figure {
+    let mut command = flowsnap();
+    command.args(["churn", "--random", &changes.to_string()]);
+    Figure::Memory(churn(command, changes))
+}
+
+/// Runs the command, checks that all its transactions took effect, and gives its peak memory.
+fn churn(mut command: Command, transactions: usize) -> u64 {
+    let mut child = command.arg("--json").stdout(Stdio::piped()).spawn().expect("flowsnap runs");
+    let mut peak = 0;
+    while child.try_wait().expect("its state").is_none() {
+        peak = resident_peak(child.id()).unwrap_or(peak);
+        thread::sleep(Duration::from_millis(2));
+    }
+    let output = child.wait_with_output().expect("its output");
+    let summary: Value = serde_json::from_slice(&output.stdout).expect("JSON from flowsnap");
+    assert!(summary["transactions"] == transactions && summary["refused"] == 0, "{summary}");
+    peak
+}
+
+fn resident_peak(process: u32) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+}
