@@ -1,4 +1,4 @@
-//! Translation goes on, on the last whole program, while an earlier stage stands still.
+//! Translation goes on while an earlier stage stands still, and what it has left behind is freed.
 
 use std::pin::pin;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -131,4 +131,17 @@ fn translations_and_commits_go_on_while_the_compiler_is_held() {
     let caught_up = programs.wait_until(|program| program.snapshot().version() == closed).unwrap();
     assert_eq!(translations_from(&programs), (closed, false));
     assert_eq!(caught_up.compiles(), compiles + 1);
+}
+
+#[tokio::test]
+async fn a_program_that_nobody_reads_any_more_is_freed() {
+    let switch = Flowsnap::builder(config()).embedded().start().await.unwrap();
+    let mut programs = Vec::new();
+    for _ in 0..100 {
+        let version = switch.commit(close()).await.unwrap();
+        switch.installed(version).await.unwrap();
+        programs.push(Arc::downgrade(&switch.program()));
+    }
+    let kept = programs.iter().filter(|program| program.strong_count() > 0).count();
+    assert!(kept < 50, "{kept} of 100 programs are still in memory");
 }

@@ -27,14 +27,15 @@ impl EmbeddedSwitch {
     pub fn follow(&self, mut programs: Watcher<Program>) -> io::Result<Watcher<Program>> {
         let first = programs.latest();
         self.install(&first);
-        let (mut publisher, running) = cell::channel(first);
+        // Clones, since two cells that shared one `Arc` would each wait for the other to free it.
+        let (mut publisher, running) = cell::channel(Program::clone(&first));
         let (shared, installed) = (Arc::downgrade(&self.0), self.0.installed.clone());
         spawn("flowsnap-sweeper", move || keep_revalidated(&shared, installed))?;
         let switch = self.clone();
         spawn("flowsnap-install", move || {
             while let Some(program) = programs.wait_changed() {
                 if switch.install(&program) {
-                    publisher.publish(program);
+                    publisher.publish(Program::clone(&program));
                 }
             }
         })?;
