@@ -42,7 +42,8 @@ pub(super) fn run(options: Options) -> Report {
         )
     };
     let goal = Goal::Bound(Figure::Rate(50_000.0));
-    report.row("A burst of transactions, until visible", rate(0)).goal(goal);
+    report.row("A burst of random changes, until installed", random_burst(options)).goal(goal);
+    report.row("A burst in which nothing cancels, until visible", rate(0)).goal(goal);
     report.row("The same, until installed", rate(1)).goal(goal);
 
     let whole = median(runs().map(|_| script_of_arrivals_and_departures()));
@@ -117,14 +118,30 @@ fn script_of_arrivals_and_departures() -> Duration {
     timed(|| _ = churn(command, 2 * BURST_PORTS))
 }
 
-fn peak_memory(changes: usize) -> Figure {
-    let mut command = flowsnap();
-    command.args(["churn", "--random", &changes.to_string()]);
-    Figure::Memory(churn(command, changes))
+/// With no translator thread, so that the writer and the compiler have a core each.
+fn random_burst(options: Options) -> Figure {
+    const CHANGES: usize = 200_000;
+    let times = (0..options.runs).map(|_| random(CHANGES, 0).playing);
+    Figure::Rate(CHANGES as f64 / median(times).as_secs_f64())
 }
 
-/// Runs the command, checks that all its transactions took effect, and gives its peak memory.
-fn churn(mut command: Command, transactions: usize) -> u64 {
+fn peak_memory(changes: usize) -> Figure {
+    Figure::Memory(random(changes, 1).peak_memory)
+}
+
+fn random(changes: usize, threads: u8) -> Churned {
+    let mut command = flowsnap();
+    command.args(["churn", &format!("--random={changes}"), &format!("--threads={threads}")]);
+    churn(command, changes)
+}
+
+struct Churned {
+    playing: Duration,
+    peak_memory: u64,
+}
+
+/// Runs the command, and checks that all its transactions took effect.
+fn churn(mut command: Command, transactions: usize) -> Churned {
     let mut child = command.arg("--json").stdout(Stdio::piped()).spawn().expect("flowsnap runs");
     let mut peak = 0;
     while child.try_wait().expect("its state").is_none() {
@@ -134,7 +151,8 @@ fn churn(mut command: Command, transactions: usize) -> u64 {
     let output = child.wait_with_output().expect("its output");
     let summary: Value = serde_json::from_slice(&output.stdout).expect("JSON from flowsnap");
     assert!(summary["transactions"] == transactions && summary["refused"] == 0, "{summary}");
-    peak
+    let playing = Duration::from_secs_f64(summary["seconds"].as_f64().expect("a time"));
+    Churned { playing, peak_memory: peak }
 }
 
 fn resident_peak(process: u32) -> Option<u64> {

@@ -25,7 +25,7 @@ use crate::fleet;
 use crate::report::{Figure, Goal, Report};
 
 const CHANGES_A_SECOND: u32 = 5000;
-const STRETCH: Duration = Duration::from_millis(500);
+const STRETCH: Duration = Duration::from_secs(1);
 const CONNECTIONS: usize = 1000;
 /// So many guests are away at a time, so that no arrival cancels a departure within a batch.
 const AWAY: usize = 500;
@@ -75,7 +75,7 @@ pub(super) fn run(options: Options) -> Report {
     // This also starts the compiler's thread pool, which must not inherit a single core.
     let passes = passes(&flowsnap::compile(&config, None).expect("a valid fleet"), guests);
     let [own_core, other_core] = two_cores();
-    let bench = Bench { passes, guests, own_core, stretches: 2 * options.runs };
+    let bench = Bench { passes, guests, own_core, stretches: options.runs };
     let measure_all = || {
         pin_to(other_core);
         let ours = bench.measure(&Snapshots::start(&config));
