@@ -118,8 +118,14 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     Ok(text)
 }
 
-/// PowerShell's `>` writes UTF-16. Bytes that are not text are left for the parser to point at.
+/// Text with plain line ends. A lone CR left in would hide all that follows a header or a comment.
 fn decode(bytes: Vec<u8>) -> String {
+    let text = characters(bytes);
+    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
+}
+
+/// PowerShell's `>` writes UTF-16. Bytes that are not text are left for the parser to point at.
+fn characters(bytes: Vec<u8>) -> String {
     let unit = match bytes.first_chunk() {
         Some([0xff, 0xfe]) => u16::from_le_bytes,
         Some([0xfe, 0xff]) => u16::from_be_bytes,

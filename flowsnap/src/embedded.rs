@@ -19,6 +19,7 @@
 //! # }
 //! ```
 
+use flowsnap_flow::protocol::ip_proto;
 use flowsnap_flow::{Field, Key, Match};
 pub use flowsnap_xlate::embedded::{
     CachedFlow, Damage, Delivery, EmbeddedSwitch, Entrance, Handler, Handlers, Loss, Outcome,
@@ -39,9 +40,13 @@ pub fn describe_frame(frame: &[u8]) -> String {
     use Field::*;
     let link = [EthType, EthSrc, EthDst, VlanTci, ArpOp, ArpSpa, ArpTpa, ArpSha];
     let network = [Ipv4Src, Ipv4Dst, Ipv6Src, Ipv6Dst, IpProto, IpFrag];
-    let transport = [TcpSrc, TcpDst, IcmpType, IcmpCode, NdTarget, NdSll, NdTll];
     let (key, _) = read_frame(frame);
-    let mut present = [&link[..], &network, &transport].concat();
+    // A key keeps ICMP's type and code where it keeps the ports.
+    let transport: &[Field] = match key.get(IpProto).try_into() {
+        Ok(ip_proto::ICMP | ip_proto::ICMPV6) => &[IcmpType, IcmpCode, NdTarget, NdSll, NdTll],
+        _ => &[TcpSrc, TcpDst],
+    };
+    let mut present = [&link[..], &network, transport].concat();
     present.retain(|&field| key.get(field) != 0);
     Match::from_key(&key, &Key::mask_of(&present)).to_string()
 }

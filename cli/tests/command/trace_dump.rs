@@ -30,11 +30,18 @@ fn every_numbered_port_exists_and_a_miss_names_its_table() {
 }
 
 #[test]
-fn a_dump_saved_on_windows_traces_alike() {
+fn a_dump_traces_alike_however_it_was_saved() {
     let windows = format!("\u{feff}{}", FLOWS.replace('\n', "\r\n"));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(trace(windows, WEB), trace(FLOWS, WEB));
     assert_eq!(trace(utf16, WEB), trace(FLOWS, WEB));
+    assert_eq!(trace(format!("# br0\n{FLOWS}").replace('\n', "\r"), WEB), trace(FLOWS, WEB));
+}
+
+#[test]
+fn an_empty_dump_gets_a_warning() {
+    let outcome = Scratch::new().run(["trace", "--flows", "-", WEB]);
+    outcome.exits(0, &["warning", "<stdin> has no flows"]);
 }
 
 #[test]

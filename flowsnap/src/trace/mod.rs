@@ -99,6 +99,11 @@ impl Tracer {
         self.program.as_deref()
     }
 
+    /// How many flows it has, on all bridges.
+    pub fn flow_count(&self) -> usize {
+        self.datapath.bridges().map(|bridge| bridge.flow_count()).sum()
+    }
+
     /// Reads a packet as `ovs-appctl ofproto/trace` takes it, such as `in_port=vm1,tcp,tp_dst=22`.
     /// What is not given is zero.
     pub fn packet(&self, text: &str) -> Result<Packet, ParseError> {

@@ -1,6 +1,8 @@
 //! Translators beside a configuration that changes.
 
+use flowsnap::embedded::{describe_frame, read_frame};
 use flowsnap::flow::Field;
+use flowsnap::trace::Tracer;
 use flowsnap::translate::{DatapathAction, Verdict};
 use flowsnap::{Config, Flowsnap, Group, Packet, Rule, Transaction, Translator};
 use flowsnap_testkit::Frame;
@@ -49,5 +51,24 @@ async fn once_a_version_is_installed_frames_meet_it() {
         change.put_group("default", rules.collect());
         switch.installed(switch.commit(change).await.unwrap()).await.unwrap();
         assert_eq!(switch.embedded().unwrap().inject("vm1", &frame).ports() == ["vm2"], is_open);
+    }
+}
+
+#[test]
+fn a_described_frame_reads_back_as_its_headers() {
+    let tracer = Tracer::from_dump("").unwrap();
+    let link = Frame::between(mac(1), mac(2));
+    let (v4, v6) = (link.vlan(5).ip(ipv4(1), ipv4(2)), link.ip("fd00::1", "fd00::2"));
+    let mut frames = vec![link.arp_request(ipv4(1), ipv4(2)), link.ethertype(0x88b5, &[])];
+    frames.extend(v4.payload([0; 2000]).udp(7, 53).fragments(1400));
+    frames.extend(
+        [v4.icmp(3, 1), v4.sctp(300, 400), v6.udp(7, 53), v6.echo_request(1)].map(Vec::from),
+    );
+    frames.push(v6.neighbour_solicitation("fd00::9", Some(&mac(1))).into());
+    for frame in frames {
+        let described = tracer.packet(&describe_frame(&frame)).unwrap();
+        let mut headers = read_frame(&frame).0;
+        headers.set(Field::IpTtl, 0u8);
+        assert_eq!(described, Packet::new(described.in_port(), headers));
     }
 }

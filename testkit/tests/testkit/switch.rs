@@ -1,8 +1,9 @@
 use std::path::Path;
-use std::thread;
+use std::process::Command;
 use std::time::Duration;
+use std::{env, fs, thread};
 
-use flowsnap_testkit::Switch;
+use flowsnap_testkit::{Daemon, Switch, wait_for, wait_until};
 
 fn three_ports() -> Switch {
     let switch = Switch::start();
@@ -52,4 +53,33 @@ fn daemons_outlive_the_starting_thread_but_not_the_switch() {
     let (process, dir) = (format!("/proc/{}", switch.vswitchd().pid()), switch.dir().to_owned());
     drop(switch);
     assert!(!Path::new(&process).exists() && !dir.exists());
+}
+
+/// The test runs a second copy of itself, which starts a switch and waits to be killed.
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn daemons_end_with_a_killed_test() {
+    const IS_VICTIM: &str = "TESTKIT_VICTIM";
+    if env::var_os(IS_VICTIM).is_some() {
+        let switch = Switch::start();
+        println!("\ndaemons {} {} started", switch.vswitchd().pid(), switch.ovsdb().pid());
+        loop {
+            thread::park();
+        }
+    }
+    let scratch = tempfile::tempdir().unwrap();
+    let mut victim = Command::new(env::current_exe().unwrap());
+    victim.args(["daemons_end_with_a_killed_test", "--ignored", "--nocapture"]);
+    victim.env(IS_VICTIM, "1").env("TMPDIR", scratch.path());
+    let victim = Daemon::spawn(victim, scratch.path().join("log"));
+    let pids = wait_for("the victim's switch", || {
+        Some(victim.log().split_once("\ndaemons ")?.1.split_once(" started")?.0.to_owned())
+    });
+    let runs = |pid| {
+        fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    };
+
+    assert!(pids.split(' ').all(runs));
+    victim.kill();
+    wait_until("the daemons to end", || !pids.split(' ').any(runs));
 }

@@ -67,6 +67,10 @@ impl Tally {
 pub(super) fn explain(loss: Loss, program: &Program) -> String {
     let networks = program.snapshot().networks_bridge().map(|name| BridgeId::of(name));
     let stage = match loss {
+        // A flood that nobody admits may end by skipping its sender.
+        Loss::Dropped(DropReason::IngressPort(port)) if Some(port.bridge) == networks => {
+            return "no port takes it but the one that it came in at".to_owned();
+        }
         Loss::Dropped(DropReason::Flow(bridge, table)) if Some(bridge) == networks => {
             Stage::of(table)
         }

@@ -112,6 +112,9 @@ impl Trace {
 
     fn of_dump(&self, flows: &Path) -> Result<Tracer> {
         let mut tracer = input::parse(flows, Tracer::from_dump)?;
+        if tracer.flow_count() == 0 {
+            Diagnostic::from(format!("{} has no flows", input::name_of(flows))).print_as_warning();
+        }
         if let Some(groups) = &self.groups {
             tracer = input::parse(groups, |text| tracer.with_groups(text))?;
         }
