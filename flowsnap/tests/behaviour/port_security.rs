@@ -98,6 +98,18 @@ on_both_switches! {
         assert_eq!(lab.send("vm1", &advertisement.with_router_alert().fragments(8)[0]), NOBODY);
     }
 
+    fn a_flooded_fragment_that_ends_inside_an_extension_header_is_dropped(lab) {
+        lab.apply(&watched("groups = ['all']"));
+        for (sender, from, receiver) in [("vm1", 1, "vm2"), ("vm2", 2, "vm1")] {
+            let ip = broadcast(from).ip(ipv6(from), "ff02::1");
+            // Sixteen bytes of destination options, and then the message.
+            let options = [58, 1, 1, 12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+            let message = |kind| ip.payload([&options[..], &[kind], &[0; 15]].concat()).protocol(60);
+            assert_eq!(lab.send(sender, message(128)), [receiver]);
+            assert_eq!(lab.send(sender, &message(134).fragments(8)[0]), NOBODY);
+        }
+    }
+
     fn a_guest_hears_dhcp_servers_and_routers_unless_a_rule_denies_them(lab) {
         let frames = [
             v4(2, 1).udp(67, 68),

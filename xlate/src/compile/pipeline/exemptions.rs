@@ -12,7 +12,8 @@ use super::matches::icmpv6::{
     ROUTER_ADVERTISEMENT, ROUTER_SOLICITATION,
 };
 use super::matches::{
-    FAMILIES, dhcp_reply, dhcp_request, ethernet, first_fragments, icmp6, protocol, unfragmented,
+    FAMILIES, dhcp_reply, dhcp_request, ethernet, first_fragments, icmp6, multicast, protocol,
+    unfragmented,
 };
 use super::rules::{ABOVE_RULES, BELOW_RULES, decide};
 use super::{Sink, Stage};
@@ -53,6 +54,10 @@ pub(super) fn fixed_flows(sink: &mut Sink<'_>, direction: Direction) {
         let fact = "the first fragment does not show its transport header";
         table.decide(ABOVE_RULES, fact, first_fragments(packets), Verdict::Deny);
     }
+    // A first fragment that ends inside an extension header looks like a whole packet of protocol 0.
+    // Connection tracking drops it if it is unicast.
+    let unreadable = protocol(Family::Ipv6, 0).and(&multicast());
+    table.decide(ABOVE_RULES, "its extension headers are cut off", unreadable, Verdict::Deny);
 }
 
 /// How a first fragment looks whose transport header was pushed into the second, to slip past rules
