@@ -48,6 +48,38 @@ fn a_dead_vswitchd_or_an_unavailable_datapath_fails_an_apply_by_name() {
 
 #[test]
 #[ignore = "needs Open vSwitch: run scripts/test"]
+fn a_provider_bridge_on_another_datapath_is_refused_before_anything_is_made() {
+    let switch = Switch::start();
+    switch.vsctl("add-br theirs -- set bridge theirs datapath_type=dummy");
+    let before = next_cfg(&switch);
+    let external = "bridges.theirs.external = true\nnetworks.out.provider.bridge = 'theirs'\n";
+    let ours = "bridges.br-int.datapath = 'dummy'\n";
+    let undeclared = format!("{ours}bridges.new = {{}}\nnetworks.out.provider.bridge = 'new'");
+    for config in [external, &undeclared] {
+        let error = apply_with(options(&switch), config).unwrap_err();
+        assert!(error.to_string().contains("the same `datapath`"), "{error}");
+    }
+    assert_eq!(next_cfg(&switch), before);
+    apply(&switch, &format!("{ours}{external}"));
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn a_stranger_who_holds_a_ports_number_does_not_get_its_flows() {
+    let switch = Switch::start();
+    let bridge = "bridges.br0.mode = 'flows'\n";
+    apply(&switch, bridge);
+    switch.vsctl("add-port br0 theirs -- set interface theirs ofport_request=1");
+    let flows = "flow_sets.own = { bridge = 'br0', flows = ['in_port=ours,actions=normal'] }";
+    let config = |n| format!("{bridge}ports.ours = {{ bridge = 'br0', ofport = {n} }}\n{flows}");
+    let error = apply_with(options(&switch), &config(1)).unwrap_err();
+    assert!(error.to_string().contains("`theirs`"), "{error}");
+    assert_eq!(switch.flow_count("br0"), 0);
+    apply(&switch, &config(2));
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
 fn a_switch_is_reached_by_tcp_given_an_address_for_each_bridge() {
     let switch = Switch::start();
     let control = switch.path("conf.ctl");
