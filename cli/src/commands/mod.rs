@@ -7,7 +7,7 @@ mod handover;
 mod replay;
 mod serve;
 mod status;
-mod trace;
+pub(crate) mod trace;
 
 use crate::failure::Result;
 use crate::output::Output;

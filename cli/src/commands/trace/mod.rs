@@ -1,6 +1,6 @@
 //! `flowsnap trace`: what becomes of a packet, and why.
 
-mod print;
+pub(crate) mod print;
 
 use std::io::BufRead;
 use std::path::{Path, PathBuf};

@@ -82,7 +82,7 @@ pub(super) fn hint(packet: &Packet, output: &mut Output) -> Result {
     }
 }
 
-pub(super) fn json(explanation: &Explanation, with_steps: bool) -> Value {
+pub(crate) fn json(explanation: &Explanation, with_steps: bool) -> Value {
     let pass = |pass: Pass| {
         let mut fields = json!({ "megaflow": pass.megaflow(), "actions": pass.actions() });
         if with_steps {

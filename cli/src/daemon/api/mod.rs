@@ -7,6 +7,7 @@ mod objects;
 mod patch;
 mod refusal;
 mod status;
+mod trace;
 mod wait;
 
 use std::sync::Arc;
@@ -32,6 +33,7 @@ pub(super) fn router(daemon: Arc<Daemon>) -> Router {
     Router::new()
         .route("/v1/config", get(documents::get).put(documents::put).patch(documents::patch))
         .route("/v1/status", get(status::status))
+        .route("/v1/trace", post(trace::trace))
         .route("/v1/{kind}", get(objects::list))
         .route("/v1/{kind}/{name}", get(objects::get).put(objects::put).delete(objects::delete))
         .route("/v1/address_sets/{name}/addresses", post(objects::edit_addresses))
