@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::{BufMut, BytesMut};
-use flowsnap_flow::{Action, Flow};
+use flowsnap_flow::{Action, Field, Flow, FlowKey, Match, TableId};
 use flowsnap_testkit::Switch;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -169,6 +169,15 @@ fn a_flow_too_large_to_list_is_refused_and_leaves_the_bundle_whole() {
     let before = bundle.bytes.clone();
     assert!(bundle.add(&flow(4088)).unwrap_err().contains("65472"));
     assert_eq!((bundle.len(), bundle.bytes), (1, before));
+}
+
+#[test]
+fn a_match_that_the_switch_would_list_wider_is_refused() {
+    for (field, bits) in [(Field::VlanTci, 0x3000u16), (Field::CtTpDst, 0xffff)] {
+        let key = FlowKey::new(TableId::FIRST, 1, Match::new().masked(field, bits, bits));
+        let reason = Bundle::default().add(&Flow::new(key, [])).unwrap_err();
+        assert!(reason.contains(field.name()), "{reason}");
+    }
 }
 
 /// The reply that lists `flow`.

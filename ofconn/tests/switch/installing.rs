@@ -30,7 +30,6 @@ fn a_rejected_flow_leaves_a_one_off_applys_table_as_it_was_and_is_named() {
         (BAD, "the group does not exist"),
         ("priority=9,tun_metadata0=1 actions=drop", "not acceptable"),
         (&too_large, "bytes"),
-        ("priority=9,vlan_tci=0x3000/0x3000 actions=drop", "`vlan_tci`"),
     ] {
         let config = flow_sets(&[("a", &["priority=2 actions=NORMAL"]), ("b", &[bad])]);
         let error = apply_with(options(&switch), &config).unwrap_err().to_string();
