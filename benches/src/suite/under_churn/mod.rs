@@ -47,13 +47,15 @@ impl Pass {
 struct Measured {
     nanoseconds: Histogram<u64>,
     changes: usize,
+    /// The part of `time` in which they were submitted; the rest went on installing the last.
+    submitting: Duration,
     time: Duration,
 }
 
 impl Measured {
     fn new() -> Self {
         let nanoseconds = Histogram::new_with_max(60_000_000_000, 2).expect("valid bounds");
-        Self { nanoseconds, changes: 0, time: Duration::ZERO }
+        Self { nanoseconds, changes: 0, submitting: Duration::ZERO, time: Duration::ZERO }
     }
 
     fn rate(&self) -> f64 {
@@ -61,7 +63,7 @@ impl Measured {
     }
 
     fn change_rate(&self) -> Figure {
-        Figure::Rate(self.changes as f64 / self.time.as_secs_f64())
+        Figure::Rate(self.changes as f64 / self.submitting.as_secs_f64())
     }
 
     fn quantile(&self, quantile: f64) -> Duration {
@@ -92,8 +94,10 @@ pub(super) fn run(options: Options) -> Report {
     for (name, peer) in peers {
         report.row("Translations under churn", rate(&churn)).beside(name, rate(peer));
     }
+    let lag = churn.time.saturating_sub(churn.submitting) / u32::from(options.runs);
+    report.row("From the last change until it is installed", lag);
     for (name, peer) in peers {
-        report.row("Changes installed", churn.change_rate()).beside(name, peer.change_rate());
+        report.row("Changes taken", churn.change_rate()).beside(name, peer.change_rate());
     }
     for (label, quantile) in [("median", 0.5), ("99%", 0.99), ("99.9%", 0.999), ("99.99%", 0.9999)]
     {
@@ -119,8 +123,10 @@ impl Bench {
         let mut changes = changes(self.guests);
         for _ in 0..self.stretches {
             self.translate_during(design, &mut rest, || thread::sleep(STRETCH));
-            churn.changes +=
+            let (count, time) =
                 self.translate_during(design, &mut churn, || pace(design, &mut changes));
+            churn.changes += count;
+            churn.submitting += time;
         }
         [rest, churn]
     }
@@ -157,8 +163,11 @@ impl Bench {
 }
 
 /// Submits changes on schedule for one stretch, or as many as the design can take, and gives their
-/// number once all are installed.
-fn pace(design: &impl Design, changes: &mut impl Iterator<Item = Transaction>) -> usize {
+/// number and the time that submitting took, once all are installed.
+fn pace(
+    design: &impl Design,
+    changes: &mut impl Iterator<Item = Transaction>,
+) -> (usize, Duration) {
     let (start, interval) = (Instant::now(), Duration::from_secs(1) / CHANGES_A_SECOND);
     let schedule =
         (0..).map(|turn| interval * turn).take_while(|due| start.elapsed().max(*due) < STRETCH);
@@ -168,8 +177,9 @@ fn pace(design: &impl Design, changes: &mut impl Iterator<Item = Transaction>) -
         design.change(change);
         submitted += 1;
     }
+    let time = start.elapsed();
     design.settle();
-    submitted
+    (submitted, time)
 }
 
 /// The guests with odd numbers leave in a scattered order, and each comes back a while later.

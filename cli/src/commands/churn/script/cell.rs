@@ -87,11 +87,11 @@ impl CellEdit {
         let cell = record.entry(key).or_insert(Value::Null);
         match (&self.change, &mut *cell) {
             (Change::Set(new), cell) | (Change::Add(new), cell @ Value::Null) => {
-                *cell = new.clone()
+                *cell = new.clone();
             }
             (Change::SetKey(key, value), cell) => cell[key] = value.as_str().into(),
             (Change::Add(Value::Array(more)), Value::Array(members)) => {
-                members.extend_from_slice(more)
+                members.extend_from_slice(more);
             }
             (Change::Add(Value::Object(more)), Value::Object(map)) => {
                 more.iter().for_each(|(key, value)| _ = map.entry(key).or_insert(value.clone()));
@@ -104,9 +104,8 @@ impl CellEdit {
             }
             (Change::Remove(gone), old) if gone == old => *old = Value::Null,
             (Change::RemoveKeys(gone), Value::Object(map)) => map.retain(|key, value| {
-                let is_it = |wanted: &String| {
-                    value.as_str().map_or(value.to_string() == *wanted, |it| it == wanted)
-                };
+                let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+                let is_it = |wanted: &String| *wanted == text;
                 !gone.iter().any(|(name, wanted)| name == key && wanted.as_ref().is_none_or(is_it))
             }),
             _ => {}

@@ -109,7 +109,7 @@ fn options(mut words: &[Word]) -> Parsed<(Vec<&Word>, &[Word])> {
         words = rest;
         match option.text.split('=').next().unwrap_or_default() {
             "-t" | "--timeout" if !option.text.contains('=') => {
-                words = rest.get(1..).unwrap_or(rest)
+                words = rest.get(1..).unwrap_or(rest);
             }
             "--db" => {
                 let help = "remove it, and give the switch's run directory to --ovs";

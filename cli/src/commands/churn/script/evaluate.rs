@@ -178,10 +178,10 @@ impl Line<'_> {
         match &edit.change {
             // One address must not cost the whole set.
             Change::Add(more) if is_stored_set => {
-                _ = self.change.add_addresses(name.clone(), prefixes(more))
+                _ = self.change.add_addresses(name.clone(), prefixes(more));
             }
             Change::Remove(gone) if is_stored_set => {
-                _ = self.change.remove_addresses(name.clone(), prefixes(gone))
+                _ = self.change.remove_addresses(name.clone(), prefixes(gone));
             }
             change if edit.column.shape == Shape::FailMode => self.set_fail_mode(name, change),
             _ => edit.apply(self.record(kind, name)).map_err(|cause| {
