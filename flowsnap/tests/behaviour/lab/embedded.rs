@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use flowsnap_xlate::embedded::{Delivery, EmbeddedSwitch, Outer};
+use flowsnap::embedded::{Delivery, EmbeddedSwitch, Outer};
 
 use super::End;
 

@@ -16,16 +16,15 @@ pub(crate) struct Lab {
     flowsnap: Option<Flowsnap>,
     /// `None` for the embedded switch.
     switch: Option<Switch>,
-    embedded: Option<flowsnap_xlate::embedded::EmbeddedSwitch>,
 }
 
 impl Lab {
     pub(crate) fn embedded() -> Self {
-        Self { flowsnap: None, embedded: None, switch: None }
+        Self { flowsnap: None, switch: None }
     }
 
     pub(crate) fn real() -> Self {
-        Self { flowsnap: None, embedded: None, switch: Some(real::start()) }
+        Self { flowsnap: None, switch: Some(real::start()) }
     }
 
     pub(crate) fn is_real(&self) -> bool {
@@ -44,7 +43,7 @@ impl Lab {
 
     /// Ends flowsnap. The next [`apply`](Self::apply) starts another.
     pub(crate) fn stop(&mut self) {
-        (self.flowsnap, self.embedded) = (None, None);
+        self.flowsnap = None;
     }
 
     /// Replaces the configuration by a TOML or JSON document, and waits until it is installed.
@@ -64,11 +63,6 @@ impl Lab {
         }
         let flowsnap = self.flowsnap();
         block_on(flowsnap.installed(flowsnap.snapshot().version())).unwrap();
-        if !self.is_real() {
-            let program = flowsnap.program();
-            let start = || flowsnap_xlate::embedded::EmbeddedSwitch::new(&program);
-            self.embedded.get_or_insert_with(start).install(&program);
-        }
     }
 
     /// Makes further tunnel endpoints reachable, beside 192.0.2.10 to 192.0.2.13.
@@ -90,7 +84,7 @@ impl Lab {
         let from = from.into();
         let sent = match &self.switch {
             Some(switch) => real::inject(switch, &from, frames),
-            None => embedded::inject(self.embedded.as_ref().unwrap(), &from, frames),
+            None => embedded::inject(self.flowsnap().embedded().unwrap(), &from, frames),
         };
         let mut by_end = BTreeMap::<End, Vec<Vec<u8>>>::new();
         for (end, frame) in sent {
