@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::document::Source;
 use crate::{
-    AddressSet, Bridge, Expectation, FlowSet, Group, Host, Kind, Map, Name, Network, Object, Port,
+    AddressSet, Bridge, Expectation, FlowSet, Group, Host, Kind, Map, Mirror, Name, Network,
+    Object, Port,
 };
 
 /// One object on which two configurations differ.
@@ -106,6 +107,7 @@ config! {
     groups: Group,
     ports: Port,
     flow_sets: FlowSet,
+    mirrors: Mirror,
     expectations: Expectation
 }
 

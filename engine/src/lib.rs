@@ -36,10 +36,10 @@ pub use error::{ConfigError, ConfigErrorKind, Location};
 pub use link::{BfdState, BfdStatus, Link, LinkState, Report};
 pub use model::{
     AddressPair, AddressSet, Bridge, BridgeMode, DEFAULT_BRIDGE, Direction, Endpoint, Expectation,
-    FlowSet, Group, Host, Kind, Network, Object, Port, PortRange, Protocol, Provider, Remote, Rule,
-    Settings, Verdict,
+    FlowSet, Group, Host, Kind, Mirror, MirrorDirection, Network, Object, Port, PortRange,
+    Protocol, Provider, Remote, Rule, Settings, Verdict,
 };
 pub use name::Name;
 pub use prefix::{Family, Prefix, PrefixError};
-pub use snapshot::{Load, Snapshot, Version};
+pub use snapshot::{Load, LocalMirror, Snapshot, Version};
 pub use transaction::Transaction;

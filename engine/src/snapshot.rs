@@ -8,7 +8,7 @@ use flowsnap_flow::OfPort;
 
 use crate::{
     AddressSet, Bridge, Config, Device, DeviceId, Expectation, FlowSet, Group, Host, Incarnation,
-    Link, Map, Name, Network, Port, Set,
+    Link, Map, Mirror, Name, Network, Port, Set,
 };
 
 /// A version of the configuration. Each accepted transaction makes the next.
@@ -50,6 +50,20 @@ pub struct Load {
     pub group_lists: usize,
     /// The other hosts that have ports on it.
     pub remote_hosts: usize,
+}
+
+/// A mirror whose output is on this host.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct LocalMirror<'a> {
+    /// Its name.
+    pub name: &'a Name,
+    /// The mirror.
+    pub mirror: &'a Mirror,
+    /// The bridge of its output.
+    pub bridge: &'a Name,
+    /// Those of its ports that are on that bridge now.
+    pub ports: Vec<&'a Name>,
 }
 
 /// A valid configuration as one host sees it. Immutable, and cheap to clone.
@@ -142,6 +156,23 @@ impl Snapshot {
     /// The flow sets.
     pub fn flow_sets(&self) -> &Map<Name, Arc<FlowSet>> {
         self.config.flow_sets()
+    }
+
+    /// The mirrors.
+    pub fn mirrors(&self) -> &Map<Name, Arc<Mirror>> {
+        self.config.mirrors()
+    }
+
+    /// The mirrors that this host's switch needs.
+    #[doc(hidden)]
+    pub fn local_mirrors(&self) -> impl Iterator<Item = LocalMirror<'_>> {
+        let bridge_of =
+            |port: &Name| Some(&self.devices.get(&DeviceId::Port(port.clone()))?.bridge);
+        self.mirrors().iter().filter_map(move |(name, mirror)| {
+            let bridge = bridge_of(mirror.output())?;
+            let ports = mirror.ports().iter().filter(|port| bridge_of(port) == Some(bridge));
+            Some(LocalMirror { name, mirror, bridge, ports: ports.collect() })
+        })
     }
 
     /// The expectations.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::{
-    AddressSet, Bridge, Config, ConfigError, FlowSet, Group, Host, Kind, Name, Network, Object,
+    AddressSet, Bridge, Config, ConfigError, FlowSet, Group, Host, Kind, Mirror, Name, Network, Object,
     Port, Prefix, Snapshot, Version,
 };
 
@@ -125,6 +125,7 @@ impl Transaction {
         Group: put_group, delete_group;
         AddressSet: put_address_set, delete_address_set;
         FlowSet: put_flow_set, delete_flow_set;
+        Mirror: put_mirror, delete_mirror;
     }
 
     /// Adds addresses to a set, which must exist. Those that it has already are no error.

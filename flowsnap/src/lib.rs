@@ -47,9 +47,9 @@ pub use flowsnap_engine::DeviceId;
 pub use flowsnap_engine::{
     AddressPair, AddressSet, Answer, BfdState, BfdStatus, Bridge, BridgeMode, Change, CommitError,
     Config, ConfigError, ConfigErrorKind, Direction, Endpoint, EngineStats, Expectation, Family,
-    FlowSet, Group, Host, Kind, Link, LinkState, Location, Map, Name, Network, Object,
-    ObjectChange, Port, PortRange, Prefix, PrefixError, Protocol, Provider, Remote, Rule, Set,
-    SetChange, Settings, Snapshot, Transaction, Verdict, Version,
+    FlowSet, Group, Host, Kind, Link, LinkState, Location, Map, Mirror, MirrorDirection, Name,
+    Network, Object, ObjectChange, Port, PortRange, Prefix, PrefixError, Protocol, Provider,
+    Remote, Rule, Set, SetChange, Settings, Snapshot, Transaction, Verdict, Version,
 };
 pub use flowsnap_flow::{MacAddr, ParseMacError};
 pub use flowsnap_xlate::Program;

@@ -24,5 +24,7 @@ pub use counters::Counters;
 pub use error::{CutOff, Error, RejectedFlow};
 pub use options::{Mode, Options};
 pub use plan::{FlowChanges, Plan, RowChange, Verb};
+#[doc(hidden)]
+pub use reconcile::{CaptureError, CaptureRows, Watch};
 pub use status::{PortState, Status};
 pub use target::{Endpoint, Target};

@@ -12,6 +12,8 @@ pub struct Plan {
     pub bridges: Vec<RowChange>,
     /// The ports that would change, by the names of their interfaces.
     pub ports: Vec<RowChange>,
+    /// The mirrors that would change.
+    pub mirrors: Vec<RowChange>,
     /// The flow tables that would change. Ports that do not exist yet have guessed numbers.
     pub flows: Vec<FlowChanges>,
     /// How many flows all bridges would have.
@@ -23,11 +25,14 @@ pub struct Plan {
 impl Plan {
     /// Whether the switch matches the configuration already.
     pub fn is_empty(&self) -> bool {
-        self.bridges.is_empty() && self.ports.is_empty() && self.flows.is_empty()
+        self.bridges.is_empty()
+            && self.ports.is_empty()
+            && self.mirrors.is_empty()
+            && self.flows.is_empty()
     }
 }
 
-/// A change to one bridge or port.
+/// A change to one bridge, port or mirror.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RowChange {
@@ -37,7 +42,7 @@ pub struct RowChange {
     pub verb: Verb,
 }
 
-/// What happens to a bridge or a port.
+/// What happens to a bridge, a port or a mirror.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verb {

@@ -4,14 +4,15 @@
 //! is first asked for. From then on, each later program gets its own as it is compiled, by editing
 //! a clone of the one before.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use flowsnap_engine::{BridgeMode, Device, DeviceId, Snapshot};
+use flowsnap_engine::{BridgeMode, Device, DeviceId, Name, Snapshot};
 use flowsnap_flow::OfPort;
 
 use crate::translate::{
-    BridgeId, Datapath, FragmentMode, Port, PortId, PortKind, Tunnel, VlanMode,
+    BridgeId, Datapath, FragmentMode, Mirrors, Port, PortId, PortKind, Side, Tunnel, VlanMode,
 };
 use crate::{FlowChange, FlowTable, Program};
 
@@ -65,6 +66,12 @@ fn advance(mut datapath: Datapath, old: &Program, new: &Program) -> Datapath {
         });
     }
     advance_ports(&mut datapath, before, after);
+    let mirrors_stay = before.mirrors().ptr_eq(after.mirrors())
+        && before.devices().ptr_eq(after.devices())
+        && before.links().ptr_eq(after.links());
+    if !mirrors_stay {
+        replace_mirrors(&mut datapath, before, after);
+    }
     let empty = FlowTable::default();
     for table in old.tables().diff(new.tables()) {
         let Some(bridge) = datapath.bridge_mut(BridgeId::of(table.key)) else { continue };
@@ -93,6 +100,26 @@ fn advance_ports(datapath: &mut Datapath, before: &Snapshot, after: &Snapshot) {
             && let Some(port) = port(id, device, number)
         {
             datapath.put_port(&device.bridge, port);
+        }
+    }
+}
+
+fn replace_mirrors(datapath: &mut Datapath, before: &Snapshot, after: &Snapshot) {
+    let number = |port: &Name| after.number(&DeviceId::Port(port.clone()));
+    let mut by_bridge: HashMap<&Name, Option<Mirrors>> =
+        before.local_mirrors().map(|local| (local.bridge, None)).collect();
+    for local in after.local_mirrors() {
+        let Some(output) = number(local.mirror.output()) else { continue };
+        let direction = local.mirror.direction();
+        let sides = [(Side::From, direction.copies_from()), (Side::To, direction.copies_to())];
+        let mirrors = by_bridge.entry(local.bridge).or_default().get_or_insert_default();
+        for (side, _) in sides.into_iter().filter(|(_, copied)| *copied) {
+            mirrors.add(output, local.ports.iter().filter_map(|port| Some((side, number(port)?))));
+        }
+    }
+    for (name, mirrors) in by_bridge {
+        if let Some(bridge) = datapath.bridge_mut(BridgeId::of(name)) {
+            bridge.set_mirrors(mirrors);
         }
     }
 }

@@ -188,7 +188,9 @@ impl Apply {
         if plan.is_empty() {
             return writeln!(output, "{target} matches {file} already.");
         }
-        for (kind, changes) in [("bridge", &plan.bridges), ("port", &plan.ports)] {
+        for (kind, changes) in
+            [("bridge", &plan.bridges), ("port", &plan.ports), ("mirror", &plan.mirrors)]
+        {
             for RowChange { name, verb, .. } in changes {
                 writeln!(output, "{verb} {kind} {name}")?;
             }
@@ -258,9 +260,9 @@ fn plan_to_json(plan: &Plan, time: Duration) -> Value {
         "flows": plan.total_flows,
         "flow_mods": plan.flows.iter().map(FlowChanges::flow_mods).sum::<usize>(),
         "bundles": plan.flows.len(),
-        "ovsdb_transactions": usize::from(!plan.bridges.is_empty() || !plan.ports.is_empty()),
+        "ovsdb_transactions": usize::from(!plan.bridges.is_empty() || !plan.ports.is_empty() || !plan.mirrors.is_empty()),
         "pending_ports": plan.pending_ports.len(),
         "seconds": time.as_secs_f64(),
-        "changes": { "bridges": rows(&plan.bridges), "ports": rows(&plan.ports), "flows": flows.collect::<Map<_, _>>() },
+        "changes": { "bridges": rows(&plan.bridges), "ports": rows(&plan.ports), "mirrors": rows(&plan.mirrors), "flows": flows.collect::<Map<_, _>>() },
     })
 }

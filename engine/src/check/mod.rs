@@ -2,6 +2,7 @@
 //!
 //! Errors name keys relative to the object; the caller adds its kind and name.
 
+pub(crate) mod mirror;
 mod port;
 mod rule;
 
@@ -32,6 +33,7 @@ pub(crate) fn object(object_name: &str, object: &Object) -> Result<()> {
         }),
         Object::Port(it) => port::check(object_name, it),
         Object::FlowSet(set) => flow_set(set),
+        Object::Mirror(it) => mirror::check(it),
         Object::Expectation(it) => expectation(it),
     }
 }
@@ -161,8 +163,11 @@ pub(crate) fn undefined(config: &Config, kind: Kind, name: &str) -> ConfigError 
         .suggest(near.unwrap_or_else(|| format!("declare it under `{}`", kind.key())))
 }
 
-/// Checks the ends of every claim. Later changes may leave them dangling.
-pub(crate) fn expectations(config: &Config) -> Result<()> {
+/// Checks the ports that claims and mirrors name. Later changes may leave them dangling.
+pub(crate) fn loose_ends(config: &Config) -> Result<()> {
+    config.mirrors().iter().try_for_each(|(name, it)| {
+        mirror::watched(config, it).map_err(|error| error.in_object(Kind::Mirror, name))
+    })?;
     config.expectations().iter().try_for_each(|(name, expectation)| {
         ends(config, expectation).map_err(|error| error.in_object(Kind::Expectation, name))
     })

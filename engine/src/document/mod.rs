@@ -63,7 +63,7 @@ impl Config {
         let read = reader.document(&source.parse()?);
         let Reader { mut config, files, .. } = reader;
         source.files = files;
-        read.and_then(|()| check::expectations(&config)).map_err(|error| source.locate(error))?;
+        read.and_then(|()| check::loose_ends(&config)).map_err(|error| source.locate(error))?;
         config.source = Some(Arc::new(source));
         Ok(config)
     }
@@ -88,11 +88,10 @@ impl Config {
 
     /// What is accepted, but does not do all that a user would think.
     pub fn warnings(&self) -> Vec<ConfigError> {
-        let unchecked = self.expectations().keys().next().map(|first| {
-            let cause = "`expect` is not checked yet: no claim in it stops a change";
-            self.locate(ConfigError::at(Kind::Expectation, first, cause))
+        let warnings = self.mirrors().iter().filter_map(|(name, mirror)| {
+            Some(check::mirror::out_of_reach(self, mirror)?.in_object(Kind::Mirror, name))
         });
-        unchecked.into_iter().collect()
+        warnings.map(|warning| self.locate(warning)).collect()
     }
 }
 

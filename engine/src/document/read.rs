@@ -14,7 +14,7 @@ use super::{FORMAT, FORMAT_KEY};
 use crate::error::{Result, refuse};
 use crate::{
     AddressSet, Bridge, Config, ConfigError, Endpoint, Expectation, FlowSet, Group, Host, Kind,
-    Name, Network, Object, Port, Provider, Remote, Rule, Verdict,
+    Mirror, Name, Network, Object, Port, Provider, Remote, Rule, Verdict,
 };
 
 /// Reads one document.
@@ -36,9 +36,8 @@ impl<'a> Reader<'a> {
             check_format(&format.node).map_err(|error| error.in_key(FORMAT_KEY))?;
         }
         let mut keys: Vec<_> = Kind::ALL.iter().map(|kind| kind.key()).collect();
-        keys.extend(["mirrors", FORMAT_KEY]);
+        keys.push(FORMAT_KEY);
         let fields = Fields::of(root, &keys)?;
-        fields.optional("mirrors", refuse_mirrors)?;
         let mut objects = Vec::new();
         for &kind in Kind::ALL {
             let entries = fields.optional(kind.key(), entries)?.unwrap_or_default();
@@ -62,6 +61,7 @@ impl<'a> Reader<'a> {
             Kind::Group => group(node)?.into(),
             Kind::Port => port(node)?.into(),
             Kind::FlowSet => self.flow_set(name, node)?.into(),
+            Kind::Mirror => mirror(node)?.into(),
             Kind::Expectation => expectation(node)?.into(),
         })
     }
@@ -124,12 +124,6 @@ fn check_format(node: &Node) -> Result<()> {
         other => Err(ConfigError::new(format!("format {other} is not known"))
             .suggest(format!("this flowsnap reads format {FORMAT}; a newer one may read this"))),
     }
-}
-
-fn refuse_mirrors(node: &Node) -> Result<()> {
-    entries(node)?.first().map_or(Ok(()), |mirror| {
-        refuse(&mirror.key, "mirrors are not implemented yet", "remove this mirror")
-    })
 }
 
 fn bridge(node: &Node) -> Result<Bridge> {
@@ -263,6 +257,15 @@ fn remote(fields: &Fields) -> Result<Remote> {
         ),
         (only, _) => Ok(only.map_or(Remote::Any, |(_, remote)| remote)),
     }
+}
+
+fn mirror(node: &Node) -> Result<Mirror> {
+    let fields = Fields::of(node, &["ports", "direction", "output"])?;
+    Ok(Mirror {
+        ports: fields.sorted("ports", name)?,
+        direction: fields.optional("direction", keyword)?.unwrap_or_default(),
+        output: fields.required("output", name)?,
+    })
 }
 
 fn expectation(node: &Node) -> Result<Expectation> {

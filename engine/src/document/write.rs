@@ -4,8 +4,8 @@ use serde_json::{Map, Value};
 
 use super::{FORMAT, FORMAT_KEY};
 use crate::{
-    AddressPair, Bridge, BridgeMode, Config, Expectation, Kind, Network, Object, Port, Remote,
-    Rule, Settings, Verdict,
+    AddressPair, Bridge, BridgeMode, Config, Expectation, Kind, MirrorDirection, Network, Object,
+    Port, Remote, Rule, Settings, Verdict,
 };
 
 #[derive(Default)]
@@ -65,6 +65,10 @@ pub(super) fn object(name: &str, object: &Object) -> Value {
         Object::FlowSet(set) => {
             table.text("bridge", Some(set.bridge())).texts("flows", set.flows())
         }
+        Object::Mirror(mirror) => table
+            .texts("ports", mirror.ports())
+            .text("direction", Some(mirror.direction).filter(|it| *it != MirrorDirection::Both))
+            .text("output", Some(mirror.output())),
         Object::Expectation(it) => expectation(it),
     }
     .into()

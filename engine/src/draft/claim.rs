@@ -76,7 +76,7 @@ pub(super) fn claims(snapshot: &Snapshot, name: &Name, object: &Object) -> Vec<C
             bridge: set.bridge().clone(),
             key: Box::new(flow.key.clone()),
         })),
-        Object::AddressSet(_) | Object::Group(_) | Object::Expectation(_) => {}
+        Object::AddressSet(_) | Object::Group(_) | Object::Mirror(_) | Object::Expectation(_) => {}
     }
     claims
 }
@@ -199,6 +199,7 @@ pub(super) fn references<'a>(object: &'a Object) -> Vec<Reference<'a>> {
             keys.chain(groups).collect()
         }
         Object::FlowSet(set) => vec![to(Kind::Bridge, set.bridge(), Place::Key("bridge"))],
+        Object::Mirror(mirror) => vec![to(Kind::Port, mirror.output(), Place::Key("output"))],
         Object::Bridge(_) | Object::Host(_) | Object::AddressSet(_) | Object::Expectation(_) => {
             Vec::new()
         }

@@ -215,13 +215,16 @@ impl Draft {
                 .suggest("read it again, and redo the change"));
         }
         transaction.edits.iter().try_for_each(|edit| self.edit(edit, edits))?;
-        // Claims bind no later change, so their ends are checked only when they arrive.
+        // Claims and mirrors' ports bind no later change, so they are checked only on arrival.
         let config = &self.snapshot.config;
         transaction.edits.iter().try_for_each(|edit| match edit {
             Edit::Put(name, Object::Expectation(claim)) => {
                 check::ends(config, claim).map_err(|e| e.in_object(Kind::Expectation, name))
             }
-            Edit::Replace(document) => check::expectations(document),
+            Edit::Put(name, Object::Mirror(mirror)) => {
+                check::mirror::watched(config, mirror).map_err(|e| e.in_object(Kind::Mirror, name))
+            }
+            Edit::Replace(document) => check::loose_ends(document),
             _ => Ok(()),
         })
     }

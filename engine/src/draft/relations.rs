@@ -1,13 +1,18 @@
 //! Checks that objects fit together, starting from the ones that changed.
 
+use std::iter;
+
 use super::Edited;
 use super::claim::{Claim, ObjectId, Reference, VXLAN_PORT, claims, references};
 use super::index::Index;
 use crate::error::{Result, refuse};
 use crate::{
-    BridgeMode, ConfigError, DEFAULT_BRIDGE, Family, FlowSet, Host, Kind, Name, Object, Port,
-    Provider, Snapshot, check,
+    BridgeMode, ConfigError, DEFAULT_BRIDGE, Family, FlowSet, Host, Kind, Mirror, Name, Object,
+    Port, Provider, Snapshot, check,
 };
+
+/// How many mirrors the switch lets one bridge have.
+const MAX_MIRRORS: usize = 32;
 
 /// An edited configuration that may not be valid.
 pub(super) struct Candidate<'a> {
@@ -23,7 +28,14 @@ impl Candidate<'_> {
     }
 
     fn check_edit(&self, Edited { id: id @ (kind, name), old }: &Edited) -> Result<()> {
+        if let Some(Object::Mirror(old)) = old {
+            self.check_again(iter::once((Kind::Port, old.output.clone())))?;
+        }
         let Some(new) = self.snapshot.config.get(*kind, name) else {
+            if *kind == Kind::Bridge && self.snapshot.bridges.contains_key(name) {
+                // `br-int` is no longer declared, but the networks still imply it.
+                return self.check_again(self.index.referrers(self.snapshot, id));
+            }
             return self.check_unused(id);
         };
         check::object(name, &new)
@@ -51,6 +63,9 @@ impl Candidate<'_> {
                     .suggest("set `mode = \"networks\"` on this bridge or another")
                     .in_key("mode")
                     .in_object(Kind::Bridge, DEFAULT_BRIDGE));
+            }
+            if !snapshot.bridges.contains_key(DEFAULT_BRIDGE) {
+                self.check_unused(&(Kind::Bridge, DEFAULT_BRIDGE.into()))?;
             }
             self.index.providers.keys().try_for_each(|bridge| self.check_datapath(bridge))?;
         }
@@ -126,9 +141,13 @@ impl Candidate<'_> {
             Object::Port(port) if self.snapshot.is_local(port) => {
                 check_device_name(name, port)?;
                 self.check_tunnel(port)?;
-                self.check_port_bridge(port)
+                self.check_number(port)?;
+                self.check_port_bridge(name, port)
             }
-            Object::Port(port) => self.check_reachable(port).and(self.check_port_bridge(port)),
+            Object::Port(port) => {
+                self.check_reachable(port).and(self.check_port_bridge(name, port))
+            }
+            Object::Mirror(mirror) => self.check_mirror(mirror),
             Object::FlowSet(set) => self.check_flow_bridge(set),
             Object::Bridge(_)
             | Object::AddressSet(_)
@@ -205,7 +224,45 @@ impl Candidate<'_> {
         Ok(())
     }
 
-    fn check_port_bridge(&self, port: &Port) -> Result<()> {
+    /// Guests and mirrors' outputs share the numbers of the networks' bridge, but claim them apart.
+    fn check_number(&self, port: &Port) -> Result<()> {
+        let shared = &self.snapshot.networks_bridge;
+        let rival = match (port.ofport, &port.bridge) {
+            (Some(number), None) if shared.is_some() => {
+                Claim::Number { bridge: shared.clone(), number }
+            }
+            (Some(number), own @ Some(_)) if own == shared => {
+                Claim::Number { bridge: None, number }
+            }
+            _ => return Ok(()),
+        };
+        self.index.holders(&rival).first().map_or(Ok(()), |holder| Err(rival.taken_by(holder)))
+    }
+
+    fn check_mirror(&self, mirror: &Mirror) -> Result<()> {
+        let ports = self.snapshot.ports();
+        let Some(output) = ports.get(&mirror.output) else { return Ok(()) };
+        check::mirror::output(&mirror.output, output)?;
+        let Some(bridge) = output.bridge().filter(|_| self.snapshot.is_local(output)) else {
+            return Ok(());
+        };
+        let outputs = self.snapshot.mirrors().values().filter_map(|it| ports.get(&it.output));
+        let beside = outputs.filter(|it| it.bridge() == Some(bridge) && self.snapshot.is_local(it));
+        if beside.count() > MAX_MIRRORS {
+            let cause = format!("bridge `{bridge}` has more than {MAX_MIRRORS} mirrors");
+            return refuse(
+                "output",
+                cause,
+                "the switch allows no more: let one watch several ports",
+            );
+        }
+        Ok(())
+    }
+
+    fn check_port_bridge(&self, port_name: &Name, port: &Port) -> Result<()> {
+        let is_output = || {
+            self.index.referrers(self.snapshot, &(Kind::Port, port_name.clone())).next().is_some()
+        };
         let Some(name) = port.bridge() else { return Ok(()) };
         match self.snapshot.bridges.get(name) {
             Some(bridge) if bridge.external => refuse(
@@ -213,12 +270,12 @@ impl Candidate<'_> {
                 format!("bridge `{name}` is external, so flowsnap adds no ports to it"),
                 "leave this port to the bridge's owner, or remove `external`",
             ),
-            Some(bridge) if bridge.mode() == BridgeMode::Networks => refuse(
+            Some(bridge) if bridge.mode() == BridgeMode::Networks && !is_output() => refuse(
                 "bridge",
                 format!(
                     "`{name}` is the networks' bridge, where a plain port would get no traffic"
                 ),
-                "put `network` in place of `bridge`, or use another bridge",
+                "put `network` in place of `bridge`, use another bridge, or make it a mirror's `output`",
             ),
             _ => Ok(()),
         }
@@ -263,6 +320,7 @@ fn may_break_referrers(old: &Object, new: &Object) -> bool {
         }
         (Object::Host(old), Object::Host(new)) => old.vtep.is_some() && new.vtep.is_none(),
         (Object::Network(old), Object::Network(new)) => old.vni.is_none() && new.vni.is_some(),
+        (Object::Port(_), Object::Port(_)) => true,
         _ => false,
     }
 }

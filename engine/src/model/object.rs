@@ -2,8 +2,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{
-    AddressSet, Bridge, BridgeMode, Direction, Expectation, FlowSet, Group, Host, Network, Port,
-    Verdict,
+    AddressSet, Bridge, BridgeMode, Direction, Expectation, FlowSet, Group, Host, Mirror,
+    MirrorDirection, Network, Port, Verdict,
 };
 use crate::Family;
 
@@ -30,6 +30,7 @@ keywords! {
     BridgeMode { Networks = "networks", Flows = "flows", Learning = "learning" }
     Direction { Ingress = "ingress", Egress = "egress" }
     Family { Ipv4 = "ipv4", Ipv6 = "ipv6" }
+    MirrorDirection { From = "from", To = "to", Both = "both" }
     Verdict { Allow = "allow", Deny = "deny" }
 }
 
@@ -87,6 +88,7 @@ kinds! {
     Group: "groups", "group";
     Port: "ports", "port";
     FlowSet: "flow_sets", "flow set";
+    Mirror: "mirrors", "mirror";
     Expectation: "expect", "expectation";
 }
 

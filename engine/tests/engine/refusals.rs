@@ -48,7 +48,7 @@ fn rule_refused(keys: &str, key: &str, words: &str) {
 fn unknown_keys_and_wrong_values() {
     refused("netwroks.z = {}", "netwroks", "did you mean `networks`?");
     refused("format = 2", "format", "reads format 1");
-    refused("mirrors.m = { output = 'a' }", "mirrors.m", "not implemented");
+    refused("mirrors.m = { output = 'a' }", "mirrors.m.ports", "watches no port");
     refused("groups.z = {", "", "not valid TOML");
     refused("groups.'a b' = {}", "groups.\"a b\"", "contains ' '");
     refused("groups._z = {}", "groups._z", "starts with punctuation");

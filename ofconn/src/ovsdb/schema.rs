@@ -9,10 +9,12 @@ pub(crate) enum Table {
     Bridge,
     Port,
     Interface,
+    Mirror,
 }
 
 impl Table {
-    pub(super) const ALL: [Self; 4] = [Self::Root, Self::Bridge, Self::Port, Self::Interface];
+    pub(super) const ALL: [Self; 5] =
+        [Self::Root, Self::Bridge, Self::Port, Self::Interface, Self::Mirror];
 
     pub(super) fn name(self) -> &'static str {
         match self {
@@ -20,6 +22,7 @@ impl Table {
             Self::Bridge => "Bridge",
             Self::Port => "Port",
             Self::Interface => "Interface",
+            Self::Mirror => "Mirror",
         }
     }
 
@@ -36,6 +39,7 @@ impl Table {
                 Protocols,
                 OtherConfig,
                 Controller,
+                Mirrors,
             ],
             Self::Port => &[Name, ExternalIds, Interfaces, Tag, Trunks],
             Self::Interface => &[
@@ -51,7 +55,9 @@ impl Table {
                 Bfd,
                 BfdStatus,
                 Ifindex,
+                Mtu,
             ],
+            Self::Mirror => &[Name, ExternalIds, SelectSrcPort, SelectDstPort, OutputPort],
         }
     }
 }
@@ -112,6 +118,8 @@ columns! {
     Ifindex "ifindex" Optional,
     Interfaces "interfaces" Set,
     Mac "mac" Optional,
+    Mirrors "mirrors" Set,
+    Mtu "mtu" Optional,
     MtuRequest "mtu_request" Optional,
     Name "name" Text,
     NextCfg "next_cfg" Optional,
@@ -119,8 +127,11 @@ columns! {
     OfportRequest "ofport_request" Optional,
     Options "options" Map,
     OtherConfig "other_config" Map,
+    OutputPort "output_port" Optional,
     Ports "ports" Set,
     Protocols "protocols" Set,
+    SelectDstPort "select_dst_port" Set,
+    SelectSrcPort "select_src_port" Set,
     Tag "tag" Optional,
     Trunks "trunks" Set,
     Type "type" Text,

@@ -19,6 +19,8 @@ const LOCK: &str = "flowsnap";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
     ReadOnly,
+    /// Writes without the lock, for a capture, which touches only rows of its own.
+    Shared,
     /// Queues for the lock that lets one flowsnap at a time change the switch.
     Exclusive,
 }
@@ -45,6 +47,7 @@ pub(crate) struct Failure {
 /// A request's id is its method's name, since no two of one kind are ever outstanding.
 #[derive(Debug)]
 pub(crate) struct OvsdbSession {
+    access: Access,
     framer: Framer,
     liveness: Liveness,
     outbox: Outbox,
@@ -54,6 +57,7 @@ pub(crate) struct OvsdbSession {
 impl OvsdbSession {
     pub(crate) fn new(access: Access, silence_limit: Duration, now: Instant) -> Self {
         let mut session = Self {
+            access,
             framer: Framer::default(),
             liveness: Liveness::new(silence_limit, now),
             outbox: Outbox::default(),
@@ -115,8 +119,9 @@ impl Session for OvsdbSession {
 
     fn handle_request(&mut self, transaction: Transaction) {
         // The assertion comes last, so that operations keep their indexes.
-        let holding_the_lock = json!({"op": "assert", "lock": LOCK});
-        let operations = transaction.into_operations().into_iter().chain([holding_the_lock]);
+        let holding_the_lock =
+            (self.access != Access::Shared).then(|| json!({"op": "assert", "lock": LOCK}));
+        let operations = transaction.into_operations().into_iter().chain(holding_the_lock);
         self.call("transact", std::iter::once(json!(DATABASE)).chain(operations).collect());
     }
 

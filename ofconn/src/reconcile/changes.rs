@@ -50,14 +50,17 @@ pub(super) struct Changes {
     subjects: Vec<(usize, Subject)>,
     bridge_exchange: Exchange,
     port_exchanges: BTreeMap<Name, Exchange>,
+    mirror_exchanges: BTreeMap<Name, Exchange>,
+    inserted_ports: BTreeMap<Name, Atom>,
     pub(super) numbers: BTreeMap<Name, Numbers>,
     pub(super) bridges: Vec<RowChange>,
     pub(super) ports: Vec<RowChange>,
+    pub(super) mirrors: Vec<RowChange>,
 }
 
 impl Changes {
     pub(super) fn is_empty(&self) -> bool {
-        self.bridges.is_empty() && self.ports.is_empty()
+        self.bridges.is_empty() && self.ports.is_empty() && self.mirrors.is_empty()
     }
 
     /// Runs `work`, and notes that its operations are `subject`'s.
@@ -92,7 +95,9 @@ impl Changes {
             Wanted::local(Table::Interface),
         ));
         let row = Wanted::bridge(bridge, Role::Made).into_row(name);
-        let row = row.with(Column::Ports, Datum::set(ports));
+        let (_, mirrors) = self.mirror_exchanges.remove(name).unwrap_or_default();
+        let row =
+            row.with(Column::Ports, Datum::set(ports)).with(Column::Mirrors, Datum::set(mirrors));
         self.bridge_exchange.1.push(self.transaction.insert(Table::Bridge, &row));
         self.bridges.push(RowChange { name: name.to_string(), verb: Verb::Add });
     }
@@ -134,6 +139,7 @@ impl Changes {
     pub(super) fn add_port(&mut self, name: &Name, device: &Device) {
         let wanted = (Wanted::port(device, Role::Made), Wanted::interface(device, Role::Made));
         let port = self.insert_port(name, wanted.0, wanted.1);
+        self.inserted_ports.insert(name.clone(), port.clone());
         self.port_exchanges.entry(device.bridge.clone()).or_default().1.push(port);
         self.take_number(device);
         self.ports.push(RowChange { name: name.to_string(), verb: Verb::Add });
@@ -164,6 +170,28 @@ impl Changes {
         self.ports.push(RowChange { name: plug.interface.name().into(), verb: Verb::Release });
     }
 
+    pub(super) fn inserted_port(&self, name: &Name) -> Option<Atom> {
+        self.inserted_ports.get(name).cloned()
+    }
+
+    pub(super) fn add_mirror(&mut self, bridge: &Name, name: &Name, wanted: Wanted<'_>) {
+        let mirror = self.transaction.insert(Table::Mirror, &wanted.into_row(name));
+        self.mirror_exchanges.entry(bridge.clone()).or_default().1.push(mirror);
+        self.mirrors.push(RowChange { name: name.to_string(), verb: Verb::Add });
+    }
+
+    pub(super) fn amend_mirror(&mut self, mirror: Record<'_>, wanted: &Wanted<'_>) {
+        if self.amend(mirror, wanted) {
+            self.mirrors.push(RowChange { name: mirror.name().into(), verb: Verb::Change });
+        }
+    }
+
+    pub(super) fn remove_mirror(&mut self, bridge: Record<'_>, mirror: Record<'_>) {
+        let exchange = self.mirror_exchanges.entry(bridge.name().into()).or_default();
+        exchange.0.push(Atom::Uuid(mirror.uuid));
+        self.mirrors.push(RowChange { name: mirror.name().into(), verb: Verb::Remove });
+    }
+
     /// Any reconfiguration moves a squatter off its number, so this needs no operation.
     pub(super) fn evict(&mut self, squatter: Plug<'_>) {
         self.numbers_of(squatter.bridge.name()).freed.extend(number_of(squatter));
@@ -181,9 +209,15 @@ impl Changes {
     /// The finished transaction. Each set is changed by one operation, however many rows join it.
     pub(super) fn take_transaction(&mut self, replica: &Replica) -> Transaction {
         let mut transaction = std::mem::take(&mut self.transaction);
-        for (name, exchange) in std::mem::take(&mut self.port_exchanges) {
-            if let Some(bridge) = replica.named(Table::Bridge, &name) {
-                transaction.exchange(Table::Bridge, bridge.uuid, Column::Ports, exchange);
+        let sets = [
+            (Column::Ports, &mut self.port_exchanges),
+            (Column::Mirrors, &mut self.mirror_exchanges),
+        ];
+        for (column, exchanges) in sets {
+            for (name, exchange) in std::mem::take(exchanges) {
+                if let Some(bridge) = replica.named(Table::Bridge, &name) {
+                    transaction.exchange(Table::Bridge, bridge.uuid, column, exchange);
+                }
             }
         }
         if let Some(root) = replica.root() {

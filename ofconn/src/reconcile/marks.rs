@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use flowsnap_engine::{Bridge, Device, Settings};
+use flowsnap_engine::{Bridge, Device, MirrorDirection, Settings};
 
 use crate::Error;
 use crate::ovsdb::{Atom, Column, Datum, Record, Row, Table, Transaction};
@@ -47,6 +47,16 @@ impl Role {
     pub(super) fn is_on(self, row: &Row) -> bool {
         Self::of(row) == Ok(Some(self))
     }
+}
+
+/// The `external_ids` of a capture's rows, which the reconciler takes for a stranger's.
+pub(super) fn capture_mark() -> Datum {
+    Datum::map([(MARK.into(), format!("{FORMAT}:capture"))])
+}
+
+pub(super) fn is_capture(row: &Row) -> bool {
+    row.value(Column::ExternalIds, MARK).and_then(|mark| mark.split_once(':'))
+        == Some((FORMAT, "capture"))
 }
 
 /// What the configuration says about one row.
@@ -92,6 +102,17 @@ impl<'a> Wanted<'a> {
         let wanted = Self { role: Some(role), columns, maps };
         // The mark is what lets a later run use someone else's interface by name.
         if device.interface().is_some() { wanted } else { wanted.unmarked_if_idle() }
+    }
+
+    /// A mirror of the `watched` Port rows.
+    pub(super) fn mirror(watched: Vec<Atom>, direction: MirrorDirection, output: Atom) -> Self {
+        let selected = |copies: bool| Datum::set(watched.iter().filter(|_| copies).cloned());
+        let columns = vec![
+            (Column::SelectSrcPort, selected(direction.copies_from())),
+            (Column::SelectDstPort, selected(direction.copies_to())),
+            (Column::OutputPort, Datum::One(output)),
+        ];
+        Self { role: Some(Role::Made), columns, maps: Vec::new() }
     }
 
     /// Binding to someone else's port writes nothing, unless there is something to set.

@@ -15,6 +15,7 @@
 //! thread.
 
 mod bridge;
+mod capture;
 mod changes;
 mod channel;
 mod database;
@@ -22,6 +23,7 @@ mod edits;
 mod feed;
 mod hold;
 mod marks;
+mod mirrors;
 mod pace;
 mod placement;
 mod preview;
@@ -42,6 +44,7 @@ use flowsnap_engine::Name;
 use tokio::sync::{Notify, oneshot, watch};
 
 use self::bridge::Bridge;
+pub use self::capture::{CaptureError, CaptureRows, Watch};
 use self::changes::Changes;
 use self::database::Database;
 pub(crate) use self::feed::Feed;

@@ -53,7 +53,8 @@ pub(crate) async fn preview(context: &Context, mut feed: Feed) -> Result<Plan, E
         _ => None,
     });
     let (total_flows, pending_ports) = (program.flow_count(), pending.collect());
-    Ok(Plan { bridges: changes.bridges, ports: changes.ports, flows, total_flows, pending_ports })
+    let Changes { bridges, ports, mirrors, .. } = changes;
+    Ok(Plan { bridges, ports, mirrors, flows, total_flows, pending_ports })
 }
 
 /// Gives each port that would be made the number that it asks for, or else the lowest free one.

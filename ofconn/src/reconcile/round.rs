@@ -291,5 +291,7 @@ impl Reconciler {
 }
 
 fn needs_same_rows(a: &Snapshot, b: &Snapshot) -> bool {
-    a.devices().diff(b.devices()).next().is_none() && a.bridges().diff(b.bridges()).next().is_none()
+    a.devices().diff(b.devices()).next().is_none()
+        && a.bridges().diff(b.bridges()).next().is_none()
+        && a.mirrors().diff(b.mirrors()).next().is_none()
 }

@@ -12,6 +12,7 @@ use flowsnap_engine::{Binding, Device, DeviceId, Link, LinkState, Name, Report, 
 
 use super::changes::Changes;
 use super::marks::{Role, Wanted};
+use super::mirrors;
 use super::placement::{Placement, Standing, is_made, is_storable};
 use super::problems::{Problems, Subject};
 use crate::Error;
@@ -71,6 +72,7 @@ impl Wiring {
             changed(self, Subject::Bridge(change.key.clone()));
             self.amend_urgently = true;
         }
+        self.rewire_urgently |= before.mirrors().diff(snapshot.mirrors()).next().is_some();
         let changes = Vec::from_iter(before.devices().diff(snapshot.devices()));
         // A name may pass from one device to another, so all leave before any arrives.
         for change in &changes {
@@ -222,11 +224,12 @@ impl Wiring {
         }
     }
 
-    /// Adds every other change: ports of all kinds, and bridges that come or go.
+    /// Adds every other change: ports of all kinds, mirrors, and bridges that come or go.
     pub(super) fn rewire(&mut self, replica: &Replica, changes: &mut Changes) {
         let mut unchecked = mem::take(&mut self.unchecked);
         unchecked.retain(|id| self.wire_device(id, replica, changes));
         self.unchecked = unchecked;
+        mirrors::wire(self, replica, changes);
         for (name, bridge) in self.snapshot.bridges().iter() {
             if self.standings.get(name) == Some(&Standing::Missing) {
                 let subject = Subject::Bridge(name.clone());

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use flowsnap_flow::{Flow, FlowKey, Group, GroupId, OfPort, TableId};
 
-use super::Port;
 use super::classifier::Classifier;
 use super::hash_trie::HashTrie;
 use super::port::name_key;
 use super::select::InstalledGroup;
+use super::{Mirrors, Port};
 
 /// Names a bridge. It follows from the name alone, so it is the same in every [`Datapath`].
 ///
@@ -46,6 +46,7 @@ pub struct Bridge {
     pub(super) external: bool,
     tables: Vec<Option<Arc<Classifier>>>,
     flow_count: usize,
+    mirrors: Option<Arc<Mirrors>>,
     groups: HashTrie<Arc<InstalledGroup>>,
     pub(super) ports: HashTrie<Arc<Port>>,
     /// It was read from a dump, which does not list ports, so any number may be one.
@@ -69,6 +70,7 @@ impl Bridge {
             external: false,
             tables: Vec::new(),
             flow_count: 0,
+            mirrors: None,
             groups: HashTrie::Empty,
             ports: HashTrie::Empty,
             has_every_port: false,
@@ -155,6 +157,23 @@ impl Bridge {
 
     pub(super) fn group(&self, id: GroupId) -> Option<&InstalledGroup> {
         self.groups.get(group_key(id)).map(|group| &**group)
+    }
+
+    /// Its mirrors, if it has any.
+    #[inline]
+    pub fn mirrors(&self) -> Option<&Mirrors> {
+        self.mirrors.as_deref()
+    }
+
+    /// Replaces its mirrors.
+    pub fn set_mirrors(&mut self, mirrors: Option<Mirrors>) {
+        self.mirrors = mirrors.map(Arc::new);
+    }
+
+    /// Whether a port is kept for mirrors' copies.
+    #[inline]
+    pub fn is_mirror_output(&self, port: OfPort) -> bool {
+        self.mirrors().is_some_and(|mirrors| mirrors.is_output(port))
     }
 
     /// The port with this number.

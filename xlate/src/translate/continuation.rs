@@ -5,6 +5,7 @@ use std::ops::Range;
 use flowsnap_flow::{Action, Field, Key, OfPort, TableId};
 
 use super::BridgeId;
+use super::mirror::OutputSet;
 
 /// The words of a key that hold tunnel fields, metadata and registers, and nothing else.
 pub(super) const STATE_WORDS: Range<usize> = 0..16;
@@ -28,6 +29,7 @@ pub struct Continuation {
     pub(super) table: TableId,
     pub(super) registers: Registers,
     pub(super) tracked: bool,
+    pub(super) mirrored: OutputSet,
     pub(super) stack: Vec<u128>,
     pub(super) action_set: Vec<Action>,
     /// Suspended lists of actions, innermost first. With none, the table is looked up.

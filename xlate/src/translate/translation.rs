@@ -44,6 +44,8 @@ pub enum DropReason {
     Fragment,
     /// It is a BFD packet, which this port keeps for itself.
     Bfd(PortId),
+    /// It came in on this port, which is kept for mirrors' copies.
+    MirrorOutput(PortId),
     /// Its tunnel reported congestion, and it cannot carry the mark.
     Congestion,
     /// The bridge does not exist.
@@ -81,6 +83,9 @@ impl DropReason {
             Self::NoBucket(group) => format!("group {group} is missing or has no live bucket"),
             Self::Fragment => "the bridge drops fragments".into(),
             Self::Bfd(port) => format!("port {} keeps BFD packets for itself", name(port)),
+            Self::MirrorOutput(port) => {
+                format!("port {} is a mirror's output, and takes nothing in", name(port))
+            }
             Self::Congestion => "the tunnel reports congestion and the packet has no ECN".into(),
             Self::NoSuchBridge => "there is no such bridge".into(),
             Self::TooDeep => "translation failed: recursion too deep".into(),

@@ -63,6 +63,7 @@ impl<O: Observer> Walk<'_, O> {
             table,
             registers: Registers::of(&self.packet.key),
             tracked,
+            mirrored: self.mirrored,
             stack: self.stack.values[self.stack.floor..].to_vec(),
             action_set: self.action_set.iter().map(|&action| action.clone()).collect(),
             pending: std::mem::take(&mut self.pending),

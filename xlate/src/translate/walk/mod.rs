@@ -14,6 +14,7 @@ mod actions;
 mod commit;
 mod conntrack;
 mod group;
+mod mirror;
 mod normal;
 mod output;
 mod packet;
@@ -25,9 +26,10 @@ use flowsnap_flow::{Field, Key, OfPort, Prerequisite, TableId};
 
 use super::classifier::Tally;
 use super::continuation::Pending;
+use super::mirror::OutputSet;
 use super::{
     Bridge, Continuation, Datapath, DatapathAction, DropReason, Event, MacTable, Observer, PortId,
-    Sighting, Start, Translation, Translator, Verdict,
+    Side, Sighting, Start, Translation, Translator, Verdict,
 };
 use action_set::ActionSet;
 use commit::Wire;
@@ -105,6 +107,8 @@ struct Walk<'a, O> {
     action_set: ActionSet<'a>,
     halt: Option<Halt>,
     pending: Vec<Pending>,
+    /// The mirror outputs of this bridge that have had their copy.
+    mirrored: OutputSet,
     spent: Spent,
     output: Output<'a>,
 }
@@ -157,6 +161,7 @@ pub(super) fn translate(
         action_set: ActionSet::default(),
         halt: None,
         pending: Vec::new(),
+        mirrored: OutputSet::default(),
         spent: Spent::default(),
         output: Output { actions, continuations, sightings, blame },
     };
@@ -171,7 +176,7 @@ pub(super) fn translate(
 impl<'a, O: Observer> Walk<'a, O> {
     fn receive(&mut self) {
         self.packet.key.set(Field::ActsetOutput, OfPort::UNSET);
-        if self.decapsulate() && !self.is_for_bfd() {
+        if self.decapsulate() && !self.is_for_bfd() && self.mirror_arrival() {
             self.begin(TableId::FIRST);
         }
     }
@@ -185,6 +190,10 @@ impl<'a, O: Observer> Walk<'a, O> {
         }
         self.stack.values.extend(&continuation.stack);
         self.action_set.extend(&continuation.action_set);
+        self.mirrored = continuation.mirrored;
+        if !self.mirror_arrival() {
+            return;
+        }
         if continuation.pending.is_empty() {
             return self.begin(continuation.table);
         }
@@ -192,6 +201,17 @@ impl<'a, O: Observer> Walk<'a, O> {
             (self.place.table, self.place.cookie) = (list.table, list.cookie);
             self.run(&list.actions);
         }
+    }
+
+    /// Copies the packet for the mirrors of its ingress port. Returns whether it may go on.
+    fn mirror_arrival(&mut self) -> bool {
+        let port = self.packet.in_port();
+        if self.place.bridge.is_mirror_output(port) {
+            self.refuse(DropReason::MirrorOutput(self.port_id(port)));
+            return false;
+        }
+        self.mirror(Side::From, port);
+        true
     }
 
     /// Whether the ingress port's BFD session takes the packet.

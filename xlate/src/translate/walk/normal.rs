@@ -20,13 +20,21 @@ fn is_reserved(mac: MacAddr) -> bool {
     )
 }
 
+/// Whether a packet from this port is a controller's own.
+fn is_made_up(port: OfPort) -> bool {
+    matches!(port, OfPort::NONE | OfPort::CONTROLLER)
+}
+
 impl<'a, O: Observer> Walk<'a, O> {
     #[inline(never)]
     pub(super) fn normal(&mut self) {
         let source = MacAddr::from_bits(self.packet.get(Field::EthSrc) as u64);
         let destination = MacAddr::from_bits(self.packet.get(Field::EthDst) as u64);
         let (bridge, ingress) = (self.place.bridge, self.port_id(self.packet.in_port()));
-        let tags = match self.admit(destination) {
+        let tags = match self.tags_from(ingress.number) {
+            Ok(_) if is_reserved(destination) && !is_made_up(ingress.number) => {
+                return self.refuse(DropReason::ReservedMulticast);
+            }
             Ok(tags) => tags,
             Err(reason) => return self.refuse(reason),
         };
@@ -42,17 +50,17 @@ impl<'a, O: Observer> Walk<'a, O> {
             }
             Some(port) => self.send_tagged(port, tags),
             None => self.flood(|walk, port| {
-                if takes(port, tags) {
+                if takes(port, tags) && !bridge.is_mirror_output(port.number()) {
                     walk.send_tagged(port, tags);
                 }
             }),
         }
     }
 
-    /// The packet's tags within the bridge, where the outer one names its VLAN.
-    fn admit(&mut self, destination: MacAddr) -> Result<[Tag; 2], DropReason> {
+    /// The tags within the bridge of a packet from `port`. The outer one names its VLAN.
+    pub(super) fn tags_from(&mut self, port: OfPort) -> Result<[Tag; 2], DropReason> {
         let id = self.packet.get(Field::VlanVid) as u16 & vlan::VID;
-        let (bridge, ingress) = (self.place.bridge, self.port_id(self.packet.in_port()));
+        let (bridge, ingress) = (self.place.bridge, self.port_id(port));
         let mut tags = Tag::both(&self.packet.key);
         if !tags[0].is_present() {
             tags = Default::default();
@@ -63,7 +71,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         let id = tags[0].tci & vlan::VID;
         let mode = match bridge.port(ingress.number) {
             Some(port) => Some(port.vlans()),
-            None if matches!(ingress.number, OfPort::NONE | OfPort::CONTROLLER) => return Ok(tags),
+            None if is_made_up(port) => return Ok(tags),
             None if bridge.assumes_port(ingress.number) => None,
             None => return Err(DropReason::NoSuchPort(ingress)),
         };
@@ -74,10 +82,10 @@ impl<'a, O: Observer> Walk<'a, O> {
         if matches!(mode, Some(VlanMode::Access(_))) {
             tags[1] = Tag::default();
         }
-        if is_reserved(destination) { Err(DropReason::ReservedMulticast) } else { Ok(tags) }
+        Ok(tags)
     }
 
-    fn send_tagged(&mut self, port: &'a Port, [outer, inner]: [Tag; 2]) {
+    pub(super) fn send_tagged(&mut self, port: &'a Port, [outer, inner]: [Tag; 2]) {
         let none = Tag::default();
         let tags = match *port.vlans() {
             VlanMode::Access(_) => [none, none],

@@ -8,6 +8,7 @@ use super::tables::Jump;
 use super::{Halt, Suspension, Walk};
 use crate::translate::{
     Bridge, ControllerAction, DatapathAction, DropReason, Event, Observer, Port, PortId, PortKind,
+    Side,
 };
 
 impl<'a, O: Observer> Walk<'a, O> {
@@ -67,6 +68,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.commit();
         self.observe(Event::Output(id));
         self.emit(DatapathAction::Output(id));
+        self.mirror(Side::To, number);
     }
 
     /// Walks through the peer's bridge, and comes back to this one as it was.
@@ -80,12 +82,14 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.packet.enter_bridge(peer);
         self.wire.tracked = false;
         self.place.bridge = bridge;
+        let mirrored = (bridge.id() != from.bridge).then(|| std::mem::take(&mut self.mirrored));
         if !self.is_for_bfd() {
             let actions = self.enter(Jump::to(TableId::FIRST));
             self.run_on_copy(actions);
         }
         (self.packet.key, self.place, self.wire.tracked) = (key, place, tracked);
         (self.action_set, self.stack.floor) = (action_set, floor);
+        self.mirrored = mirrored.unwrap_or(self.mirrored);
         self.packet.restore_tunnel_marks(&tunnel_marks);
         self.halt = self.halt.filter(|&halt| halt == Halt::Unmodelled);
     }
