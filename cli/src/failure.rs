@@ -4,7 +4,7 @@ use std::iter;
 use std::process::ExitCode;
 
 use flowsnap::ovs::{CutOff, RejectedFlow};
-use flowsnap::{ConfigError, StartError, SwitchError};
+use flowsnap::{ConfigError, ConfigErrorKind, StartError, SwitchError};
 
 use crate::diagnostic::Diagnostic;
 use crate::output::Output;
@@ -52,7 +52,11 @@ impl Failure {
 
 impl From<ConfigError> for Failure {
     fn from(error: ConfigError) -> Self {
-        Self::BadInput(iter::once(&error).chain(error.others()).map(Diagnostic::from).collect())
+        let faults = iter::once(&error).chain(error.others()).map(Diagnostic::from).collect();
+        match error.kind() {
+            ConfigErrorKind::BrokenClaim => Self::Failed(faults),
+            _ => Self::BadInput(faults),
+        }
     }
 }
 

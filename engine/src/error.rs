@@ -20,6 +20,8 @@ pub enum ConfigErrorKind {
     VersionMismatch,
     /// A file cannot be read.
     Unreadable,
+    /// The input is valid, but does not do what one of its claims says.
+    BrokenClaim,
 }
 
 /// A place in a text.
@@ -158,8 +160,15 @@ impl ConfigError {
         &self.0.others
     }
 
+    /// The refusal of a configuration whose claim `name` does not hold.
+    #[doc(hidden)]
+    pub fn broken_claim(name: &str, cause: String) -> Self {
+        Self::at(Kind::Expectation, name, cause).of_kind(ConfigErrorKind::BrokenClaim)
+    }
+
     /// Fails with the first fault among `checks`, which carries the next ones.
-    pub(crate) fn gather(checks: impl Iterator<Item = Result<()>>) -> Result<()> {
+    #[doc(hidden)]
+    pub fn gather(checks: impl Iterator<Item = Result<()>>) -> Result<()> {
         const MOST_OTHERS: usize = 19;
         let mut faults = checks.filter_map(Result::err);
         let Some(mut first) = faults.next() else { return Ok(()) };

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::{
-    AddressSet, Bridge, Config, ConfigError, FlowSet, Group, Host, Kind, Mirror, Name, Network, Object,
-    Port, Prefix, Snapshot, Version,
+    AddressSet, Bridge, Config, ConfigError, FlowSet, Group, Host, Kind, Mirror, Name, Network,
+    Object, Port, Prefix, Snapshot, Version,
 };
 
 /// Edits that apply in order, and are accepted or refused as a whole.

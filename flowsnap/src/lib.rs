@@ -37,6 +37,7 @@ mod builder;
 pub mod embedded;
 mod handle;
 mod packet;
+pub mod preview;
 mod status;
 pub mod trace;
 mod translator;
@@ -61,6 +62,8 @@ pub use translator::{Translated, Translator};
 
 /// What concerns a real Open vSwitch alone.
 pub mod ovs {
+    #[doc(hidden)]
+    pub use flowsnap_ofconn::{CaptureError, CaptureRows, Watch};
     pub use flowsnap_ofconn::{
         Counters, CutOff, Endpoint, Error, FlowChanges, Mode, Plan, PortState, RejectedFlow,
         RowChange, Target, Verb,

@@ -2,6 +2,7 @@
 
 mod address_set;
 mod backlog;
+mod capture;
 mod change_cost;
 mod daemon;
 mod default_group;
@@ -96,5 +97,10 @@ pub const ALL: &[Benchmark] = &[
         name: "restart",
         about: "The daemon's restart with 160 and 1,000 ports, beside reading the switch",
         run: daemon::restart,
+    },
+    Benchmark {
+        name: "capture",
+        about: "A watched port's throughput, beside no capture and ovs-tcpdump",
+        run: capture::run,
     },
 ];

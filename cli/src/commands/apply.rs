@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use flowsnap::ovs::{FlowChanges, Mode, Plan, RowChange};
+use flowsnap::preview::{Upheld, check_claims};
 use flowsnap::{Builder, Config, Flowsnap, Kind, PortState};
 use serde_json::{Map, Value, json};
 
@@ -23,6 +24,7 @@ Examples:
 
 /// So many pending ports are listed; `--json` has them all.
 const PENDING_SHOWN: usize = 10;
+const CLAIMS_SHOWN: usize = 10;
 
 /// Make a switch match a configuration, and wait for it to confirm
 ///
@@ -63,9 +65,11 @@ impl Apply {
         }
         let start = Instant::now();
         let config = self.host.read_config(&self.config)?;
+        let claims = check_claims(&config, self.host.name.as_deref())?;
         let builder = self.builder(config);
         if self.dry_run && self.ovs.is_some() {
             let plan = self.in_time(async { Ok(builder.plan().await?) })?;
+            print_claims(&claims, output)?;
             return self.print_plan(&plan, start.elapsed(), output);
         }
         let switch = self.in_time(async {
@@ -76,6 +80,7 @@ impl Apply {
         if output.wants_json() {
             output.json(&self.summary(&switch, start.elapsed()))
         } else {
+            print_claims(&claims, output)?;
             self.print_summary(&switch, start.elapsed(), output)
         }
     }
@@ -127,6 +132,7 @@ impl Apply {
         json!({
             "target": if self.ovs.is_some() { "ovs" } else { "embedded" },
             "dry_run": self.dry_run,
+            "claims": switch.snapshot().expectations().len(),
             "flows": status.flows(),
             "flow_mods": sent.flow_mods,
             "bundles": sent.bundles,
@@ -205,6 +211,22 @@ impl Apply {
             "{STRONG}Dry run:{STRONG:#} {file} would change {bridges} and {ports} of {target}, and send {flow_mods}."
         )
     }
+}
+
+fn print_claims(claims: &[Upheld], output: &mut Output) -> Result {
+    if claims.is_empty() || output.wants_json() {
+        return Ok(());
+    }
+    let verb = if claims.len() == 1 { "holds" } else { "hold" };
+    writeln!(output, "{GOOD}Checked:{GOOD:#} {} {verb}.", count(claims.len(), "claim"))?;
+    let shown = &claims[..claims.len().min(CLAIMS_SHOWN)];
+    let width = shown.iter().map(|claim| claim.name().len()).max().unwrap_or(0);
+    for claim in shown {
+        // The last rule to be asked says the most.
+        let reason = claim.reason().rsplit("; ").next().unwrap_or_default();
+        writeln!(output, "  {STRONG}{:width$}{STRONG:#}  {reason}", claim.name().as_str())?;
+    }
+    Ok(())
 }
 
 /// Each port whose device is missing, with the reason.

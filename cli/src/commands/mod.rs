@@ -1,8 +1,10 @@
 //! The commands, a module each.
 
 mod apply;
+mod capture;
 mod churn;
 mod compile;
+mod diff;
 mod handover;
 mod replay;
 mod serve;
@@ -19,6 +21,8 @@ pub(crate) enum Command {
     Trace(trace::Trace),
     Replay(replay::Replay),
     Churn(churn::Churn),
+    Diff(diff::Diff),
+    Capture(capture::Capture),
     Serve(serve::Serve),
     Status(status::Status),
 }
@@ -31,6 +35,8 @@ impl Command {
             Self::Trace(trace) => trace.run(output),
             Self::Replay(replay) => replay.run(output),
             Self::Churn(churn) => churn.run(output),
+            Self::Diff(diff) => diff.run(output),
+            Self::Capture(capture) => capture.run(output),
             Self::Serve(serve) => serve.run(output),
             Self::Status(status) => status.run(output),
         }

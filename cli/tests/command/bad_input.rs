@@ -101,15 +101,6 @@ fn a_misspelt_host_cannot_make_every_port_remote() {
 }
 
 #[test]
-fn claims_parse_and_warn_that_they_are_not_checked() {
-    let claim =
-        "[expect.open]\nfrom = 'web'\nto = 'db'\nprotocol = 'tcp'\nport = 5432\nverdict = 'allow'";
-    let outcome = Scratch::with("host.toml", format!("{PAIR}{claim}")).run("apply host.toml");
-    outcome.text();
-    assert_mentions(&outcome.stderr, &["warning", "not checked"]);
-}
-
-#[test]
 fn no_switch_in_the_directory_is_a_quick_error_that_names_the_socket() {
     let scratch = Scratch::with("host.toml", PAIR);
     let (dir, socket) = (scratch.dir().display(), scratch.dir().join("db.sock"));

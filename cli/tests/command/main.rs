@@ -3,10 +3,14 @@
 mod apply;
 mod bad_input;
 mod budgets;
+mod capture;
 mod churn;
 mod churn_on_ovs;
 mod compile;
 mod daemon;
+mod diff;
+mod expect;
+mod mirrors;
 mod replay;
 mod run;
 mod trace;

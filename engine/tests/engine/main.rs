@@ -4,6 +4,7 @@ mod collections;
 mod devices;
 mod documents;
 mod histories;
+mod mirrors;
 mod refusals;
 mod stress;
 mod transactions;

@@ -15,7 +15,7 @@ use crate::Name;
 pub struct Explanation<'a> {
     pub(super) tracer: &'a Tracer,
     pub(super) in_port: PortId,
-    pub(super) trace: Trace,
+    pub(crate) trace: Trace,
 }
 
 impl Explanation<'_> {
@@ -44,6 +44,13 @@ impl Explanation<'_> {
     /// The names of the ports that it leaves by, in order, once for each copy.
     pub fn outputs(&self) -> Vec<String> {
         self.trace.outputs().map(|port| self.tracer.datapath.port_name(port)).collect()
+    }
+
+    /// Those of the [`outputs`](Self::outputs) that are mirrors'. They do not count as a delivery.
+    pub fn mirror_outputs(&self) -> Vec<String> {
+        let datapath = &self.tracer.datapath;
+        let copies = self.trace.outputs().filter(|port| datapath.is_mirror_output(*port));
+        copies.map(|port| datapath.port_name(port)).collect()
     }
 
     /// The far ends of the tunnels that it goes into: hosts' names, or else addresses.

@@ -34,7 +34,7 @@ use std::sync::Arc;
 pub use decision::Decision;
 pub use explanation::Explanation;
 use flowsnap_engine::DEFAULT_BRIDGE;
-use flowsnap_flow::{ParseError, Parser};
+use flowsnap_flow::{Key, ParseError, Parser};
 use flowsnap_xlate::translate::{BridgeId, Datapath, FragmentMode, Trace};
 pub use steps::{Pass, Step};
 
@@ -116,6 +116,27 @@ impl Tracer {
         let states: Vec<_> = ct_next.iter().map(|state| state.0).collect();
         let trace = Trace::run(&self.datapath, packet.bridge, &packet.key, &states);
         Explanation { tracer: self, in_port: packet.in_port(), trace }
+    }
+
+    /// As [`trace`](Self::trace), where `track` answers for connection tracking.
+    pub(crate) fn trace_tracked(
+        &self,
+        packet: &Packet,
+        track: impl FnMut(&mut Key),
+    ) -> Explanation<'_> {
+        let trace = Trace::run_tracked(&self.datapath, packet.bridge, &packet.key, &(), track);
+        Explanation { tracer: self, in_port: packet.in_port(), trace }
+    }
+
+    /// Ends traces at the patch ports that lead to `bridge`.
+    pub(crate) fn stop_at(&mut self, bridge: BridgeId) {
+        if let Some(bridge) = self.datapath.bridge_mut(bridge) {
+            bridge.set_external(true);
+        }
+    }
+
+    pub(crate) fn datapath(&self) -> &Datapath {
+        &self.datapath
     }
 }
 

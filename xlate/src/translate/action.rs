@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use flowsnap_flow::{Field, Nat};
 
-use super::PortId;
+use super::{Datapath, PortId};
 
 /// One step for the datapath. A list of them runs in order; an empty list drops the packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,6 +56,14 @@ pub enum DatapathAction {
 }
 
 impl DatapathAction {
+    /// Whether it hands the packet to a port or a controller. A mirror's copy does not count.
+    pub(super) fn delivers(&self, datapath: &Datapath) -> bool {
+        match *self {
+            Self::Output(port) => !datapath.is_mirror_output(port),
+            _ => matches!(self, Self::Controller(_)),
+        }
+    }
+
     /// Its size as a Netlink attribute, or near enough: the switch stops at 64 KiB of actions.
     pub(super) fn encoded_size(&self) -> usize {
         match self {

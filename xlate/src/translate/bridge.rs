@@ -103,6 +103,11 @@ impl Bridge {
         self.external = external;
     }
 
+    /// Whether its flows are someone else's, and unknown.
+    pub fn is_external(&self) -> bool {
+        self.external
+    }
+
     #[inline]
     pub(super) fn table(&self, table: TableId) -> Option<&Classifier> {
         self.tables.get(usize::from(table.get()))?.as_deref()

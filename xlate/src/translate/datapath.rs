@@ -105,6 +105,11 @@ impl Datapath {
         self.bridge(id.bridge)?.port(id.number)
     }
 
+    /// Whether a port is kept for mirrors' copies.
+    pub fn is_mirror_output(&self, id: PortId) -> bool {
+        self.bridge(id.bridge).is_some_and(|bridge| bridge.is_mirror_output(id.number))
+    }
+
     /// The port with this name, other than a local port.
     pub fn port_named(&self, name: &str) -> Option<PortId> {
         self.indexes[NAMES].get(name_key(name)).copied()

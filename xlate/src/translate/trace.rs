@@ -8,8 +8,8 @@ use flowsnap_flow::protocol::ct_state;
 use flowsnap_flow::{Field, Flow, GroupId, Key, NatKind, TableId};
 
 use super::{
-    BridgeId, Continuation, CtAction, Datapath, DatapathAction, DropReason, Event, MacTable,
-    Observer, PortId, Start, Translation, Translator, Verdict,
+    BridgeId, Continuation, CtAction, Datapath, DropReason, Event, MacTable, Observer, PortId,
+    Start, Translation, Translator, Verdict,
 };
 
 /// Flows can recirculate for ever. No datapath follows a packet this deep.
@@ -20,6 +20,7 @@ const MAX_PASSES: usize = 4096;
 #[derive(Clone, Debug)]
 pub struct Trace {
     passes: Vec<Pass>,
+    is_delivered: bool,
     undecided: Option<String>,
 }
 
@@ -121,8 +122,7 @@ impl Observer for Recorder {
                 StepKind::Hash(group)
             }
             Event::Unmodelled(what) => {
-                self.undecided =
-                    Some(what.to_owned());
+                self.undecided = Some(what.to_owned());
                 StepKind::Unmodelled(what.to_owned())
             }
         };
@@ -167,9 +167,23 @@ impl Trace {
         ct_next: &[u8],
         macs: &dyn MacTable,
     ) -> Self {
-        let mut trace = Self { passes: Vec::new(), undecided: None };
-        let mut translator = Translator::new();
         let mut states = ct_next.iter().copied();
+        Self::run_tracked(datapath, bridge, packet, macs, |fork| {
+            fork.set(Field::CtState, states.next().unwrap_or(ct_state::TRACKED | ct_state::NEW));
+        })
+    }
+
+    /// As [`run_with`](Self::run_with), where `track` plays connection tracking. It gets each fork,
+    /// which has its zone, and sets the state and whatever else the connection holds.
+    pub fn run_tracked(
+        datapath: &Datapath,
+        bridge: BridgeId,
+        packet: &Key,
+        macs: &dyn MacTable,
+        mut track: impl FnMut(&mut Key),
+    ) -> Self {
+        let mut trace = Self { passes: Vec::new(), is_delivered: false, undecided: None };
+        let mut translator = Translator::new();
         let mut waiting = VecDeque::from([(None::<Continuation>, packet.clone(), 0)]);
         let mut next_id = 1;
         while let Some((continuation, packet, depth)) = waiting.pop_front() {
@@ -184,13 +198,14 @@ impl Trace {
                 translator.translate_with(datapath, start, &packet, macs, &mut recorder);
             let actions = translation.actions_text(datapath, &packet, next_id);
             for (continuation, fork) in translation.continuations().iter().zip(recorder.forks) {
-                if let Some(fork) = fork {
-                    let state = states.next().unwrap_or(ct_state::TRACKED | ct_state::NEW);
-                    let fork = fork.with(Field::CtState, state).with(Field::RecircId, next_id);
+                if let Some(mut fork) = fork {
+                    track(&mut fork);
+                    fork.set(Field::RecircId, next_id);
                     waiting.push_back((Some(continuation.clone()), fork, depth + 1));
                 }
                 next_id += 1;
             }
+            trace.is_delivered |= translation.actions().iter().any(|it| it.delivers(datapath));
             trace.undecided = trace.undecided.or(recorder.undecided);
             trace.passes.push(Pass {
                 megaflow: translation.megaflow_text(datapath, bridge, &packet),
@@ -216,13 +231,9 @@ impl Trace {
 
     /// What becomes of the packet in the end. If every copy is dropped, the last pass says why.
     pub fn verdict(&self) -> Verdict {
-        let mut actions = self.passes.iter().flat_map(|pass| pass.translation.actions());
-        let leaves = |action: &DatapathAction| {
-            matches!(action, DatapathAction::Output(_) | DatapathAction::Controller(_))
-        };
         match self.passes.last() {
             _ if self.undecided.is_some() => Verdict::Unknown,
-            Some(last) if !actions.any(leaves) => last.translation.verdict(),
+            Some(last) if !self.is_delivered => last.translation.verdict(),
             _ => Verdict::Forward,
         }
     }

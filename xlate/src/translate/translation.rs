@@ -10,7 +10,7 @@ use super::{BridgeId, Continuation, Datapath, DatapathAction, PortId, Sighting, 
 pub enum Verdict {
     /// It goes to a port, to a controller, or round again.
     Forward,
-    /// It goes nowhere. There may still be actions, such as a commit.
+    /// It goes nowhere. There may still be actions, such as a commit or a mirror's copy.
     Drop(DropReason),
     /// It met something that is not modelled. There are no actions.
     Unknown,

@@ -24,6 +24,9 @@ pub(super) fn text(explanation: &Explanation, output: &mut Output) -> Result {
     for decision in decisions.filter(|decision| Some(decision) != drop_reason.as_ref()) {
         writeln!(output, "  {decision}")?;
     }
+    if let copies @ [_, ..] = explanation.mirror_outputs().as_slice() {
+        writeln!(output, "Mirrored to {}", some_of(copies))?;
+    }
     match (drop_reason, explanation.undecided()) {
         (Some(why), _) => writeln!(output, "{BAD}Dropped:{BAD:#} {why}"),
         (_, Some(why)) => writeln!(output, "{STRONG}No verdict:{STRONG:#} {why}"),
@@ -34,7 +37,8 @@ pub(super) fn text(explanation: &Explanation, output: &mut Output) -> Result {
 }
 
 fn destinations(explanation: &Explanation) -> String {
-    let mut ports = explanation.outputs();
+    let (mut ports, copies) = (explanation.outputs(), explanation.mirror_outputs());
+    ports.retain(|port| !copies.contains(port));
     ports.sort();
     ports.dedup();
     ports.extend(explanation.reaches_controller().then(|| "the controller".to_owned()));

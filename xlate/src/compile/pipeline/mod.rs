@@ -21,8 +21,8 @@ pub(super) mod switching;
 use flowsnap_engine::Direction;
 use flowsnap_flow::{Action, OfPort};
 
-pub(super) use sink::Sink;
 pub use ruling::Ruling;
+pub(super) use sink::Sink;
 pub use stage::Stage;
 
 /// What the networks' bridge has even when it is empty.

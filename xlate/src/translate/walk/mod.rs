@@ -234,8 +234,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         let Output { actions, continuations, blame, .. } = &mut self.output;
         unwrap_final_clone(actions);
         let goes_on = |action: &DatapathAction| {
-            use DatapathAction::{Controller, Output, Recirculate};
-            matches!(action, Output(_) | Controller(_) | Recirculate(_))
+            matches!(action, DatapathAction::Recirculate(_)) || action.delivers(self.datapath)
         };
         let verdict = match self.halt {
             Some(Halt::Failure(reason)) => Verdict::Drop(reason),

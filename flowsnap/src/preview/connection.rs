@@ -1,0 +1,224 @@
+//! Connections, and finding them in captured frames.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use flowsnap_flow::protocol::{eth_type, frag};
+use flowsnap_flow::{Field, Key};
+
+use crate::embedded::{Damage, read_frame};
+use crate::{MacAddr, Protocol};
+
+const USUAL_TTL: u8 = 64;
+const SYN: u128 = 0x02;
+const ACK: u128 = 0x10;
+
+/// One end of a connection, as its frames name it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Station {
+    pub(super) mac: MacAddr,
+    pub(super) address: IpAddr,
+    /// Zero if the protocol has no ports.
+    pub(super) port: u16,
+}
+
+/// A unicast exchange between two stations. It prints as `tcp 10.0.0.1:40000 > 10.0.0.3:5432`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Connection {
+    from: Station,
+    to: Station,
+    protocol: Protocol,
+    /// The ICMP type and code of the first packet.
+    icmp: (u8, u8),
+    is_answered: bool,
+    frames: u64,
+}
+
+/// The ICMP types of requests, each with that of its reply.
+fn icmp_exchanges(protocol: Protocol) -> &'static [(u8, u8)] {
+    match protocol {
+        Protocol::ICMP => &[(8, 0), (13, 14), (15, 16)],
+        Protocol::ICMPV6 => &[(128, 129)],
+        _ => &[],
+    }
+}
+
+impl Connection {
+    /// One that expects an answer. Of ICMP, it is an echo.
+    pub(super) fn new(from: Station, to: Station, protocol: Protocol) -> Self {
+        let echo = icmp_exchanges(protocol).first().map_or(0, |&(request, _)| request);
+        Self { from, to, protocol, icmp: (echo, 0), is_answered: true, frames: 0 }
+    }
+
+    /// The opener's address, and its port or zero.
+    pub fn from(&self) -> SocketAddr {
+        (self.from.address, self.from.port).into()
+    }
+
+    /// The receiver's address, and its port or zero.
+    pub fn to(&self) -> SocketAddr {
+        (self.to.address, self.to.port).into()
+    }
+
+    /// Its protocol.
+    pub fn protocol(&self) -> Protocol {
+        self.protocol
+    }
+
+    /// How many captured frames it has, in both directions.
+    pub fn frames(&self) -> u64 {
+        self.frames
+    }
+
+    pub(super) fn stations(&self) -> [Station; 2] {
+        [self.from, self.to]
+    }
+
+    pub(super) fn request(&self) -> Key {
+        self.headers(self.from, self.to, self.icmp.0)
+    }
+
+    pub(super) fn reply(&self) -> Option<Key> {
+        let exchange = icmp_exchanges(self.protocol).iter().find(|it| it.0 == self.icmp.0);
+        self.is_answered.then(|| self.headers(self.to, self.from, exchange.map_or(0, |it| it.1)))
+    }
+
+    fn headers(&self, from: Station, to: Station, icmp_type: u8) -> Key {
+        let (eth_type, source, destination) = match from.address {
+            IpAddr::V4(_) => (eth_type::IPV4, Field::Ipv4Src, Field::Ipv4Dst),
+            IpAddr::V6(_) => (eth_type::IPV6, Field::Ipv6Src, Field::Ipv6Dst),
+        };
+        let key = Key::ZERO.with(Field::EthSrc, from.mac).with(Field::EthDst, to.mac);
+        let key = key.with(Field::EthType, eth_type).with(Field::IpTtl, USUAL_TTL);
+        let key = key.with(source, from.address).with(destination, to.address);
+        let key = key.with(Field::IpProto, self.protocol.number());
+        if self.protocol.is_icmp() {
+            key.with(Field::IcmpType, icmp_type).with(Field::IcmpCode, self.icmp.1)
+        } else {
+            key.with(Field::TcpSrc, from.port).with(Field::TcpDst, to.port)
+        }
+    }
+
+    /// The connection that a frame would be the first sight of, if it can belong to one.
+    fn of(key: &Key) -> Option<Self> {
+        let address = |ipv4, ipv6| match key.get(Field::EthType) as u16 {
+            eth_type::IPV4 => Some(Ipv4Addr::from_bits(key.get(ipv4) as u32).into()),
+            eth_type::IPV6 => Some(Ipv6Addr::from_bits(key.get(ipv6)).into()),
+            _ => None,
+        };
+        let protocol = Protocol::from(key.get(Field::IpProto) as u8);
+        let station = |mac, address, port| Station {
+            mac: MacAddr::from_bits(key.get(mac) as u64),
+            address,
+            port: if protocol.has_ports() { key.get(port) as u16 } else { 0 },
+        };
+        let from = station(Field::EthSrc, address(Field::Ipv4Src, Field::Ipv6Src)?, Field::TcpSrc);
+        let to = station(Field::EthDst, address(Field::Ipv4Dst, Field::Ipv6Dst)?, Field::TcpDst);
+        let mut icmp = (0, 0);
+        if protocol.is_icmp() {
+            icmp = (key.get(Field::IcmpType) as u8, key.get(Field::IcmpCode) as u8);
+        }
+        let answered = icmp_exchanges(protocol).iter().find(|it| it.1 == icmp.0).map(|it| it.0);
+        let is_query = icmp_exchanges(protocol).iter().any(|it| it.0 == icmp.0);
+        let is_later_fragment = key.get(Field::IpFrag) as u8 & frag::LATER != 0;
+        let is_notice = protocol.is_icmp() && !is_query && answered.is_none();
+        if to.mac.is_multicast() || is_later_fragment || is_notice {
+            return None;
+        }
+        // In the middle of a TCP connection, the lower port is taken for the server's.
+        let flags = key.get(Field::TcpFlags);
+        let is_reply = answered.is_some()
+            || protocol == Protocol::TCP
+                && flags & ACK != 0
+                && (flags & SYN != 0 || from.port < to.port);
+        let (from, to) = if is_reply { (to, from) } else { (from, to) };
+        icmp.0 = answered.unwrap_or(icmp.0);
+        Some(Self { from, to, protocol, icmp, is_answered: is_reply, frames: 1 })
+    }
+}
+
+impl fmt::Display for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { protocol, from, to, .. } = self;
+        if protocol.has_ports() {
+            write!(f, "{protocol} {} > {}", self.from(), self.to())
+        } else {
+            write!(f, "{protocol} {} > {}", from.address, to.address)
+        }
+    }
+}
+
+/// What a connection's frames have in common: its ends, protocol, and ICMP type and code.
+type Identity = ([Station; 2], Protocol, (u8, u8));
+
+/// The connections in a capture. It keeps one entry for each, and no frames.
+#[derive(Debug, Clone, Default)]
+pub struct Traffic {
+    connections: Vec<Connection>,
+    places: HashMap<Identity, usize>,
+    other_frames: u64,
+}
+
+impl Traffic {
+    /// No traffic.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes in the next Ethernet frame, which may have been cut after its headers.
+    pub fn add(&mut self, frame: &[u8]) {
+        let Some(seen) = headers_of(frame).as_ref().and_then(Connection::of) else {
+            self.other_frames += 1;
+            return;
+        };
+        let mut ends = seen.stations();
+        // Each side's pings are a connection of their own.
+        if !seen.protocol.is_icmp() {
+            ends.sort();
+        }
+        match self.places.entry((ends, seen.protocol, seen.icmp)) {
+            Entry::Occupied(place) => {
+                let known = &mut self.connections[*place.get()];
+                known.is_answered |= seen.is_answered || seen.from != known.from;
+                known.frames += 1;
+            }
+            Entry::Vacant(place) => {
+                place.insert(self.connections.len());
+                self.connections.push(seen);
+            }
+        }
+    }
+
+    /// The connections, in the order of their first frames.
+    pub fn connections(&self) -> &[Connection] {
+        &self.connections
+    }
+
+    /// How many frames belong to no connection: broadcast, multicast, what is not IP, later
+    /// fragments, ICMP other than queries, and damaged frames.
+    pub fn other_frames(&self) -> u64 {
+        self.other_frames
+    }
+}
+
+/// The switch takes a frame that is shorter than its IP header says for a damaged one. Here a snap
+/// length is the likelier cause, so the payload is made up.
+fn headers_of(frame: &[u8]) -> Option<Key> {
+    const LEAST_HEADERS: usize = 14 + 20 + 4;
+    const LONGEST: usize = 14 + 4 + 40 + u16::MAX as usize;
+    match read_frame(frame) {
+        (key, None) => Some(key),
+        (_, Some(Damage::Network)) if (LEAST_HEADERS..LONGEST).contains(&frame.len()) => {
+            // Headers that were themselves cut would read differently with another filler.
+            let [zeros, ones] = [0, 0xff].map(|filler| {
+                let mut whole = frame.to_vec();
+                whole.resize(LONGEST, filler);
+                read_frame(&whole)
+            });
+            (zeros == ones && zeros.1.is_none()).then_some(zeros.0)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,100 @@
+//! Comparing what two configurations do with a connection.
+
+use super::Connection;
+use super::fleet::Fleet;
+use super::journey::{End, Outcome, Reach};
+use super::owners::Owners;
+use crate::{Config, ConfigError, Name};
+
+/// What a change of configuration does to one connection.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effect {
+    /// It works under both configurations, or under neither.
+    None,
+    /// It works now, and would not.
+    #[non_exhaustive]
+    Cut {
+        /// What lets it through now.
+        before: String,
+        /// What would stop it.
+        after: String,
+    },
+    /// It does not work now, and would.
+    #[non_exhaustive]
+    Opened {
+        /// What stops it now.
+        before: String,
+        /// What would let it through.
+        after: String,
+    },
+    /// It cannot be judged, for this reason.
+    Unknown(String),
+}
+
+/// Judges connections under an old configuration and a new one.
+///
+/// A connection runs between the ports that own its MACs, on whichever hosts they are. It works if
+/// its first packet arrives, and, where the capture has a reply, if that arrives too.
+#[derive(Debug)]
+pub struct Impact {
+    sides: [(Fleet, Owners); 2],
+    host: Option<Name>,
+    in_port: Option<Name>,
+}
+
+impl Impact {
+    /// Ports with no `host` are on `host`. Nothing is compiled until a connection needs it.
+    pub fn new(old: &Config, new: &Config, host: Option<&str>) -> Self {
+        let sides = [old, new].map(|config| (Fleet::new(config, host), Owners::of(config)));
+        Self { sides, host: host.map(Name::from), in_port: None }
+    }
+
+    /// Has connections come in at `port` if no port owns their opener's MAC. Otherwise they come
+    /// from the provider of the receiver's network.
+    #[must_use]
+    pub fn strangers_enter_at(self, port: impl Into<Name>) -> Self {
+        Self { in_port: Some(port.into()), ..self }
+    }
+
+    /// What the change does to `connection`. It fails if a configuration is invalid for a host on
+    /// the way.
+    pub fn on(&mut self, connection: &Connection) -> Result<Effect, ConfigError> {
+        let host = self.host.as_deref();
+        let found = self.sides.each_ref().map(|(_, owners)| owners.find(connection, host));
+        // A port that loses its MAC, or is deleted, is still where the guest was.
+        let ends = [0, 1].map(|side| {
+            let end = |end: usize| found[side][end].as_ref().or(found[1 - side][end].as_ref());
+            let ports = [end(0).or(self.in_port.as_ref()), end(1)];
+            ports.map(|port| port.cloned().map_or(End::Outside, End::Port))
+        });
+        let has_way_in = |(fleet, _): &(Fleet, Owners), ends: &[End; 2]| match ends {
+            [End::Port(_), _] => true,
+            [_, End::Port(receiver)] => (fleet.config().ports().get(receiver))
+                .and_then(|port| fleet.network_of(port))
+                .is_some_and(|network| network.provider().is_some()),
+            _ => false,
+        };
+        if !self.sides.iter().zip(&ends).any(|(side, ends)| has_way_in(side, ends)) {
+            return Ok(Effect::Unknown("no port has its source MAC".to_owned()));
+        }
+        let (request, reply) = (connection.request(), connection.reply());
+        let mut judge = |side: usize| {
+            let [from, to] = &ends[side];
+            self.sides[side].0.connect((from, to), &request, reply.as_ref())
+        };
+        Ok(compare(judge(0)?, judge(1)?))
+    }
+}
+
+fn compare(old: Outcome, new: Outcome) -> Effect {
+    let (before, after) = (old.reason, new.reason);
+    match (old.reach, new.reach) {
+        (Reach::Unknown, _) => Effect::Unknown(before),
+        (_, Reach::Unknown) => Effect::Unknown(after),
+        (Reach::Open, Reach::Open) => Effect::None,
+        (Reach::Open, _) => Effect::Cut { before, after },
+        (_, Reach::Open) => Effect::Opened { before, after },
+        _ => Effect::None,
+    }
+}

@@ -1,0 +1,60 @@
+//! Which ports a captured connection runs between.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::connection::{Connection, Station};
+use crate::{Config, MacAddr, Name, Port};
+
+type Owner = (Name, Arc<Port>);
+
+/// The ports that may use each MAC.
+#[derive(Debug)]
+pub(super) struct Owners(HashMap<MacAddr, Vec<Owner>>);
+
+impl Owners {
+    pub(super) fn of(config: &Config) -> Self {
+        let mut owners = HashMap::<_, Vec<Owner>>::new();
+        for (name, port) in config.ports().iter() {
+            for mac in port.mac().into_iter().chain(port.address_pairs().iter().map(|it| it.mac()))
+            {
+                owners.entry(mac).or_default().push((name.clone(), Arc::clone(port)));
+            }
+        }
+        Self(owners)
+    }
+
+    /// The opener's port and the receiver's.
+    ///
+    /// Networks may have equal MACs, and ports may share one. The likeliest pair wins: by the
+    /// addresses that they have, then by being on one network, then by being on `host`.
+    pub(super) fn find(&self, connection: &Connection, host: Option<&str>) -> [Option<Name>; 2] {
+        let [from, to] = connection.stations();
+        let pairs = self.candidates(from).flat_map(|a| self.candidates(to).map(move |b| [a, b]));
+        let likeliest = pairs.min_by_key(|&[a, b]| {
+            let count = |test: &dyn Fn(&Port, Station) -> bool| {
+                let ends = [(a, from), (b, to)].into_iter();
+                ends.filter(|(owner, end)| owner.is_some_and(|(_, port)| test(port, *end))).count()
+            };
+            let network = |owner: Option<&Owner>| owner?.1.network().cloned();
+            (
+                count(&|port, end| !may_use(port, end)),
+                network(a) != network(b),
+                count(&|port, _| port.host().is_some_and(|its| Some(its.as_str()) != host)),
+                count(&|port, end| port.mac() != Some(end.mac)),
+            )
+        });
+        likeliest.unwrap_or_default().map(|owner| owner.map(|(name, _)| name.clone()))
+    }
+
+    /// The owners of the station's MAC, or one `None` if it has none.
+    fn candidates(&self, station: Station) -> impl Iterator<Item = Option<&Owner>> {
+        let owners = self.0.get(&station.mac);
+        owners.into_iter().flatten().map(Some).chain(owners.is_none().then_some(None))
+    }
+}
+
+fn may_use(port: &Port, Station { mac, address, .. }: Station) -> bool {
+    port.mac() == Some(mac) && port.ips().contains(&address)
+        || port.address_pairs().iter().any(|pair| pair.mac() == mac && pair.ip().contains(address))
+}
