@@ -217,7 +217,7 @@ impl<'a> Exchange<'a> {
                 Some(ours) => self.scales = [ours, theirs],
                 // The switch keeps a window in 16 bits, even one that rounding has pushed past them.
                 None => {
-                    (receiver.window, receiver.scale) = (receiver.window << theirs & 0xffff, None)
+                    (receiver.window, receiver.scale) = (receiver.window << theirs & 0xffff, None);
                 }
             }
         }
