@@ -57,6 +57,9 @@ pub struct Publisher<T> {
 
 impl<T> Publisher<T> {
     /// Replaces the value, and wakes the watchers.
+    ///
+    /// An `Arc` must go into one cell only, and once: each publisher would take the other's hold on
+    /// it for a reader's, and it would never be freed.
     pub fn publish(&mut self, value: impl Into<Arc<T>>) {
         self.retired.push_back(self.shared.value.swap(value.into()));
         self.generation += 1;
