@@ -228,12 +228,10 @@ impl Match {
     pub fn implies(&self, prerequisite: Prerequisite) -> bool {
         prerequisite.holds(|field, mask| {
             let FieldMatch { mut value, mask: known, .. } = self.get(field);
-            // A packet that is tracked and not invalid has one of the other states.
-            let valid = u128::from(ct_state::TRACKED | ct_state::INVALID);
-            if field == Field::CtState
-                && known & valid == valid
-                && value & valid == ct_state::TRACKED.into()
-            {
+            // A match shows a valid connection by any state but `inv`, or by `+trk-inv`.
+            let plain = u128::from(ct_state::TRACKED | ct_state::INVALID);
+            let not_invalid = known & plain == plain && value & plain == ct_state::TRACKED.into();
+            if field == Field::CtState && (not_invalid || value & !plain != 0) {
                 value |= u128::from(ct_state::NEW);
             }
             value & mask

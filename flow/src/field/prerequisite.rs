@@ -88,7 +88,7 @@ impl Prerequisite {
     }
 
     fn is_connected(self, read: &mut impl FnMut(Field, u128) -> u128) -> bool {
-        let valid = !(ct_state::TRACKED | ct_state::INVALID);
+        let valid = ct_state::NEW | ct_state::ESTABLISHED | ct_state::REPLY;
         self.check(read) && read(Field::CtState, valid.into()) != 0
     }
 

@@ -25,7 +25,7 @@ const UNMODELLED: &str = "bundle bundle_load multipath sample check_pkt_larger e
 /// What is known about the packet at one place in a list of actions.
 pub(super) struct Context<'p> {
     pub(super) parser: Parser<'p>,
-    packet: Match,
+    pub(super) packet: Match,
     /// False where the match is unknown, or the switch has done the checking.
     check_packet: bool,
     table: TableId,
@@ -267,6 +267,8 @@ impl<'p> Context<'p> {
                 let kind = values::number(item.required_value()?)?;
                 let known = matches!(kind, eth_type::VLAN | eth_type::SERVICE_VLAN);
                 require(known, item.value, "this is not a tag type", "use 0x8100 or 0x88a8")?;
+                let room = !self.check_packet || self.packet.get(Field::InnerVlanTci).value == 0;
+                require(room, item.text, "the switch handles two tags at most", "pop one first")?;
                 Action::PushVlan(kind)
             }
             "mod_vlan_vid" | "set_vlan_vid" => {

@@ -32,6 +32,9 @@ impl Context<'_> {
                 _ => return Err(argument.unknown("argument of `ct`", &ARGUMENTS)),
             }
         }
+        let invalid = self.packet.get(Field::CtState).value as u8 & ct_state::INVALID != 0;
+        let cause = "an invalid packet cannot be committed";
+        require(!(ct.commit && invalid && self.parser.strict), item.text, cause, "match `-inv`")?;
         match ct.alg {
             21 => self.needs(Prerequisite::Tcp, item.text, "alg=ftp")?,
             69 => self.needs(Prerequisite::Udp, item.text, "alg=tftp")?,

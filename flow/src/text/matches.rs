@@ -167,18 +167,31 @@ impl<'t> Given<'t> {
     }
 }
 
-fn collect<'p, 't>(parser: Parser<'p>, text: &'t str) -> Parsed<'t, MatchBuilder<'p, 't>> {
+pub(super) fn matches<'t>(parser: Parser<'_>, text: &'t str) -> Parsed<'t, Match> {
     let mut builder = MatchBuilder::new(parser);
     items(text).try_for_each(|item| builder.add(item?))?;
-    Ok(builder)
-}
-
-pub(super) fn matches<'t>(parser: Parser<'_>, text: &'t str) -> Parsed<'t, Match> {
-    collect(parser, text)?.finish()
+    builder.finish()
 }
 
 pub(super) fn packet<'t>(parser: Parser<'_>, text: &'t str) -> Parsed<'t, Key> {
-    let builder = collect(parser, text)?;
+    let mut builder = MatchBuilder::new(parser);
+    for item in items(text) {
+        let item = item?;
+        require(
+            !item.text[item.key.len()..].starts_with('('),
+            item.text,
+            "this is the datapath's syntax for a flow",
+            "write the packet as a match, such as `in_port=1,tcp,nw_dst=10.0.0.1,tcp_dst=80`",
+        )?;
+        match builder.add(item) {
+            Err(problem) if problem.unmodelled && item.value == "0" => {}
+            result => result?,
+        }
+    }
+    // The `Flow:` line of a trace also lists, as zeros, fields that its packet lacks.
+    builder
+        .given
+        .retain(|given| given.value != 0 || !matches!(given.field, Field::NdSll | Field::NdTll));
     for Given { item, field, mask, .. } in &builder.given {
         let is_flags = !names::flags(field.format()).is_empty() || field.format() == Format::Frag;
         let exact = is_flags || *mask == field.full_mask() || !item.value.contains(['/', '*']);

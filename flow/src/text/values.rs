@@ -8,7 +8,8 @@ use crate::field::ones;
 use crate::{Field, FieldValue, Format, MacAddr, OfPort, Subfield, TableId};
 
 /// Starts of the names of the switch's fields that [`Field`] lacks.
-const UNMODELLED_FIELDS: [&str; 12] = [
+const UNMODELLED_FIELDS: [&str; 13] = [
+    "gtpu_",
     "nsh_",
     "nxoxm_",
     "ericoxm_",

@@ -65,6 +65,15 @@ fn a_packet_is_zero_where_nothing_is_said() {
 }
 
 #[test]
+fn the_flow_line_of_a_trace_can_be_pasted_as_a_packet() {
+    let line = "icmp6,tun_id=0x5,tun_src=192.0.2.2,tun_dst=192.0.2.1,tun_ipv6_src=::,tun_gbp_id=0,\
+        tun_tos=0,tun_ttl=0,tun_erspan_ver=0,gtpu_flags=0,gtpu_msgtype=0,tun_flags=df|key,in_port=1,\
+        vlan_tci=0x0000,ipv6_label=0x00000,nw_tos=0,nw_ecn=0,nw_frag=no,icmp_type=136,icmp_code=0,\
+        nd_target=::1,nd_sll=00:00:00:00:00:00,nd_tll=02:00:00:00:00:01";
+    assert_eq!(Parser::lenient().packet(line).unwrap().get(Field::NdTll), 0x0200_0000_0001);
+}
+
+#[test]
 fn impossible_connection_states_are_refused() {
     assert_eq!(Parser::lenient().ct_state("trk,est|rpl"), Ok(0x2a));
     for state in ["new", "trk,new,est", "trk,inv,rel", "trk,old"] {
