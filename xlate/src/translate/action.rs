@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use flowsnap_flow::protocol::tun_flags;
 use flowsnap_flow::{Field, Nat};
 
 use super::{Datapath, PortId};
@@ -70,10 +71,29 @@ impl DatapathAction {
             Self::PopVlan | Self::CtClear | Self::Clone(_) => 4,
             Self::Output(_) | Self::PushVlan { .. } | Self::Recirculate(_) | Self::Meter(_) => 8,
             Self::Hash { .. } => 12,
-            Self::Set { .. } | Self::Ct(_) => 32,
-            Self::SetTunnel(_) | Self::Controller(_) => 52,
+            Self::Set { .. } => 32,
+            Self::Controller(_) => 64,
+            Self::Ct(ct) => {
+                12 + total([(ct.commit, 12), (ct.mark.1 != 0, 12), (ct.label.1 != 0, 36)])
+            }
+            Self::SetTunnel(header) => {
+                let address = if header.dst.is_ipv4() { 8 } else { 20 };
+                16 + address
+                    + 4 * (header.flags & !tun_flags::KEY).count_ones() as usize
+                    + total([
+                        (header.flags & tun_flags::KEY != 0, 12),
+                        (header.src.is_some(), address),
+                        (header.tos != 0, 8),
+                        (header.udp_port != 0, 8),
+                        (header.option != 0, 12),
+                    ])
+            }
         }
     }
+}
+
+fn total<const N: usize>(parts: [(bool, usize); N]) -> usize {
+    parts.iter().filter(|(present, _)| *present).map(|(_, size)| size).sum()
 }
 
 /// The outer header of a tunnelled packet.
@@ -92,7 +112,7 @@ pub struct TunnelHeader {
     pub ttl: u8,
     /// The UDP destination port, or zero.
     pub udp_port: u16,
-    /// Bits of [`tun_flags`](flowsnap_flow::protocol::tun_flags).
+    /// Bits of [`tun_flags`].
     pub flags: u8,
     /// The VXLAN group policy's id and flags.
     pub group_policy: (u16, u8),

@@ -29,6 +29,8 @@ pub struct Continuation {
     pub(super) table: TableId,
     pub(super) registers: Registers,
     pub(super) tracked: bool,
+    /// It drops the packet, because an `exit` ran before it was made.
+    pub(super) exits: bool,
     pub(super) mirrored: OutputSet,
     pub(super) stack: Vec<u128>,
     pub(super) action_set: Vec<Action>,

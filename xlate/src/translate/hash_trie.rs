@@ -12,8 +12,10 @@ const BITS: u32 = 5;
 const WIDTH: usize = 1 << BITS;
 const LEAF_CAPACITY: usize = 8;
 
+/// Public only so that a benchmark can set it beside other maps.
+#[doc(hidden)]
 #[derive(Clone, Default)]
-pub(super) enum HashTrie<V> {
+pub enum HashTrie<V> {
     #[default]
     Empty,
     Leaf(Arc<[(u64, V)]>),
@@ -25,8 +27,9 @@ fn slot(key: u64, level: u32) -> usize {
 }
 
 impl<V: Clone> HashTrie<V> {
+    /// The value at `key`.
     #[inline]
-    pub(super) fn get(&self, key: u64) -> Option<&V> {
+    pub fn get(&self, key: u64) -> Option<&V> {
         let (mut node, mut rest) = (self, key);
         loop {
             match node {
@@ -57,7 +60,8 @@ impl<V: Clone> HashTrie<V> {
         node.value_mut(key, level)
     }
 
-    pub(super) fn insert(&mut self, key: u64, value: V) {
+    /// Sets the value at `key`.
+    pub fn insert(&mut self, key: u64, value: V) {
         *self.get_or_insert(key, || value.clone()) = value.clone();
     }
 

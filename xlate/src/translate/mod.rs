@@ -39,6 +39,8 @@ pub use action::{ControllerAction, CtAction, DatapathAction, TunnelHeader};
 pub use bridge::{Bridge, BridgeId, FragmentMode};
 pub use continuation::Continuation;
 pub use datapath::Datapath;
+#[doc(hidden)]
+pub use hash_trie::HashTrie;
 pub use hooks::{Event, MacTable, Observer, Sighting, Visit};
 pub use mirror::{Mirrors, Side};
 pub use port::{Port, PortId, PortKind, VlanMode};

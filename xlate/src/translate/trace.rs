@@ -14,7 +14,8 @@ use super::{
 
 /// Flows can recirculate for ever. No datapath follows a packet this deep.
 const MAX_DEPTH: usize = 32;
-const MAX_PASSES: usize = 4096;
+/// Bounds the memory of a trace. A flood to 30,000 ports fits.
+const MAX_STEPS: usize = 100_000;
 
 /// The whole way of one packet.
 #[derive(Clone, Debug)]
@@ -185,9 +186,9 @@ impl Trace {
         let mut trace = Self { passes: Vec::new(), is_delivered: false, undecided: None };
         let mut translator = Translator::new();
         let mut waiting = VecDeque::from([(None::<Continuation>, packet.clone(), 0)]);
-        let mut next_id = 1;
+        let (mut next_id, mut steps) = (1, 0);
         while let Some((continuation, packet, depth)) = waiting.pop_front() {
-            if depth == MAX_DEPTH || trace.passes.len() == MAX_PASSES {
+            if depth == MAX_DEPTH || steps > MAX_STEPS {
                 trace.undecided = Some("the packet recirculates without end".to_owned());
                 break;
             }
@@ -206,6 +207,7 @@ impl Trace {
                 next_id += 1;
             }
             trace.is_delivered |= translation.actions().iter().any(|it| it.delivers(datapath));
+            steps += 1 + recorder.steps.len();
             trace.undecided = trace.undecided.or(recorder.undecided);
             trace.passes.push(Pass {
                 megaflow: translation.megaflow_text(datapath, bridge, &packet),

@@ -1,6 +1,6 @@
 //! The result of translating a packet.
 
-use flowsnap_flow::protocol::{eth_type, tun_flags};
+use flowsnap_flow::protocol::{eth_type, ip_proto, tun_flags};
 use flowsnap_flow::{Field, GroupId, Key, Match, OfPort, Printer, TableId};
 
 use super::{BridgeId, Continuation, Datapath, DatapathAction, PortId, Sighting, action_text};
@@ -48,6 +48,9 @@ pub enum DropReason {
     MirrorOutput(PortId),
     /// Its tunnel reported congestion, and it cannot carry the mark.
     Congestion,
+    /// It was forked after an `exit` in a bucket or beyond a patch port, which the switch then runs
+    /// in place of the table.
+    EarlierExit,
     /// The bridge does not exist.
     NoSuchBridge,
     /// Resubmits, groups or patch ports were nested too deeply.
@@ -87,6 +90,7 @@ impl DropReason {
                 format!("port {} is a mirror's output, and takes nothing in", name(port))
             }
             Self::Congestion => "the tunnel reports congestion and the packet has no ECN".into(),
+            Self::EarlierExit => "the fork resumes with an `exit` that ran before it".into(),
             Self::NoSuchBridge => "there is no such bridge".into(),
             Self::TooDeep => "translation failed: recursion too deep".into(),
             Self::TooManyResubmits => "translation failed: too many resubmits".into(),
@@ -160,6 +164,9 @@ impl Translation {
             if packet.get(optional) == 0 {
                 megaflow.remove(optional);
             }
+        }
+        if packet.get(Field::IpProto) != ip_proto::TCP.into() {
+            megaflow.remove(Field::TcpFlags);
         }
         let (flags, oam) = (megaflow.get(TunFlags), u128::from(tun_flags::OAM));
         megaflow.remove(TunFlags);

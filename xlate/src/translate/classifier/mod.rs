@@ -27,7 +27,7 @@ use flowsnap_flow::{Field, Flow, FlowKey, Key};
 use smallvec::SmallVec;
 
 pub(super) use conjunction::{Satisfied, Tally};
-use prefixes::{Answers, Prefixes};
+use prefixes::{Addresses, Prefixes};
 use subtable::Subtable;
 
 #[derive(Clone, Default)]
@@ -123,15 +123,16 @@ impl Classifier {
         mask: &mut Key,
         mut clause: impl FnMut(&'a [Arc<Flow>]),
     ) -> Option<&'a Arc<Flow>> {
-        let mut answers = Answers::default();
+        let mut addresses = Addresses::new(&self.prefixes);
         let (mut best, mut to_beat) = (None, -1);
         for subtable in &self.subtables {
             if i32::from(subtable.top_priority) <= to_beat {
                 break;
             }
-            let ruled_out =
-                |mask: &mut Key| self.prefixes.rule_out(subtable.lengths, key, mask, &mut answers);
-            let Some(chain @ [flow, ..]) = subtable.find(key, mask, ruled_out) else { continue };
+
+            let Some(chain @ [flow, ..]) = subtable.find(key, mask, &mut addresses) else {
+                continue;
+            };
             if i32::from(flow.key.priority) <= to_beat {
                 continue;
             }
@@ -186,9 +187,9 @@ impl Classifier {
 
     /// The clause flows through which `key` satisfied a conjunction.
     pub(super) fn clauses(&self, key: &Key, conjunction: Satisfied) -> Vec<&Arc<Flow>> {
-        let mut mask = Key::ZERO;
+        let (mut mask, mut addresses) = (Key::ZERO, Addresses::new(&self.prefixes));
         let chains =
-            self.subtables.iter().filter_map(|table| table.find(key, &mut mask, |_| false));
+            self.subtables.iter().filter_map(|table| table.find(key, &mut mask, &mut addresses));
         let mut flows: Vec<_> =
             chains.flatten().filter(|flow| flow.key.matches.matches(key)).collect();
         flows.retain(|flow| conjunction.clause_of(flow).is_some());

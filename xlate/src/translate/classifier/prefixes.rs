@@ -33,9 +33,6 @@ fn aligned(field: Field, value: u128) -> u128 {
 #[derive(Clone, Default)]
 pub(super) struct Prefixes([PrefixTrie; FIELDS.len()]);
 
-/// The answers of the tries for one packet, each found when it is first needed.
-pub(super) type Answers = [Option<Found>; FIELDS.len()];
-
 impl Prefixes {
     pub(super) fn insert(&mut self, matches: &Match, lengths: Lengths) {
         self.edit(matches, lengths, PrefixTrie::insert);
@@ -52,27 +49,48 @@ impl Prefixes {
             }
         }
     }
+}
+
+/// What a table's tries say about one packet's two addresses, each found when first needed.
+pub(super) struct Addresses<'a> {
+    prefixes: &'a Prefixes,
+    answers: [Option<Found>; 2],
+}
+
+/// Where the packet's family starts in `FIELDS`.
+#[inline]
+fn family(key: &Key) -> Option<usize> {
+    match key.get(Field::EthType) as u16 {
+        eth_type::IPV4 => Some(0),
+        eth_type::IPV6 => Some(2),
+        _ => None,
+    }
+}
+
+impl<'a> Addresses<'a> {
+    #[inline]
+    pub(super) fn new(prefixes: &'a Prefixes) -> Self {
+        Self { prefixes, answers: [None; 2] }
+    }
+
+    /// Whether [`rule_out`](Self::rule_out) would need to walk no trie.
+    #[inline]
+    pub(super) fn have_answers(&self, lengths: Lengths, key: &Key) -> bool {
+        let known =
+            |first: usize, end: usize| lengths.0[first + end] == 0 || self.answers[end].is_some();
+        family(key).is_some_and(|first| known(first, 0) && known(first, 1))
+    }
 
     /// Whether no flow with these prefix lengths can match; if so, `mask` gets the proof.
-    pub(super) fn rule_out(
-        &self,
-        lengths: Lengths,
-        key: &Key,
-        mask: &mut Key,
-        answers: &mut Answers,
-    ) -> bool {
-        let first = match key.get(Field::EthType) as u16 {
-            eth_type::IPV4 => 0,
-            eth_type::IPV6 => 2,
-            _ => return false,
-        };
-        (first..first + 2).any(|index| {
+    pub(super) fn rule_out(&mut self, lengths: Lengths, key: &Key, mask: &mut Key) -> bool {
+        let Some(first) = family(key) else { return false };
+        (first..).zip(&mut self.answers).any(|(index, answer)| {
             let (field, length) = (FIELDS[index], lengths.0[index]);
             if length == 0 {
                 return false;
             }
-            let found = answers[index]
-                .get_or_insert_with(|| self.0[index].find(aligned(field, key.get(field))));
+            let found = answer
+                .get_or_insert_with(|| self.prefixes.0[index].find(aligned(field, key.get(field))));
             let proof = top_bits(found.examined) >> (128 - field.bits());
             // A proof longer than the subtable's own mask is worth it only if it costs nothing.
             let ruled_out = !found.has_length(length)

@@ -6,7 +6,7 @@ use flowsnap_flow::{Field, Flow, FlowKey, Key, Match, Term};
 use smallvec::SmallVec;
 
 use super::prefix_trie::{PrefixTrie, top_bits};
-use super::prefixes::Lengths;
+use super::prefixes::{Addresses, Lengths};
 use crate::translate::hash_trie::HashTrie;
 
 /// The lookup stage that holds the IP addresses.
@@ -21,31 +21,46 @@ fn mix(hash: u64, word: u64) -> u64 {
 
 /// A mask, as the bits of each word that has any.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Shape(SmallVec<[Probe; 4]>);
+pub(super) struct Shape(Box<[Probe]>);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Probe {
     word: u8,
-    /// Whether it is the last of its lookup stage.
-    ends_stage: bool,
-    /// Whether it is the first of the stage that holds the IP addresses.
-    starts_network: bool,
     mask: u64,
+}
+
+/// The probes of one lookup stage.
+#[derive(Clone, Copy, Default)]
+struct Span {
+    start: u8,
+    end: u8,
+    /// Whether they include an IP address under a prefix mask.
+    has_prefixes: bool,
+}
+
+/// A lookup stage before the last.
+#[derive(Clone)]
+struct Stage {
+    span: Span,
+    /// How many flows have each hash of the words up to here.
+    hashes: HashTrie<u32>,
 }
 
 impl Shape {
     fn of(matches: &Match) -> Self {
-        let stage = |term: &Term| Key::STAGE_ENDS.partition_point(|&end| end <= term.word());
-        let stages = matches.terms().chunk_by(|a, b| stage(a) == stage(b));
-        let probes = stages.flat_map(|terms| {
-            terms.iter().enumerate().map(|(index, term)| Probe {
-                word: term.word() as u8,
-                ends_stage: index + 1 == terms.len(),
-                starts_network: index == 0 && stage(term) == NETWORK_STAGE,
-                mask: term.mask(),
-            })
+        let probe = |term: &Term| Probe { word: term.word() as u8, mask: term.mask() };
+        Self(matches.terms().iter().map(probe).collect())
+    }
+
+    /// The stages that have any probes.
+    fn spans(&self, lengths: Lengths) -> impl Iterator<Item = Span> {
+        let mut start = 0;
+        let spans = Key::STAGE_ENDS.into_iter().enumerate().map(move |(stage, limit)| {
+            let end = self.0.partition_point(|probe| usize::from(probe.word) < limit) as u8;
+            let has_prefixes = stage == NETWORK_STAGE && lengths.any();
+            Span { start: std::mem::replace(&mut start, end), end, has_prefixes }
         });
-        Self(probes.collect())
+        spans.filter(|span| span.start < span.end)
     }
 
     pub(super) fn fits(&self, matches: &Match) -> bool {
@@ -62,10 +77,8 @@ pub(super) struct Subtable {
     pub(super) shape: Shape,
     pub(super) lengths: Lengths,
     pub(super) top_priority: u16,
-    /// How many probes come before the last stage.
-    early: usize,
-    /// For each stage but the last, how many flows have each hash of the words so far.
-    stages: [HashTrie<u32>; 3],
+    stages: Vec<Stage>,
+    last: Span,
     flows: HashTrie<Chain>,
     /// The mask of the source and destination ports, as `ports` aligns them.
     port_mask: u128,
@@ -79,14 +92,15 @@ fn ports(read: impl Fn(Field) -> u128) -> u128 {
 
 impl Subtable {
     pub(super) fn new(matches: &Match) -> Self {
-        let shape = Shape::of(matches);
-        let before_last = shape.0.iter().rev().skip(1).skip_while(|probe| !probe.ends_stage);
+        let (shape, lengths) = (Shape::of(matches), Lengths::of(matches));
+        let mut stages: Vec<_> =
+            shape.spans(lengths).map(|span| Stage { span, hashes: HashTrie::Empty }).collect();
         Self {
-            early: before_last.count(),
+            last: stages.pop().map_or_else(Span::default, |stage| stage.span),
+            stages,
             shape,
-            lengths: Lengths::of(matches),
+            lengths,
             top_priority: 0,
-            stages: Default::default(),
             flows: HashTrie::Empty,
             port_mask: ports(|field| matches.get(field).mask),
             ports: PrefixTrie::default(),
@@ -104,12 +118,9 @@ impl Subtable {
 
     /// The hashes at the end of each early stage, and the whole match's.
     fn hashes(&self, matches: &Match) -> (SmallVec<[u64; 3]>, u64) {
-        let (mut early, mut hash) = (SmallVec::new(), SEED);
-        for (index, (probe, term)) in self.shape.0.iter().zip(matches.terms()).enumerate() {
-            hash = mix(hash, term.value());
-            early.extend((probe.ends_stage && index < self.early).then_some(hash));
-        }
-        (early, hash)
+        let hash = |terms: &[Term]| terms.iter().fold(SEED, |hash, term| mix(hash, term.value()));
+        let early = |stage: &Stage| hash(&matches.terms()[..stage.span.end.into()]);
+        (self.stages.iter().map(early).collect(), hash(matches.terms()))
     }
 
     fn port_length(&self) -> u8 {
@@ -131,7 +142,7 @@ impl Subtable {
             Err(index) => chain.insert(index, Arc::clone(flow)),
         }
         for (stage, hash) in self.stages.iter_mut().zip(early) {
-            *stage.get_or_insert(hash, || 0) += 1;
+            *stage.hashes.get_or_insert(hash, || 0) += 1;
         }
         if self.port_mask != 0 {
             self.ports.insert(ports(|field| matches.get(field).value), self.port_length());
@@ -149,9 +160,9 @@ impl Subtable {
             self.flows.remove(hash);
         }
         for (stage, hash) in self.stages.iter_mut().zip(early) {
-            match stage.get_mut(hash) {
+            match stage.hashes.get_mut(hash) {
                 Some(count) if *count > 1 => *count -= 1,
-                _ => drop(stage.remove(hash)),
+                _ => drop(stage.hashes.remove(hash)),
             }
         }
         if self.port_mask != 0 {
@@ -164,39 +175,72 @@ impl Subtable {
 
     /// The matching flow of the highest priority, followed by others that may match.
     ///
-    /// `mask` gets the bits that the answer depends on. `ruled_out` is asked before the addresses
-    /// are read, and may settle a miss on fewer bits.
+    /// `mask` gets the bits that the answer depends on. `addresses` may settle a miss on fewer.
     #[inline(always)]
     pub(super) fn find(
         &self,
         key: &Key,
         mask: &mut Key,
-        mut ruled_out: impl FnMut(&mut Key) -> bool,
+        addresses: &mut Addresses<'_>,
     ) -> Option<&[Arc<Flow>]> {
-        let (early, last) = self.shape.0.split_at(self.early);
-        let (mut hash, mut stage) = (SEED, 0);
-        for probe in early {
-            if probe.starts_network && self.lengths.any() && ruled_out(mask) {
+        let mut hash = SEED;
+        for stage in &self.stages {
+            let is_missed = |hash| stage.hashes.get(hash).is_none();
+            let missed = self.probe(stage.span, &mut hash, key, mask, addresses, is_missed)?;
+            self.mark(stage.span, mask);
+            if missed {
                 return None;
             }
-            hash = mix(hash, key.words()[usize::from(probe.word)] & probe.mask);
-            mask.words_mut()[usize::from(probe.word)] |= probe.mask;
-            if probe.ends_stage {
-                self.stages[stage].get(hash)?;
-                stage += 1;
-            }
         }
-        if self.lengths.any() && last[0].starts_network && ruled_out(mask) {
-            return None;
-        }
-        for probe in last {
-            hash = mix(hash, key.words()[usize::from(probe.word)] & probe.mask);
-        }
-        let found = self.flows.get(hash).and_then(|chain| matching(chain, key));
-        if found.is_some() || self.port_mask == 0 || !self.ports_rule_out(key, mask) {
-            last.iter().for_each(|probe| mask.words_mut()[usize::from(probe.word)] |= probe.mask);
+        let mut found = None;
+        let is_missed = |hash| {
+            found = self.flows.get(hash).and_then(|chain| matching(chain, key));
+            found.is_none()
+        };
+        let missed = self.probe(self.last, &mut hash, key, mask, addresses, is_missed)?;
+        if !(missed && self.port_mask != 0 && self.ports_rule_out(key, mask)) {
+            self.mark(self.last, mask);
         }
         found
+    }
+
+    /// Hashes one stage's words and says whether that missed. `None` is a miss that a prefix trie
+    /// has already accounted for in `mask`.
+    #[inline(always)]
+    fn probe(
+        &self,
+        span: Span,
+        hash: &mut u64,
+        key: &Key,
+        mask: &mut Key,
+        addresses: &mut Addresses<'_>,
+        is_missed: impl FnOnce(u64) -> bool,
+    ) -> Option<bool> {
+        // A walk down a trie costs more than a probe, and only a miss needs it. But once it has
+        // been made, its answer is cheaper than a probe.
+        let asked = span.has_prefixes && addresses.have_answers(self.lengths, key);
+        if asked && addresses.rule_out(self.lengths, key, mask) {
+            return None;
+        }
+        for probe in self.probes(span) {
+            *hash = mix(*hash, key.words()[usize::from(probe.word)] & probe.mask);
+        }
+        let missed = is_missed(*hash);
+        let explained =
+            missed && span.has_prefixes && !asked && addresses.rule_out(self.lengths, key, mask);
+        (!explained).then_some(missed)
+    }
+
+    #[inline(always)]
+    fn probes(&self, span: Span) -> &[Probe] {
+        &self.shape.0[span.start.into()..span.end.into()]
+    }
+
+    #[inline(always)]
+    fn mark(&self, span: Span, mask: &mut Key) {
+        for probe in self.probes(span) {
+            mask.words_mut()[usize::from(probe.word)] |= probe.mask;
+        }
     }
 
     /// Whether no flow has the packet's ports; if so, `mask` gets the bits that show it.

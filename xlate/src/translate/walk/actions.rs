@@ -41,7 +41,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             Action::Clone(actions) => self.run_on_copy(actions),
             Action::Ct(ct) => self.track(ct),
             Action::CtClear => self.untrack(),
-            Action::Exit => self.halt = Some(Halt::Exit),
+            Action::Exit => (self.halt, self.leaked_exit) = (Some(Halt::Exit), true),
             Action::Meter(id) => self.emit(DatapathAction::Meter(*id)),
             Action::ClearActions => self.clear_actions(),
             Action::WriteActions(actions) => self.write_actions(actions),

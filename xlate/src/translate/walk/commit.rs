@@ -97,7 +97,12 @@ impl<O: Observer> Walk<'_, O> {
     }
 
     fn commit_field(&mut self, field: Field) {
-        let (value, mask) = (self.packet.key.get(field), self.packet.mask.get(field));
+        const ECN: u128 = 0b11;
+        let (value, mut mask) = (self.packet.key.get(field), self.packet.mask.get(field));
+        // Output to a tunnel marks these bits, but only to read them.
+        if field == Field::IpTos && self.wire.tunnel.is_some() && !self.has_changed(Field::IpEcn) {
+            mask &= !ECN;
+        }
         self.wire.key.set(field, value);
         self.emit(DatapathAction::Set { field, value: value & mask, mask });
     }

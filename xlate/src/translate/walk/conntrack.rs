@@ -63,6 +63,7 @@ impl<O: Observer> Walk<'_, O> {
             table,
             registers: Registers::of(&self.packet.key),
             tracked,
+            exits: std::mem::take(&mut self.leaked_exit),
             mirrored: self.mirrored,
             stack: self.stack.values[self.stack.floor..].to_vec(),
             action_set: self.action_set.iter().map(|&action| action.clone()).collect(),
@@ -70,7 +71,8 @@ impl<O: Observer> Walk<'_, O> {
         });
     }
 
-    /// Once the suspended actions have been collected, hands the packet over and walks on.
+    /// Once the suspended actions have been collected, hands the packet over. That ends the
+    /// part of the bridge or bucket.
     #[inline]
     pub(super) fn settle_suspension(&mut self) {
         if let Some(Halt::Suspend(suspension)) = self.halt {
@@ -80,7 +82,7 @@ impl<O: Observer> Walk<'_, O> {
 
     #[cold]
     fn hand_over(&mut self, suspension: Suspension) {
-        self.halt = None;
+        self.halt = Some(Halt::Exit);
         self.commit();
         match suspension {
             Suspension::Hash { symmetric, basis } => {

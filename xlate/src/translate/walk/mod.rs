@@ -107,6 +107,8 @@ struct Walk<'a, O> {
     action_set: ActionSet<'a>,
     halt: Option<Halt>,
     pending: Vec<Pending>,
+    /// An `exit` has run. The switch then leaks it into the next fork, which does nothing else.
+    leaked_exit: bool,
     /// The mirror outputs of this bridge that have had their copy.
     mirrored: OutputSet,
     spent: Spent,
@@ -161,6 +163,7 @@ pub(super) fn translate(
         action_set: ActionSet::default(),
         halt: None,
         pending: Vec::new(),
+        leaked_exit: false,
         mirrored: OutputSet::default(),
         spent: Spent::default(),
         output: Output { actions, continuations, sightings, blame },
@@ -191,8 +194,11 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.stack.values.extend(&continuation.stack);
         self.action_set.extend(&continuation.action_set);
         self.mirrored = continuation.mirrored;
-        if !self.mirror_arrival() {
+        if self.is_for_bfd() || !self.mirror_arrival() {
             return;
+        }
+        if continuation.exits {
+            return self.refuse(DropReason::EarlierExit);
         }
         if continuation.pending.is_empty() {
             return self.begin(continuation.table);
