@@ -4,11 +4,13 @@ mod address_set;
 mod backlog;
 mod capture;
 mod change_cost;
+mod classifier;
 mod daemon;
 mod default_group;
 mod overlay;
 mod port_burst;
 mod repair;
+mod revalidation;
 mod under_churn;
 mod wiring;
 
@@ -102,5 +104,15 @@ pub const ALL: &[Benchmark] = &[
         name: "capture",
         about: "A watched port's throughput, beside no capture and ovs-tcpdump",
         run: capture::run,
+    },
+    Benchmark {
+        name: "revalidation",
+        about: "Cached flows translated again on OVN's pipeline for 20 ports, beside ovs-vswitchd",
+        run: revalidation::run,
+    },
+    Benchmark {
+        name: "classifier",
+        about: "A lookup and a change in a table of 100 flows, and in one of 300,000",
+        run: classifier::run,
     },
 ];
