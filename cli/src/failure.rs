@@ -78,6 +78,9 @@ impl From<SwitchError> for Failure {
             SwitchError::NotOurs { bridge, cut_off, .. } => {
                 Self::bad_input(not_ours(&bridge, &cut_off))
             }
+            SwitchError::OtherHost { bridge, host, .. } => Self::bad_input(plain.help(format!(
+                "give --host {host}; or if this machine is now another host, --adopt {bridge}"
+            ))),
             SwitchError::EmptyConfiguration { .. } => {
                 Self::bad_input(plain.help("if that is what you want, give --allow-empty"))
             }

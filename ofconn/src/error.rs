@@ -82,6 +82,15 @@ pub enum Error {
         /// The bridges and interfaces that it would remove.
         removals: Vec<String>,
     },
+    /// The switch was set up for another of the configuration's hosts, whose ports it would lose.
+    #[error("bridge `{bridge}` was set up for host `{host}`, whose ports would now be removed")]
+    #[non_exhaustive]
+    OtherHost {
+        /// The bridge. Adopting it lifts the refusal.
+        bridge: String,
+        /// The host.
+        host: String,
+    },
     /// The switch would not make or change a bridge or a port.
     #[error("the switch refused {what}: {reason}")]
     #[non_exhaustive]

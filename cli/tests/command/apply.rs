@@ -164,6 +164,22 @@ fn a_stranger_s_bridge_is_taken_only_when_adopted() {
 
 #[test]
 #[ignore = "needs Open vSwitch: run scripts/test"]
+fn a_forgotten_or_misspelt_host_removes_no_guest() {
+    let switch = Switch::start();
+    let fleet = PAIR.replace("[ports.web]", "[hosts.a]\n[hosts.b]\n[ports.web]\nhost = 'a'");
+    apply_with(&switch, &fleet, "--host a").text();
+    let before = state_of(&switch);
+
+    for slip in ["", "--host aa", "--host b"] {
+        apply_with(&switch, &fleet, slip).exits(2, &["--host a", "--adopt br-int"]);
+        assert_eq!(state_of(&switch), before);
+    }
+    apply_with(&switch, &fleet, "--host b --adopt br-int").text();
+    assert_eq!(switch.vsctl("list-ports br-int"), "db\n");
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
 fn an_empty_file_removes_nothing_unless_allowed() {
     let switch = Switch::start();
     apply(&switch, PAIR);

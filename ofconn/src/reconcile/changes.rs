@@ -87,14 +87,14 @@ impl Changes {
 
     /// Comes after the bridge's ports. It is secure from its first moment, so it never forwards
     /// what no flow admits.
-    pub(super) fn add_bridge(&mut self, name: &Name, bridge: &Bridge) {
+    pub(super) fn add_bridge(&mut self, name: &Name, bridge: &Bridge, host: Option<&Name>) {
         let (_, mut ports) = self.port_exchanges.remove(name).unwrap_or_default();
         ports.push(self.insert_port(
             name,
             Wanted::local(Table::Port),
             Wanted::local(Table::Interface),
         ));
-        let row = Wanted::bridge(bridge, Role::Made).into_row(name);
+        let row = Wanted::bridge(bridge, Role::Made).for_host(host).into_row(name);
         let (_, mirrors) = self.mirror_exchanges.remove(name).unwrap_or_default();
         let row =
             row.with(Column::Ports, Datum::set(ports)).with(Column::Mirrors, Datum::set(mirrors));
@@ -102,7 +102,7 @@ impl Changes {
         self.bridges.push(RowChange { name: name.to_string(), verb: Verb::Add });
     }
 
-    pub(super) fn amend_bridge(&mut self, record: Record<'_>, bridge: &Bridge, role: Role) {
+    pub(super) fn amend_bridge(&mut self, record: Record<'_>, wanted: &Wanted<'_>) {
         let ours = Atom::Text(OUR_PROTOCOL.into());
         let deaf = *record.get(Column::Protocols) != Datum::Empty
             && !record.contains(Column::Protocols, &ours);
@@ -110,7 +110,7 @@ impl Changes {
             let exchange = (Vec::new(), vec![ours]);
             self.transaction.exchange(Table::Bridge, record.uuid, Column::Protocols, exchange);
         }
-        if self.amend(record, &Wanted::bridge(bridge, role)) || deaf {
+        if self.amend(record, wanted) || deaf {
             self.bridges.push(RowChange { name: record.name().into(), verb: Verb::Change });
         }
     }

@@ -60,8 +60,7 @@ impl Database {
             let locked = timeout(LOCK_GRACE, database.until(|it| it.locked)).await;
             locked.map_err(|_| Error::Locked { endpoint: database.endpoint.to_string() })??;
         }
-        let came_up = |bridge: Record<'_>| has_come_up(bridge.name(), &database.replica);
-        database.has_had_bridges = database.replica.all(Table::Bridge).any(came_up);
+        database.note_bridges();
         match database.replica.root() {
             Some(_) => Ok(database),
             None => Err(database.error("its database is empty: run `ovs-vsctl --no-wait init`")),
@@ -70,6 +69,11 @@ impl Database {
 
     pub(super) fn error(&self, reason: impl ToString) -> Error {
         Error::unreachable(&self.endpoint, reason)
+    }
+
+    fn note_bridges(&mut self) {
+        let came_up = |bridge: Record<'_>| has_come_up(bridge.name(), &self.replica);
+        self.has_had_bridges |= self.replica.all(Table::Bridge).any(came_up);
     }
 
     fn handle(&mut self, event: Event) {
@@ -104,7 +108,7 @@ impl Database {
         &mut self,
         transaction: Transaction,
     ) -> Result<Option<Failure>, Error> {
-        self.has_had_bridges |= self.replica.count(Table::Bridge) > 0;
+        self.note_bridges();
         self.link.send(transaction);
         self.until(|it| it.outcome.is_some()).await?;
         Ok(self.outcome.take().and_then(Result::err))

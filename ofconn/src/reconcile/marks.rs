@@ -2,17 +2,19 @@
 //!
 //! Two `external_ids` hold all that a later run needs. `flowsnap` is `FORMAT:ROLE`, and
 //! `flowsnap-keys` lists the settings that are ours on a row where others may have theirs, so that
-//! one which leaves the configuration can be removed. Switches store these: keep reading format 1.
+//! one which leaves the configuration can be removed. A bridge also has `flowsnap-host`, if it was set
+//! up for a named host. Switches store these: keep reading format 1.
 
 use std::collections::BTreeSet;
 
-use flowsnap_engine::{Bridge, Device, MirrorDirection, Settings};
+use flowsnap_engine::{Bridge, Device, MirrorDirection, Name, Settings};
 
 use crate::Error;
 use crate::ovsdb::{Atom, Column, Datum, Record, Row, Table, Transaction};
 
 const MARK: &str = "flowsnap";
 const KEYS: &str = "flowsnap-keys";
+const HOST: &str = "flowsnap-host";
 const FORMAT: &str = "1";
 
 /// What a row is to flowsnap.
@@ -59,6 +61,11 @@ pub(super) fn is_capture(row: &Row) -> bool {
         == Some((FORMAT, "capture"))
 }
 
+/// The host that a bridge was set up for.
+pub(super) fn host_of(bridge: &Row) -> Option<&str> {
+    bridge.value(Column::ExternalIds, HOST)
+}
+
 /// What the configuration says about one row.
 #[derive(Debug, Default)]
 pub(super) struct Wanted<'a> {
@@ -68,6 +75,7 @@ pub(super) struct Wanted<'a> {
     columns: Vec<(Column, Datum)>,
     /// Keys of maps, whose other keys are left alone.
     maps: Vec<(Column, &'a Settings)>,
+    host: Option<&'a Name>,
 }
 
 impl<'a> Wanted<'a> {
@@ -75,19 +83,28 @@ impl<'a> Wanted<'a> {
         let mut columns = vec![(Column::FailMode, Datum::text("secure"))];
         columns.extend(bridge.datapath().map(|kind| (Column::DatapathType, Datum::text(kind))));
         let maps = Vec::from_iter(bridge.other_config().map(|map| (Column::OtherConfig, map)));
-        Self { role: Some(role), columns, maps }
+        Self { role: Some(role), columns, maps, host: None }
+    }
+
+    pub(super) fn for_host(self, host: Option<&'a Name>) -> Self {
+        Self { host, ..self }
     }
 
     /// The port or the interface that gives a bridge its `LOCAL` port.
     pub(super) fn local(table: Table) -> Self {
         let internal = (table == Table::Interface).then(|| (Column::Type, Datum::text("internal")));
-        Self { role: Some(Role::Made), columns: Vec::from_iter(internal), maps: Vec::new() }
+        Self {
+            role: Some(Role::Made),
+            columns: Vec::from_iter(internal),
+            maps: Vec::new(),
+            host: None,
+        }
     }
 
     pub(super) fn port(device: &Device, role: Role) -> Self {
         let trunks = Datum::set(device.trunks.iter().map(|&vlan| Atom::Integer(vlan.into())));
         let columns = vec![(Column::Tag, Datum::integer(device.tag)), (Column::Trunks, trunks)];
-        Self { role: Some(role), columns, maps: Vec::new() }.unmarked_if_idle()
+        Self { role: Some(role), columns, maps: Vec::new(), host: None }.unmarked_if_idle()
     }
 
     pub(super) fn interface(device: &'a Device, role: Role) -> Self {
@@ -99,7 +116,7 @@ impl<'a> Wanted<'a> {
             (Column::Mac, mac),
         ];
         let maps = vec![(Column::Options, &device.options), (Column::Bfd, &device.bfd)];
-        let wanted = Self { role: Some(role), columns, maps };
+        let wanted = Self { role: Some(role), columns, maps, host: None };
         // The mark is what lets a later run use someone else's interface by name.
         if device.interface().is_some() { wanted } else { wanted.unmarked_if_idle() }
     }
@@ -112,7 +129,7 @@ impl<'a> Wanted<'a> {
             (Column::SelectDstPort, selected(direction.copies_to())),
             (Column::OutputPort, Datum::One(output)),
         ];
-        Self { role: Some(Role::Made), columns, maps: Vec::new() }
+        Self { role: Some(Role::Made), columns, maps: Vec::new(), host: None }
     }
 
     /// Binding to someone else's port writes nothing, unless there is something to set.
@@ -131,9 +148,10 @@ impl<'a> Wanted<'a> {
         in_maps.chain(set.map(|(column, _)| column.name().into())).collect()
     }
 
-    fn marks(&self, keys: &BTreeSet<String>) -> [(&'static str, Option<String>); 2] {
+    fn marks(&self, keys: &BTreeSet<String>) -> [(&'static str, Option<String>); 3] {
         let list = (!keys.is_empty()).then(|| serde_json::json!(keys).to_string());
-        [(MARK, self.role.map(|role| format!("{FORMAT}:{}", role.word()))), (KEYS, list)]
+        let role = self.role.map(|role| format!("{FORMAT}:{}", role.word()));
+        [(MARK, role), (KEYS, list), (HOST, self.host.map(Name::to_string))]
     }
 
     /// The database cannot store the character NUL, and hangs up on whoever sends it.

@@ -7,6 +7,7 @@ use flowsnap_engine::{BridgeMode, Name, Snapshot};
 use super::Context;
 use super::changes::Changes;
 use super::channel::Channel;
+use super::marks::host_of;
 use super::placement::{is_made, number_of};
 use super::wiring::Wiring;
 use crate::ovsdb::{Column, Replica, Table};
@@ -26,8 +27,24 @@ pub(super) async fn check_for_obstacles(
             Err(Error::NotOurs { bridge, cut_off })
         }
         Some(error) => Err(error),
-        None => check_numbers(wiring, replica).and(check_datapaths(wiring.snapshot(), replica)),
+        None => check_host(wiring.snapshot(), replica, context)
+            .and(check_numbers(wiring, replica))
+            .and(check_datapaths(wiring.snapshot(), replica)),
     }
+}
+
+/// With a forgotten or misspelt host, this machine's guests would look remote and be removed.
+fn check_host(snapshot: &Snapshot, replica: &Replica, context: &Context) -> Result<(), Error> {
+    for bridge in replica.all(Table::Bridge) {
+        if let Some(host) = host_of(bridge.row)
+            && snapshot.host().is_none_or(|ours| *ours != host)
+            && !snapshot.ports_of(host).is_empty()
+            && !context.options.adopt.contains(bridge.name())
+        {
+            return Err(Error::OtherHost { bridge: bridge.name().into(), host: host.into() });
+        }
+    }
+    Ok(())
 }
 
 /// Flow sets name ports by number. The switch leaves a number with whoever asked for it first, who

@@ -219,7 +219,8 @@ impl Wiring {
                 && let Some(record) = replica.named(Table::Bridge, name)
             {
                 let subject = Subject::Bridge(name.clone());
-                changes.on_behalf_of(subject, |changes| changes.amend_bridge(record, bridge, role));
+                let wanted = Wanted::bridge(bridge, role).for_host(self.snapshot.host());
+                changes.on_behalf_of(subject, |changes| changes.amend_bridge(record, &wanted));
             }
         }
     }
@@ -233,7 +234,8 @@ impl Wiring {
         for (name, bridge) in self.snapshot.bridges().iter() {
             if self.standings.get(name) == Some(&Standing::Missing) {
                 let subject = Subject::Bridge(name.clone());
-                changes.on_behalf_of(subject, |changes| changes.add_bridge(name, bridge));
+                let host = self.snapshot.host();
+                changes.on_behalf_of(subject, |changes| changes.add_bridge(name, bridge, host));
             }
         }
         let mut names = mem::take(&mut self.touched.interfaces);
