@@ -94,7 +94,7 @@ impl Device {
             options: port.options.clone(),
             ofport_request: port.ofport,
             mtu: port.mtu,
-            mac: port.mac.filter(|_| port.device_type() == "internal"),
+            mac: port.mac.filter(|_| port.is_internal()),
             tag: port.tag,
             trunks: port.trunks.clone(),
             bfd: port.bfd.clone(),

@@ -192,6 +192,11 @@ fn port(node: &Node) -> Result<Port> {
         tag: fields.optional("tag", number)?,
         trunks: fields.sorted("trunks", number)?,
     };
+    if port.trunks.is_empty() && fields.optional("trunks", Ok)?.is_some() {
+        return Err(ConfigError::new("`trunks` is empty, which the switch takes for every VLAN")
+            .suggest("list the VLANs, or leave the key out")
+            .in_key("trunks"));
+    }
     let port = port.with_type(fields.optional("type", text)?.unwrap_or_default().to_lowercase());
     let pairs = fields.sorted("address_pairs", |node| {
         let fields = Fields::of(node, &["ip", "mac"])?;

@@ -12,6 +12,9 @@ use crate::{
     ConfigError, Device, DeviceId, Incarnation, Kind, Link, LinkState, Name, Object, Report,
 };
 
+/// What is left of 1,500 bytes inside VXLAN over IPv4. With more, large packets would vanish.
+const OVERLAY_MTU: u16 = 1450;
+
 impl Draft {
     /// Takes in what the switch says. It shows only where the switch chooses the numbers.
     pub fn report(&mut self, report: Report) {
@@ -82,6 +85,14 @@ impl Draft {
             if matches!(kind, Kind::Host | Kind::Network) {
                 stale.insert(DeviceId::Tunnel, false);
             }
+            if let Some(Object::Network(old)) = old
+                && let Some(new) = self.snapshot.networks().get(name)
+                && old.vni.is_some() != new.vni.is_some()
+            {
+                for port in self.snapshot.ports_on(name).iter() {
+                    stale.entry(DeviceId::Port(port.clone())).or_default();
+                }
+            }
             for object in [old, &self.snapshot.config.get(*kind, name)] {
                 if let Some(Object::Network(network)) = object
                     && let Some(provider) = network.provider()
@@ -101,7 +112,12 @@ impl Draft {
         Some(match id {
             DeviceId::Port(name) => {
                 let port = snapshot.ports().get(name).filter(|port| snapshot.is_local(port))?;
-                Device::of_port(name, port, port.bridge.clone().or_else(networks_bridge)?, life)
+                let bridge = port.bridge.clone().or_else(networks_bridge)?;
+                let device = Device::of_port(name, port, bridge, life);
+                let network = port.network().and_then(|network| snapshot.networks().get(network));
+                let is_tunnelled = network.is_some_and(|network| network.vni.is_some());
+                let usual = (is_tunnelled && port.is_internal()).then_some(OVERLAY_MTU);
+                Device { mtu: device.mtu.or(usual), ..device }
             }
             DeviceId::Tunnel if self.index.overlays == 0 => return None,
             DeviceId::Tunnel => Device::tunnel(networks_bridge()?, snapshot.vtep(), life),

@@ -188,6 +188,10 @@ impl Port {
         self.device_type.as_deref().unwrap_or(SYSTEM)
     }
 
+    pub(crate) fn is_internal(&self) -> bool {
+        self.device_type() == "internal"
+    }
+
     /// The device's name, where it differs from the port's.
     pub fn interface(&self) -> Option<&Name> {
         self.interface.as_ref()

@@ -183,3 +183,8 @@ fn the_blamed_item_of_a_sorted_list_is_marked() {
     let place = error.location().unwrap();
     assert_eq!((place.column, &place.text[place.span.clone()]), (3, "'10.0.0.1/32'"));
 }
+
+#[test]
+fn an_empty_list_of_trunks_does_not_open_every_vlan() {
+    plain_refused("trunks = []", "trunks", "empty");
+}

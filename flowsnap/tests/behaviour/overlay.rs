@@ -77,3 +77,16 @@ on_both_switches! {
         assert_eq!(lab.send("vm1", broadcast(1).rarp()).len(), 600);
     }
 }
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn an_internal_port_leaves_room_for_the_tunnel_while_its_network_is_an_overlay() {
+    let mut lab = crate::lab::Lab::real();
+    let ports = guest(1, "type = 'internal'") + &guest(2, "type = 'internal'\nmtu = 8950");
+    for (network, mtu) in [("", "[]"), ("vni = 7", "1450"), ("", "[]")] {
+        lab.apply(&format!("[networks.net]\n{network}\n{ports}"));
+        let asked =
+            lab.switch().vsctl("get interface vm1 mtu_request -- get interface vm2 mtu_request");
+        assert_eq!(asked, format!("{mtu}\n8950\n"));
+    }
+}
