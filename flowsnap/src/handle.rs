@@ -50,7 +50,7 @@ impl Flowsnap {
     /// Sets up a flowsnap that starts from `config`.
     ///
     /// Give it everything that should exist: what flowsnap made earlier and `config` lacks is
-    /// removed from the switch.
+    /// removed from the switch. Its claims are for [`check_claims`](crate::preview::check_claims).
     pub fn builder(config: Config) -> Builder {
         Builder::new(config)
     }

@@ -115,7 +115,7 @@ impl Diff {
         for connection in traffic.connections() {
             match impact.on(connection)? {
                 Effect::Cut { before, after, .. } => {
-                    judged.cut.push(entry(connection, &before, &after))
+                    judged.cut.push(entry(connection, &before, &after));
                 }
                 Effect::Opened { before, after, .. } => {
                     judged.opened.push(entry(connection, &before, &after));

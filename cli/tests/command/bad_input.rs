@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use flowsnap_testkit::Switch;
 use serde_json::Value;
 
-use crate::run::{PAIR, Scratch, apply, apply_with, assert_mentions, state_of};
+use crate::run::{PAIR, Scratch, apply, apply_with, state_of};
 
 /// A slip in [`PAIR`]: what it had, what it has now, and what the refusal must mention.
 const SLIPS: &[(&str, &str, &[&str])] = &[

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
-use flowsnap_testkit::world::{Dice, Rule, SERVICE_PORTS, UPLINK, World};
+use flowsnap_testkit::world::{Dice, Network, Port, Rule, SERVICE_PORTS, UPLINK, World};
 use flowsnap_testkit::{Frame, Switch, pcap, tcp};
 use serde_json::Value;
 
@@ -197,7 +197,7 @@ fn works(switch: &Switch, world: &World, Exchange { ends: [a, b], frames }: &Exc
     })
 }
 
-/// Two worlds a few changes apart, with all their ports on one switch.
+/// Two worlds a few changes apart. Ports are on other hosts only where they can be reached there.
 fn random_pair(dice: &mut Dice) -> [World; 2] {
     let mut old = dice.world();
     // Much of a wholly random world is shut, and stays so whatever changes.
@@ -207,9 +207,15 @@ fn random_pair(dice: &mut Dice) -> [World; 2] {
     let mut new = old.clone();
     (0..8).for_each(|_| dice.change(&mut new));
     [old, new].map(|mut world| {
-        world.ports.values_mut().for_each(|port| port.host = None);
+        let is_local = |port: &&mut Port| world.networks[&port.network] == Network::default();
+        world.ports.values_mut().filter(is_local).for_each(|port| port.host = None);
         world
     })
+}
+
+fn on_one_host(mut world: World) -> World {
+    world.ports.values_mut().for_each(|port| port.host = None);
+    world
 }
 
 #[test]
@@ -219,7 +225,8 @@ fn on_random_pairs_it_lists_exactly_the_connections_whose_verdict_differs_on_the
     let mut totals = [0; 2];
     for seed in 0..40 {
         let mut dice = Dice::new(seed);
-        let worlds = random_pair(&mut dice);
+        let fleets = random_pair(&mut dice);
+        let worlds = fleets.clone().map(on_one_host);
         let exchanges: BTreeMap<_, _> = (40000..40060)
             .filter_map(|client| random_exchange(&mut dice, &worlds, client))
             .collect();
@@ -233,18 +240,15 @@ fn on_random_pairs_it_lists_exactly_the_connections_whose_verdict_differs_on_the
             BTreeSet::from_iter(working.map(|(name, _)| name.clone()))
         });
         let frames = Vec::from_iter(exchanges.values().flat_map(|it| it.frames.clone()));
-        let report = diff(&worlds[0].to_json(), &worlds[1].to_json(), &frames, "--json").json();
-        assert_eq!(listed(&report, "cut"), &before - &after, "seed {seed}: {:#}", report["cut"]);
-        assert_eq!(
-            listed(&report, "opened"),
-            &after - &before,
-            "seed {seed}: {:#}",
-            report["opened"]
-        );
-        assert_eq!(report["connections"], exchanges.len(), "seed {seed}");
-        totals[0] += listed(&report, "cut").len();
-        totals[1] += listed(&report, "opened").len();
+        let (cut, opened) = (&before - &after, &after - &before);
+        // The verdict does not depend on the hosts, so one switch is the oracle for a fleet too.
+        for [old, new] in [&worlds, &fleets] {
+            let report = diff(&old.to_json(), &new.to_json(), &frames, "--json").json();
+            assert_eq!(listed(&report, "cut"), cut, "seed {seed}: {:#}", report["cut"]);
+            assert_eq!(listed(&report, "opened"), opened, "seed {seed}: {:#}", report["opened"]);
+            assert_eq!(report["connections"], exchanges.len(), "seed {seed}");
+        }
+        totals = [totals[0] + cut.len(), totals[1] + opened.len()];
     }
-    println!("cut and opened: {totals:?}");
     assert!(totals.iter().all(|total| *total >= 40), "{totals:?}");
 }

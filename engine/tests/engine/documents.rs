@@ -100,9 +100,8 @@ fn spellings_of_one_rule_are_one_rule() {
 }
 
 #[test]
-fn a_claim_warns_that_it_is_not_checked() {
-    let [warning] = &config(EVERY_KEY).warnings()[..] else { panic!("expected one warning") };
-    assert_eq!((warning.path().as_str(), warning.location().unwrap().line), ("expect.reach", 10));
+fn sound_documents_get_no_warning() {
+    assert!(config(EVERY_KEY).warnings().is_empty());
     assert!(config(BASE).warnings().is_empty());
 }
 
