@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use flowsnap::preview::check_claims;
 use flowsnap::{Config, ObjectChange};
 use serde_json::{Map, Value, json};
 
@@ -31,6 +32,7 @@ impl Handover<'_> {
         let before = daemon.get("/v1/status").await?;
         let host = Host { name: before["host"].as_str().map(String::from) };
         let config = self.read(&host)?;
+        check_claims(&config, host.name.as_deref())?;
         // Only here can a fault be shown in its line of the file.
         let check = || flowsnap::compile(&config, host.name.as_deref());
         if self.dry_run {

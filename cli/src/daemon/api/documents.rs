@@ -1,6 +1,7 @@
 //! `/v1/config`: the whole configuration.
 
 use axum::extract::State;
+use flowsnap::preview::check_claims;
 use flowsnap::{Config, ConfigError, Transaction};
 
 use super::body::Body;
@@ -19,6 +20,9 @@ pub(super) async fn put(change: Change, body: Body) -> Answer {
     let is_json = body.is_json();
     let config = body.parse(move |text| read(text, is_json)).await?;
     if !config.is_empty() {
+        let host = change.daemon.switch.snapshot().host().cloned();
+        let checked = move || Ok(check_claims(&config, host.as_deref()).map(|_| config)?);
+        let config = offload(checked).await?;
         return change.commit(Transaction::replace(config)).await;
     }
     if !change.allows_empty() {

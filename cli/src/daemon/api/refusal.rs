@@ -53,6 +53,7 @@ impl From<ConfigError> for Refusal {
         let code = match error.kind() {
             ConfigErrorKind::NotFound => StatusCode::NOT_FOUND,
             ConfigErrorKind::VersionMismatch => StatusCode::PRECONDITION_FAILED,
+            ConfigErrorKind::BrokenClaim => StatusCode::UNPROCESSABLE_ENTITY,
             _ => StatusCode::BAD_REQUEST,
         };
         let refusal = Self { code, body: describe(&error) };
