@@ -28,7 +28,7 @@ pub(super) fn start(level: Level) {
         tracing_subscriber::registry().with(Targets::new().with_target("flowsnap", level));
     // By default a failed write is reported on standard error, which panics when that is closed.
     let lines = tracing_subscriber::fmt::layer().log_internal_errors(false);
-    let lines = lines.with_writer(io::stderr).with_target(false);
+    let lines = lines.with_writer(io::stderr).with_target(false).with_ansi(false);
     // The journal stamps each line itself.
     match env::var_os("JOURNAL_STREAM") {
         Some(_) => registry.with(lines.without_time()).init(),
