@@ -72,6 +72,30 @@ fn dumps_of_every_version_and_style_give_the_switch_s_answer() {
 }
 
 #[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn a_packet_in_the_datapath_s_syntax_gets_the_switch_s_answer() {
+    let switch = Switch::start();
+    switch.add_bridge("br0");
+    switch.add_ports("br0", [("left", 1), ("right", 2)]);
+    switch.try_run("ovs-ofctl", "add-flows br0 -", FLOWS).unwrap();
+    let dump = switch.try_run("ovs-ofctl", "--names dump-flows br0", "").unwrap();
+    let web = "eth_type(0x0800),ipv4(src=10.0.0.1,dst=10.1.2.3,proto=6,tos=0,ttl=9,frag=no),tcp(src=9,dst=80)";
+    for headers in [web.to_owned(), format!("eth_type(0x8100),vlan(vid=7,pcp=3),encap({web})")] {
+        let packet =
+            format!("in_port(left),eth(src=02:00:00:00:00:01,dst=02:00:00:00:00:02),{headers}");
+        let ours = trace(&dump, &packet);
+        assert_eq!(ours["outputs"], json!(["right"]));
+        assert_eq!(passes_of(&ours), passes_on(&switch, "ovs-system", &packet));
+    }
+}
+
+#[test]
+fn a_port_number_in_the_datapath_s_syntax_gets_a_warning() {
+    let outcome = Scratch::with("dump", FLOWS).run("trace --flows dump in_port(1),eth()");
+    outcome.exits(0, &["warning", "OpenFlow port"]);
+}
+
+#[test]
 fn groups_come_from_their_own_dump() {
     let scratch = Scratch::with("flows", "actions=group:7");
     scratch.write("groups", "OFPST_GROUP_DESC reply (OF1.3) (xid=0x2):\n group_id=7,type=all,bucket=actions=output:2,bucket=actions=output:3\n");

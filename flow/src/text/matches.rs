@@ -2,7 +2,7 @@
 
 use super::error::{Parsed, Problem, require};
 use super::items::{Item, items};
-use super::{Parser, names, values};
+use super::{Parser, datapath, names, values};
 use crate::protocol::{eth_type, frag, vlan};
 use crate::{Field, Format, Key, Match, OfPort, Prerequisite};
 
@@ -73,13 +73,20 @@ impl<'p, 't> MatchBuilder<'p, 't> {
                 let value = values::bits(item.required_value()?, bits.bits())?;
                 give(bits.field(), value << bits.offset(), bits.mask() & bits.field().full_mask());
             }
-            _ => {
-                let field = values::field(item.key)?;
-                let (value, mask) = values::masked(self.parser, field, item.required_value()?)?;
-                give(field, value, mask);
-            }
+            _ => self.read(item, values::field(item.key)?)?,
         }
         Ok(())
+    }
+
+    /// Takes the value of `item` for `field`, whatever its key.
+    pub(super) fn read(&mut self, item: Item<'t>, field: Field) -> Parsed<'t, ()> {
+        let (value, mask) = values::masked(self.parser, field, item.required_value()?)?;
+        self.give(item, field, value, mask);
+        Ok(())
+    }
+
+    pub(super) fn give(&mut self, item: Item<'t>, field: Field, value: u128, mask: u128) {
+        self.given.push(Given { item, field, value, mask });
     }
 
     /// The match of a flow.
@@ -177,12 +184,10 @@ pub(super) fn packet<'t>(parser: Parser<'_>, text: &'t str) -> Parsed<'t, Key> {
     let mut builder = MatchBuilder::new(parser);
     for item in items(text) {
         let item = item?;
-        require(
-            !item.text[item.key.len()..].starts_with('('),
-            item.text,
-            "this is the datapath's syntax for a flow",
-            "write the packet as a match, such as `in_port=1,tcp,nw_dst=10.0.0.1,tcp_dst=80`",
-        )?;
+        if datapath::is_attribute(&item) {
+            datapath::add(&mut builder, item)?;
+            continue;
+        }
         match builder.add(item) {
             Err(problem) if problem.unmodelled && item.value == "0" => {}
             result => result?,

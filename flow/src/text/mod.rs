@@ -5,6 +5,7 @@
 
 mod actions;
 mod conntrack;
+mod datapath;
 mod error;
 mod flows;
 mod groups;
@@ -99,8 +100,8 @@ impl<'a> Parser<'a> {
         whole(text, |text| actions::Context::new(self, matches.clone()).instructions(text))
     }
 
-    /// A packet, as `ofproto/trace` takes it after the bridge. What is not given is zero, and the
-    /// ingress port is [`OfPort::NONE`].
+    /// A packet, as `ofproto/trace` takes it: in OpenFlow's syntax or the datapath's. What is not
+    /// given is zero, and the ingress port is [`OfPort::NONE`].
     pub fn packet(self, text: &str) -> Result<Key, ParseError> {
         whole(text, |text| matches::packet(self, text))
     }

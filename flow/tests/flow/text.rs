@@ -107,3 +107,46 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_packet_reads_alike_in_the_datapath_s_syntax() {
+    for (datapath, openflow) in [
+        (
+            "recirc_id(0),in_port(3),skb_mark(0x7),packet_type(ns=0,id=0),eth(src=02:00:00:00:00:01),\
+             eth_type(0x0800),ipv4(dst=10.0.0.2/255.0.0.0,proto=6,tos=0x13,ttl=9,frag=no),\
+             tcp(src=5,dst=80),tcp_flags(syn|ack)",
+            "in_port=3,pkt_mark=7,dl_src=02:00:00:00:00:01,tcp,nw_dst=10.0.0.2,nw_tos=16,nw_ecn=3,\
+             nw_ttl=9,tp_src=5,tp_dst=80,tcp_flags=syn|ack",
+        ),
+        (
+            "eth(),eth_type(0x8100),vlan(vid=5/0xfff,pcp=2),encap(eth_type(0x0806),arp(tip=10.0.0.2,op=1))",
+            "vlan_tci=0x5005,arp,arp_tpa=10.0.0.2,arp_op=1",
+        ),
+        (
+            "eth_type(0x86dd),ipv6(src=fd00::1,proto=58,hlimit=255),icmpv6(type=135,code=0),\
+             nd(target=fd00::2,sll=02:00:00:00:00:01,tll=00:00:00:00:00:00)",
+            "icmp6,ipv6_src=fd00::1,nw_ttl=255,icmp_type=135,nd_target=fd00::2,nd_sll=02:00:00:00:00:01",
+        ),
+        (
+            "tunnel(tun_id=0x5,src=192.0.2.1,ttl=64,tp_dst=4789,flags(-df+key)),ct_state(0x21/0x3f)",
+            "tun_id=5,tun_src=192.0.2.1,tun_ttl=64,tun_flags=key,ct_state=trk|new",
+        ),
+    ] {
+        let read = |text| Parser::lenient().packet(text).unwrap();
+        assert_eq!(read(datapath), read(openflow), "{datapath}");
+    }
+}
+
+#[test]
+fn a_bad_packet_in_the_datapath_s_syntax_names_its_token() {
+    for (text, token) in [
+        ("recirc_id(0x5),in_port(1)", "recirc_id(0x5)"),
+        ("eth_type(0x0800),ipv4(ttl=64),tcp(dst=80)", "dst=80"),
+        ("eth_type(0x0800),ipv4(dest=10.0.0.1)", "dest"),
+        ("ip4(dst=10.0.0.1)", "ip4"),
+        ("vlan(vid=4096)", "4096"),
+        ("vlan(vid=1),encap(vlan(vid=1))", "vlan(vid=1)"),
+    ] {
+        assert_eq!(Parser::lenient().packet(text).unwrap_err().token(), token, "{text}");
+    }
+}

@@ -125,6 +125,11 @@ impl Trace {
         let packet = self.packet(tracer, text);
         let packet = packet
             .map_err(|error| Failure::bad_input(bad_packet(tracer, &error, "<PACKET>", 1, text)))?;
+        if has_datapath_port_number(text) {
+            let doubt = "the number in `in_port(...)` is taken for an OpenFlow port's";
+            let help = "a datapath has numbers of its own: dump its flows with --names";
+            Diagnostic::from(doubt.to_owned()).help(help).print_as_warning();
+        }
         let explanation = tracer.trace(&packet, &self.ct_next);
         if output.wants_json() {
             return output.json(&print::json(&explanation, true));
@@ -172,6 +177,11 @@ impl Trace {
     }
 }
 
+fn has_datapath_port_number(packet: &str) -> bool {
+    let port = packet.split_once("in_port(").and_then(|(_, rest)| rest.split_once(')'));
+    port.is_some_and(|(port, _)| port.parse::<u32>().is_ok())
+}
+
 fn bad_packet(
     tracer: &Tracer,
     error: &ParseError,
@@ -185,7 +195,7 @@ fn bad_packet(
         return fault
             .help(format!("that port is on another host: trace it there, with --host {host}"));
     }
-    if text[..error.span().start].trim_end_matches('"').ends_with("in_port=") {
+    if text[..error.span().start].trim_end_matches(['"', '=', '(']).ends_with("in_port") {
         return fault.help(input::local_ports(snapshot));
     }
     fault
