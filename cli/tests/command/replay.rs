@@ -203,3 +203,16 @@ fn what_is_no_capture_of_ethernet_is_refused() {
         scratch(PAIR, capture).run("replay host.toml capture").exits(2, &["capture", phrase]);
     }
 }
+
+#[test]
+fn a_mirror_s_copy_does_not_make_a_dropped_frame_delivered() {
+    let mirror =
+        "[ports.ids]\nbridge = 'br-int'\n[mirrors.m]\nports = ['web', 'db']\noutput = 'ids'";
+    let mut frames = traffic();
+    frames.push(out().payload([0; 2000]).udp(1, 2).fragments(1400).remove(0));
+    let plain = replay(PAIR, pcap(&frames), "");
+    let mirrored = replay(&format!("{PAIR}{mirror}"), pcap(&frames), "");
+    assert_eq!(counts(&mirrored), [10, 6, 4]);
+    assert_eq!(mirrored["drop_reasons"], plain["drop_reasons"]);
+    assert_eq!(mirrored["outputs"]["ids"], 10);
+}

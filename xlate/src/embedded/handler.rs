@@ -234,6 +234,7 @@ impl Journey<'_> {
             name: self.datapath.port_name(port),
             frame: packet.frame.clone(),
             tunnel: packet.tunnel.filter(|_| matches!(kind, Some(PortKind::Tunnel(_)))),
+            is_copy: self.datapath.is_mirror_output(port),
             serial: packet.serial,
         });
     }

@@ -15,6 +15,8 @@ pub struct Delivery {
     pub frame: Vec<u8>,
     /// Its outer header, if the port is a tunnel.
     pub tunnel: Option<TunnelHeader>,
+    /// Whether the port is a mirror's output, so that this is only a copy.
+    pub is_copy: bool,
     /// The [`Outcome::serial`] of the frame that it came from, which differs for a fragment that
     /// had been held.
     pub serial: u64,
@@ -84,9 +86,9 @@ impl Outcome {
         names
     }
 
-    /// If nothing left, the last reason why.
+    /// If nothing left but mirrors' copies, the last reason why.
     pub fn loss(&self) -> Option<Loss> {
-        self.loss.filter(|_| self.deliveries.is_empty())
+        self.loss.filter(|_| self.deliveries.iter().all(|delivery| delivery.is_copy))
     }
 
     /// What is wrong with the frame. Flows still decide on a damaged frame, by what could be read.

@@ -87,7 +87,7 @@ pub(super) struct Counters {
 impl Counters {
     pub(super) fn record(&self, outcome: &Outcome) {
         let mut serials: smallvec::SmallVec<[u64; 4]> =
-            outcome.deliveries.iter().map(|delivery| delivery.serial).collect();
+            outcome.deliveries.iter().filter(|it| !it.is_copy).map(|it| it.serial).collect();
         serials.sort_unstable();
         serials.dedup();
         self.delivered.fetch_add(serials.len() as u64, Relaxed);

@@ -40,7 +40,9 @@ impl Tally {
             None => {}
         }
         for delivery in outcome.deliveries() {
-            self.held.remove(&delivery.serial);
+            if !delivery.is_copy {
+                self.held.remove(&delivery.serial);
+            }
             *self.outputs.entry(delivery.name.clone()).or_default() += 1;
         }
     }
