@@ -187,7 +187,7 @@ fn tcpdump_reads_what_was_captured_and_the_link_is_the_best_that_the_kernel_has(
 fn captures_side_by_side_each_take_their_direction_snap_length_and_format() {
     let host = Host::start();
     let mut captures = [
-        host.capture("right --direction from"),
+        host.capture("right --direction from -s 96"),
         host.capture("right --direction to -s 50 -w -"),
         host.capture(&format!("right {LEFT} -w both.pcap")),
     ];

@@ -66,7 +66,7 @@ pub(crate) struct Capture {
     #[arg(long, default_value = "both")]
     #[arg(value_parser = PossibleValuesParser::new(["from", "to", "both"]).map(direction))]
     direction: MirrorDirection,
-    /// Keep only so many bytes of each frame; 0 keeps all
+    /// Write only so many bytes of each frame to pcap; 0 keeps all
     #[arg(short, long, value_name = "BYTES", default_value_t = 0, alias = "snap-length")]
     #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(WHOLE_FRAMES)))]
     snaplen: u32,
@@ -96,7 +96,9 @@ impl Capture {
                 Diagnostic::from(cause.to_owned()).help("give -w FILE"),
             ));
         }
-        let snaplen = if self.snaplen == 0 { WHOLE_FRAMES } else { self.snaplen };
+        // A cut frame reads as a damaged one, so its line would lack the addresses.
+        let is_cut = self.snaplen != 0 && self.write.is_some();
+        let snaplen = if is_cut { self.snaplen } else { WHOLE_FRAMES };
         let (mut mirrors, watches) = Mirrors::find(&self.ovs, &self.ports)?;
         check_privileges()?;
         let mut sink = Sink::open(self.write.as_deref())?;
