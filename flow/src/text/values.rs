@@ -49,7 +49,13 @@ pub(super) fn number<T: TryFrom<u128>>(text: &str) -> Parsed<'_, T> {
 
 pub(super) fn table(text: &str) -> Parsed<'_, TableId> {
     let table = number(text).ok().map(TableId::new).filter(|&table| table <= TableId::MAX);
-    table.ok_or_else(|| Problem::new(text, "there is no such table").suggest("use 0 to 253"))
+    let is_name = text.starts_with(char::is_alphabetic);
+    let mend = if is_name {
+        "use its number, 0 to 253, as a dump with --no-names does"
+    } else {
+        "use 0 to 253"
+    };
+    table.ok_or_else(|| Problem::new(text, "there is no such table").suggest(mend))
 }
 
 /// Bytes such as `00.1f.02`.

@@ -16,6 +16,7 @@ const REFUSED: &[(&str, &str, &str)] = &[
     ("priorty=5 actions=drop", "priorty", "`priority`"),
     ("priority=70000 actions=drop", "70000", "0 to 65535"),
     ("table=254 actions=drop", "254", "0 to 253"),
+    ("table=acl actions=drop", "acl", "--no-names"),
     ("ip,nw_src=10.0.0.256 actions=drop", "10.0.0.256", "10.0.0.1"),
     ("ip,nw_src=10.0.0.0/33 actions=drop", "33", "0 to 32"),
     ("ip,nw_proto=6/1 actions=drop", "nw_proto=6/1", "exact"),
