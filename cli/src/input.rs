@@ -25,12 +25,7 @@ pub(crate) struct Host {
 impl Host {
     /// Reads a configuration for this machine, and prints its warnings.
     pub(crate) fn read_config(&self, path: &Path) -> Result<Config> {
-        let config = if is_stdin(path) {
-            Config::from_reader(io::stdin(), &name_of(path), Some(Path::new("")))?
-        } else {
-            Config::load(path)?
-        };
-        config.warnings().iter().for_each(|warning| Diagnostic::from(warning).print_as_warning());
+        let config = read_config(path)?;
         self.check(&config)?;
         Ok(config)
     }
@@ -65,6 +60,17 @@ pub(crate) fn local_ports(snapshot: &Snapshot) -> String {
         names if names.is_empty() => "this host has no ports".to_owned(),
         names => format!("this host's ports are: {}", some_of(&names)),
     }
+}
+
+/// Reads a configuration that is for no machine in particular, and prints its warnings.
+pub(crate) fn read_config(path: &Path) -> Result<Config> {
+    let config = if is_stdin(path) {
+        Config::from_reader(io::stdin(), &name_of(path), Some(Path::new("")))?
+    } else {
+        Config::load(path)?
+    };
+    config.warnings().iter().for_each(|warning| Diagnostic::from(warning).print_as_warning());
+    Ok(config)
 }
 
 pub(crate) fn is_stdin(path: &Path) -> bool {

@@ -4,6 +4,7 @@ mod commands;
 mod daemon;
 mod diagnostic;
 mod failure;
+mod fleet;
 mod input;
 mod output;
 mod pcap;

@@ -140,6 +140,12 @@ impl ConfigError {
         path
     }
 
+    /// The kind and name of the object that it blames, if it blames one.
+    pub fn object(&self) -> Option<(Kind, &str)> {
+        let [Step::Key(kind), Step::Key(name), ..] = self.0.steps.as_slice() else { return None };
+        Some((Kind::from_key(kind)?, name))
+    }
+
     /// What is wrong.
     pub fn cause(&self) -> &str {
         &self.0.cause

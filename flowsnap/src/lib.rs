@@ -70,6 +70,13 @@ pub mod ovs {
     };
 }
 
+/// What the command needs to validate a fleet's configuration without running it.
+#[doc(hidden)]
+pub mod internal {
+    pub use flowsnap_engine::{Draft, Numbering};
+    pub use flowsnap_xlate::admit;
+}
+
 /// OpenFlow flows, and where a program's come from.
 pub mod flow {
     pub use flowsnap_flow::{Field, Flow, FlowKey, Key, OfPort, ParseError, TableId};

@@ -7,6 +7,7 @@
 mod capture;
 mod command;
 mod daemon;
+mod etcd;
 mod frame;
 mod inject;
 mod namespace;
@@ -21,6 +22,7 @@ pub mod world;
 pub use capture::pcap;
 pub use command::Args;
 pub use daemon::Daemon;
+pub use etcd::Etcd;
 pub use frame::{Datagram, Frame, Ip, tcp};
 pub use inject::Sent;
 pub use namespace::Namespace;

@@ -7,6 +7,7 @@ mod change_cost;
 mod classifier;
 mod daemon;
 mod default_group;
+mod fleet;
 mod overlay;
 mod port_burst;
 mod repair;
@@ -114,5 +115,10 @@ pub const ALL: &[Benchmark] = &[
         name: "classifier",
         about: "A lookup and a change in a table of 100 flows, and in one of 300,000",
         run: classifier::run,
+    },
+    Benchmark {
+        name: "fleet",
+        about: "One daemon of a fleet with 100,000 ports on 1,000 hosts in etcd",
+        run: fleet::run,
     },
 ];

@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use super::handover::Handover;
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
+use crate::fleet::etcd;
 use crate::output::{BAD, GOOD, Output, STRONG};
 use crate::words::{count, duration, list};
 use crate::{input, runtime};
@@ -20,7 +21,8 @@ Examples:
   flowsnap apply host.toml                                       try it on the embedded switch
   flowsnap apply host.toml --ovs /var/run/openvswitch --dry-run  see what would change
   flowsnap apply host.toml --ovs /var/run/openvswitch            do it
-  flowsnap apply host.toml --socket /run/flowsnap/flowsnap.sock  have the daemon do it";
+  flowsnap apply host.toml --socket /run/flowsnap/flowsnap.sock  have the daemon do it
+  flowsnap apply fleet.toml --etcd http://etcd1:2379 --wait      have a whole fleet do it";
 
 /// So many pending ports are listed; `--json` has them all.
 const PENDING_SHOWN: usize = 10;
@@ -32,6 +34,7 @@ const CLAIMS_SHOWN: usize = 10;
 /// flowsnap made earlier, and that the file no longer has, are removed.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(mut_arg("etcd", |etcd| etcd.conflicts_with_all(["ovs", "socket", "host", "adopt"])))]
 pub(crate) struct Apply {
     /// The configuration, in TOML or JSON; `-` is standard input
     config: PathBuf,
@@ -52,6 +55,11 @@ pub(crate) struct Apply {
     /// Show what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    etcd: etcd::Options,
+    /// Wait until every live host has installed it, and name those that lag
+    #[arg(long, requires = "etcd", conflicts_with = "dry_run", help_heading = "Fleet")]
+    wait: bool,
     /// Give up if the switch has not confirmed after this long
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
@@ -62,6 +70,9 @@ impl Apply {
     pub(crate) fn run(self, output: &mut Output) -> Result {
         if let Some(socket) = &self.socket {
             return runtime::block_on(self.handover().via_daemon(socket, output));
+        }
+        if let Some(cluster) = self.etcd.cluster()? {
+            return runtime::block_on(self.handover().via_etcd(&cluster, self.wait, output));
         }
         let start = Instant::now();
         let config = self.host.read_config(&self.config)?;

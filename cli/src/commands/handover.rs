@@ -1,16 +1,17 @@
-//! `flowsnap apply --socket`: hand a configuration to whoever keeps the switch.
+//! `flowsnap apply --socket`: hand a configuration to the daemon that keeps the switch.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use flowsnap::preview::check_claims;
-use flowsnap::{Config, ObjectChange};
+use flowsnap::{Config, Kind, Object};
 use serde_json::{Map, Value, json};
 
 use super::status::print_ports;
 use crate::daemon::client::Client;
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
+use crate::fleet::Id;
 use crate::input::{self, Host};
 use crate::output::{GOOD, Output, STRONG};
 use crate::words::{count, duration};
@@ -31,14 +32,14 @@ impl Handover<'_> {
         let (start, daemon) = (Instant::now(), Client { socket });
         let before = daemon.get("/v1/status").await?;
         let host = Host { name: before["host"].as_str().map(String::from) };
-        let config = self.read(&host)?;
+        let config = self.refuse_empty(host.read_config(self.file)?)?;
         check_claims(&config, host.name.as_deref())?;
         // Only here can a fault be shown in its line of the file.
         let check = || flowsnap::compile(&config, host.name.as_deref());
         if self.dry_run {
             check()?;
-            let held = Config::from_json(&daemon.get("/v1/config").await?.to_string())?;
-            return self.print_changes(held.diff(&config), "daemon", output);
+            let changes = changes(&daemon.get("/v1/config").await?, &config)?;
+            return self.print_changes(changes, "daemon", output);
         }
         let (wait, allow_empty) = (self.timeout.min(LONGEST_WAIT), self.allow_empty);
         let query = format!("wait=installed&timeout={}&allow_empty={allow_empty}", wait.as_secs());
@@ -67,8 +68,7 @@ impl Handover<'_> {
         print_ports(&after, output)
     }
 
-    fn read(&self, host: &Host) -> Result<Config> {
-        let config = host.read_config(self.file)?;
+    pub(super) fn refuse_empty(&self, config: Config) -> Result<Config> {
         if config.is_empty() && !self.allow_empty {
             let cause = "the configuration is empty, and would remove all that flowsnap made";
             let help = "if that is what you want, give --allow-empty";
@@ -77,30 +77,45 @@ impl Handover<'_> {
         Ok(config)
     }
 
-    fn print_changes(
+    /// Prints what a dry run has found: each object that would change, with its verb.
+    pub(super) fn print_changes(
         &self,
-        changes: impl Iterator<Item = ObjectChange>,
+        changes: Vec<(Id, &str)>,
         target: &str,
         output: &mut Output,
     ) -> Result {
-        let verb = |change: &ObjectChange| match (&change.old, &change.new) {
-            (None, _) => "add",
-            (_, None) => "remove",
-            _ => "change",
-        };
-        let changes = Vec::from_iter(changes);
         if output.wants_json() {
-            let entry =
-                |it: &ObjectChange| (format!("{}/{}", it.kind.key(), it.name), verb(it).into());
-            let objects = Map::from_iter(changes.iter().map(entry));
+            let entries = changes
+                .iter()
+                .map(|((kind, name), verb)| (format!("{}/{name}", kind.key()), json!(verb)));
+            let objects = Map::from_iter(entries);
             return output.json(&json!({ "target": target, "dry_run": true, "objects": objects }));
         }
-        for change in &changes {
-            writeln!(output, "{} {} {}", verb(change), change.kind.noun(), change.name)?;
+        for ((kind, name), verb) in &changes {
+            writeln!(output, "{verb} {} {name}", kind.noun())?;
         }
         let (file, objects) = (input::name_of(self.file), count(changes.len(), "object"));
         writeln!(output, "{STRONG}Dry run:{STRONG:#} {file} would change {objects}.")
     }
+}
+
+/// What a daemon holds is read object by object, for its claims may name ports that have gone since.
+fn changes(held: &Value, wanted: &Config) -> Result<Vec<(Id, &'static str)>> {
+    let mut config = Config::new();
+    for &kind in Kind::ALL {
+        for (name, object) in held[kind.key()].as_object().into_iter().flatten() {
+            config.put(name, Object::from_json(kind, name, &object.to_string())?);
+        }
+    }
+    let changes = config.diff(wanted).map(|change| {
+        let verb = match (change.old, change.new) {
+            (None, _) => "add",
+            (_, None) => "remove",
+            _ => "change",
+        };
+        ((change.kind, change.name), verb)
+    });
+    Ok(changes.collect())
 }
 
 /// What was sent is the growth of the daemon's counters, so it includes others' changes meanwhile.

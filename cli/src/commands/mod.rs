@@ -5,6 +5,7 @@ mod capture;
 mod churn;
 mod compile;
 mod diff;
+mod fleet;
 mod handover;
 mod replay;
 mod serve;

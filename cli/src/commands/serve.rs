@@ -2,9 +2,12 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::daemon::{self, Level, Settings};
 use crate::failure::Result;
+use crate::fleet::etcd;
+use crate::fleet::host::Member;
 use crate::output::Output;
 use crate::{input, runtime};
 
@@ -12,7 +15,9 @@ const EXAMPLES: &str = "\
 Examples:
   flowsnap serve --state /var/lib/flowsnap --ovs /var/run/openvswitch
   flowsnap serve --state ./state --embedded                   try the API with no real switch
-  flowsnap apply host.toml --socket ./state/flowsnap.sock     hand it a configuration";
+  flowsnap apply host.toml --socket ./state/flowsnap.sock     hand it a configuration
+  flowsnap serve --state /var/lib/flowsnap --ovs /var/run/openvswitch \\
+      --etcd http://etcd1:2379 --host rack1                   be one host of a fleet";
 
 /// Keep a switch equal to a configuration that changes through an HTTP API
 ///
@@ -21,6 +26,7 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 #[command(group = clap::ArgGroup::new("switch").args(["ovs", "embedded"]).required(true))]
+#[command(mut_arg("etcd", |etcd| etcd.requires("host")))]
 pub(crate) struct Serve {
     /// The folder that keeps the configuration; it is made if it is missing
     #[arg(long, value_name = "DIR")]
@@ -45,13 +51,17 @@ pub(crate) struct Serve {
     /// How much to log on standard error; `debug` shows every request
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: Level,
+    #[command(flatten)]
+    etcd: etcd::Options,
 }
 
 impl Serve {
     pub(crate) fn run(self, output: &mut Output) -> Result {
-        let Self { state, ovs, embedded: _, socket, host, adopt, metrics, log_level } = self;
+        let Self { state, ovs, embedded: _, socket, host, adopt, metrics, log_level, etcd } = self;
+        let member = etcd.cluster()?.zip(host.name.as_ref());
+        let member = member.map(|(cluster, name)| Arc::new(Member::new(cluster, name)));
         let socket = socket.unwrap_or_else(|| state.join("flowsnap.sock"));
-        let settings = Settings { state, socket, ovs, host, adopt, metrics, log_level };
+        let settings = Settings { state, socket, ovs, host, adopt, metrics, log_level, member };
         runtime::block_on(daemon::serve(&settings, output))
     }
 }

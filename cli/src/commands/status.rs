@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::daemon::client::Client;
 use crate::failure::Result;
+use crate::fleet::etcd;
 use crate::output::{BAD, GOOD, Output};
 use crate::runtime;
 use crate::words::{count, list};
@@ -14,23 +15,31 @@ use crate::words::{count, list};
 const EXAMPLES: &str = "\
 Examples:
   flowsnap status --socket /run/flowsnap/flowsnap.sock
-  flowsnap status --socket /run/flowsnap/flowsnap.sock --json | jq .ports.vm7";
+  flowsnap status --socket /run/flowsnap/flowsnap.sock --json | jq .ports.vm7
+  flowsnap status --etcd http://etcd1:2379";
 
 /// So many ports in trouble are listed; `--json` has them all.
 const PORTS_SHOWN: usize = 20;
 
-/// Show what a daemon has, and what its switch has confirmed
+/// Show what a daemon, or each host of a fleet, has and what its switch has confirmed
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(group = clap::ArgGroup::new("source").args(["socket", "etcd"]).required(true))]
 pub(crate) struct Status {
     /// The daemon's socket
     #[arg(long, value_name = "PATH")]
-    socket: PathBuf,
+    socket: Option<PathBuf>,
+    #[command(flatten)]
+    etcd: etcd::Options,
 }
 
 impl Status {
     pub(crate) fn run(self, output: &mut Output) -> Result {
-        let status = runtime::block_on(Client { socket: &self.socket }.get("/v1/status"))?;
+        if let Some(cluster) = self.etcd.cluster()? {
+            return runtime::block_on(super::fleet::status(&cluster, output));
+        }
+        let socket = &self.socket.unwrap_or_default();
+        let status = runtime::block_on(Client { socket }.get("/v1/status"))?;
         if output.wants_json() { output.json(&status) } else { print(&status, output) }
     }
 }
@@ -59,9 +68,20 @@ fn print(status: &Value, output: &mut Output) -> Result {
     ];
     output.item("sent", list(sent.map(|(key, noun)| count(number(key), noun))))?;
     print_ports(status, output)?;
+    print_fleet(&status["etcd"], output)?;
     let mut problems =
         status["problems"].as_array().into_iter().flatten().filter_map(Value::as_str);
     problems.try_for_each(|problem| output.item("problem", problem))
+}
+
+fn print_fleet(etcd: &Value, output: &mut Output) -> Result {
+    let Some(urls) = etcd["urls"].as_str() else { return Ok(()) };
+    let (seen, installed) = (&etcd["revision"], &etcd["installed_revision"]);
+    output.item("etcd", format!("{urls}: revision {seen} stored, {installed} installed"))?;
+    for trouble in ["outage", "halted"].iter().filter_map(|key| etcd[key].as_str()) {
+        output.item("problem", trouble)?;
+    }
+    Ok(())
 }
 
 /// Counts the ports of a daemon's status by state, and lists those that have a reason.

@@ -22,6 +22,7 @@ use tokio::sync::Semaphore;
 
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
+use crate::fleet::host::{Member, Progress};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -55,10 +56,17 @@ impl Metrics {
         self.installs.observe(time.as_secs_f64());
     }
 
-    pub(super) fn render(&self, switch: &Flowsnap) -> Result<String, fmt::Error> {
+    pub(super) fn render(
+        &self,
+        switch: &Flowsnap,
+        member: Option<&Member>,
+    ) -> Result<String, fmt::Error> {
         let mut registry = Registry::with_prefix("flowsnap");
         register_state(&mut registry, switch);
         register_work(&mut registry, switch.stats());
+        if let Some(member) = member {
+            register_fleet(&mut registry, &member.progress(), switch);
+        }
         registry.register("requests", "Requests answered", self.requests.clone());
         let help = "Durable writes, one for each batch of changes";
         registry.register("store_write_seconds", help, self.store_writes.clone());
@@ -89,6 +97,19 @@ fn register_state(registry: &mut Registry, switch: &Flowsnap) {
         ports.get_or_create(&[("state", state.name())]).inc();
     }
     registry.register("ports", "Ports in each state", ports);
+}
+
+fn register_fleet(registry: &mut Registry, progress: &Progress, switch: &Flowsnap) {
+    let installed = progress.installed_revision(switch.status().installed_version());
+    let following = progress.is_connected && progress.halted.is_none();
+    for (name, help, value) in [
+        ("etcd_following", "Whether changes in etcd arrive and are acted on", following.into()),
+        ("etcd_revision", "The newest revision that has been acted on", progress.revision()),
+        ("etcd_installed_revision", "The newest revision that the switch has confirmed", installed),
+        ("etcd_problems", "Keys that are not acted on", progress.problems.len() as i64),
+    ] {
+        registry.register(name, help, ConstGauge::new(value));
+    }
 }
 
 fn register_work(registry: &mut Registry, Stats { engine, ovs, .. }: Stats) {

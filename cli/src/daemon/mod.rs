@@ -28,6 +28,7 @@ pub(crate) use self::log::Level;
 use self::metrics::Metrics;
 use self::store::{Mandate, Store, Stored};
 use crate::failure::{Failure, Result};
+use crate::fleet::host::Member;
 use crate::input::Host;
 use crate::output::Output;
 
@@ -38,7 +39,6 @@ const LAST_CALL: Duration = Duration::from_secs(5);
 const SIGXFSZ: SignalKind = SignalKind::from_raw(25);
 
 /// What the daemon starts with.
-#[derive(Debug)]
 pub(crate) struct Settings {
     pub(crate) state: PathBuf,
     pub(crate) socket: PathBuf,
@@ -48,6 +48,8 @@ pub(crate) struct Settings {
     pub(crate) adopt: Vec<String>,
     pub(crate) metrics: Option<SocketAddr>,
     pub(crate) log_level: Level,
+    /// Set if the configuration comes from etcd.
+    pub(crate) member: Option<Arc<Member>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,7 +63,8 @@ enum Phase {
 
 /// What every request shares.
 struct Daemon {
-    switch: Flowsnap,
+    switch: Arc<Flowsnap>,
+    member: Option<Arc<Member>>,
     /// `ovs` or `embedded`.
     target: &'static str,
     mandate: Mandate,
@@ -85,24 +88,34 @@ pub(crate) async fn serve(settings: &Settings, output: &mut Output) -> Result {
     if let Some(listener) = scrapes {
         tokio::spawn(metrics::serve(listener, api::metrics_only(daemon.clone())));
     }
+    let mut fleet = match &daemon.member {
+        Some(member) => Some(member.clone().join(daemon.switch.clone()).await),
+        None => None,
+    };
     daemon.announce(settings, metrics_address, output)?;
 
     let server = tokio::spawn(daemon.clone().answer(listener));
     let outcome = tokio::select! {
         () = stop => Ok(()),
+        Some(failure) = async { Some(fleet.as_mut()?.failure().await) } => failure,
         () = log::follow(daemon.switch.subscribe()) => {
             Err(Failure::failed("flowsnap stopped on an internal error; start it again".to_owned()))
         }
     };
     daemon.drain(server).await;
+    if let Some(fleet) = fleet {
+        fleet.leave().await;
+    }
     outcome
 }
 
 impl Daemon {
     async fn start(settings: &Settings, mut store: Store, stored: Stored) -> Result<Self> {
         let Stored { config, version } = stored;
-        if !config.is_empty() {
-            settings.host.check(&config)?;
+        match &settings.member {
+            Some(member) => member.check_stored(&config)?,
+            None if config.is_empty() => {}
+            None => settings.host.check(&config)?,
         }
         let (metrics, mandate) = (Metrics::new(), store.mandate());
         let writes = metrics.store_writes();
@@ -123,7 +136,8 @@ impl Daemon {
             None => (builder.embedded(), "embedded"),
         };
         let phase = watch::Sender::new(Phase::Serving);
-        Ok(Self { switch: builder.start().await?, target, mandate, metrics, phase })
+        let (switch, member) = (Arc::new(builder.start().await?), settings.member.clone());
+        Ok(Self { switch, member, target, mandate, metrics, phase })
     }
 
     fn announce(

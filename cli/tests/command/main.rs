@@ -10,6 +10,7 @@ mod compile;
 mod daemon;
 mod diff;
 mod expect;
+mod fleet;
 mod mirrors;
 mod replay;
 mod run;

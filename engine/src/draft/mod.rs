@@ -112,7 +112,16 @@ impl Draft {
 
     /// Applies a transaction, or refuses it and changes nothing.
     pub fn apply(&mut self, transaction: &Transaction) -> Result<Version> {
-        let outcome = self.stage(transaction, &mut |_, _| Ok(()));
+        self.apply_if(transaction, |_, _| Ok(()))
+    }
+
+    /// Like [`apply`](Self::apply), with a last check as an engine's admission is.
+    pub fn apply_if(
+        &mut self,
+        transaction: &Transaction,
+        mut admit: impl FnMut(&Snapshot, &[Name]) -> Result<()>,
+    ) -> Result<Version> {
+        let outcome = self.stage(transaction, &mut admit);
         self.keep();
         outcome
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use flowsnap::{Transaction, Version};
 use serde_json::json;
 
@@ -24,6 +24,14 @@ impl FromRequestParts<Arc<Daemon>> for Change {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, daemon: &Arc<Daemon>) -> Answer<Self> {
+        if let Some(member) = &daemon.member {
+            let (urls, prefix) = (member.cluster.urls(), member.cluster.layout.prefix());
+            let cause = format!("this host follows etcd at {urls}, so changes go there");
+            let help = format!(
+                "put the object's JSON at {prefix}KIND/NAME, or use `flowsnap apply --etcd`"
+            );
+            return Err(Refusal::new(StatusCode::CONFLICT, cause).help(help));
+        }
         let parameters = Parameters::from_request_parts(parts, daemon).await?;
         let expected = parts.headers.get(header::IF_MATCH).map(expected_version).transpose()?;
         Ok(Self { daemon: daemon.clone(), parameters, expected })

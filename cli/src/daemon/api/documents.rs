@@ -11,8 +11,7 @@ use super::wait::Parameters;
 use super::{Answer, Shared, json_at, offload};
 
 pub(super) async fn get(State(daemon): Shared, parameters: Parameters) -> Answer {
-    let snapshot = daemon.switch.snapshot();
-    parameters.wait_for(snapshot.version(), &daemon).await?;
+    let snapshot = parameters.present(&daemon).await?;
     offload(move || Ok(json_at(snapshot.version(), snapshot.config().to_json()))).await
 }
 

@@ -35,8 +35,7 @@ pub(super) async fn list(
     path: Segments<String>,
     parameters: Parameters,
 ) -> Answer {
-    let (kind, snapshot) = (kind_of(&segments(path)?)?, daemon.switch.snapshot());
-    parameters.wait_for(snapshot.version(), &daemon).await?;
+    let (kind, snapshot) = (kind_of(&segments(path)?)?, parameters.present(&daemon).await?);
     offload(move || {
         let config = snapshot.config();
         let members = config.names(kind).filter_map(|name| {
@@ -52,9 +51,8 @@ pub(super) async fn get(
     path: Segments<(String, String)>,
     parameters: Parameters,
 ) -> Answer {
-    let ((kind, name), snapshot) = (object_at(path)?, daemon.switch.snapshot());
+    let ((kind, name), snapshot) = (object_at(path)?, parameters.present(&daemon).await?);
     let object = snapshot.config().get(kind, &name).ok_or_else(|| Refusal::missing(kind, &name))?;
-    parameters.wait_for(snapshot.version(), &daemon).await?;
     offload(move || Ok(json_at(snapshot.version(), object.to_json(&name)))).await
 }
 

@@ -9,14 +9,15 @@ use serde_json::{Map, Value, json};
 use super::wait::Parameters;
 use super::{Answer, Refusal, Shared, offload};
 use crate::daemon::{Daemon, metrics};
+use crate::fleet::host::Member;
 
 pub(super) async fn status(State(daemon): Shared, parameters: Parameters) -> Answer {
-    parameters.wait_for_present(&daemon).await?;
+    parameters.present(&daemon).await?;
     offload(move || Ok(super::json(describe(&daemon)))).await
 }
 
 pub(super) async fn metrics(State(daemon): Shared) -> Answer {
-    offload(move || match daemon.metrics.render(&daemon.switch) {
+    offload(move || match daemon.metrics.render(&daemon.switch, daemon.member.as_deref()) {
         Ok(page) => Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page).into_response()),
         Err(error) => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error)),
     })
@@ -46,7 +47,26 @@ fn describe(daemon: &Daemon) -> Value {
     let ports =
         snapshot.ports().keys().map(|name| (name.to_string(), port(name, &status, &snapshot)));
     description["ports"] = Map::from_iter(ports).into();
+    if let Some(member) = &daemon.member {
+        add_fleet(&mut description, member, &status);
+    }
     description
+}
+
+fn add_fleet(description: &mut Value, member: &Member, status: &Status) {
+    let progress = member.progress();
+    description["etcd"] = json!({
+        "urls": member.cluster.urls(),
+        "connected": progress.is_connected,
+        "outage": progress.outage,
+        "halted": progress.halted,
+        "revision": progress.revision(),
+        "installed_revision": progress.installed_revision(status.installed_version()),
+        "problems": *progress.problems,
+    });
+    let keys =
+        progress.problems.iter().map(|it| format!("{}: {}", it.key.escape_debug(), it.error));
+    description["problems"] = status.problems().map(ToString::to_string).chain(keys).collect();
 }
 
 fn port(name: &str, status: &Status, snapshot: &Snapshot) -> Value {

@@ -1,14 +1,16 @@
 //! The query string: what a request waits for, and how long.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Query};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use flowsnap::{SwitchError, Version};
+use flowsnap::{Snapshot, SwitchError, Version};
 
 use super::{Answer, Refusal};
 use crate::daemon::{Daemon, Phase};
+use crate::fleet::Revision;
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
 const LONGEST_LIMIT: Duration = Duration::from_secs(3600);
@@ -24,17 +26,20 @@ enum Goal {
 #[derive(Debug)]
 pub(super) struct Parameters {
     goal: Goal,
+    /// The revision of etcd that the host must have come to first.
+    revision: Option<Revision>,
     limit: Duration,
     pub(super) allow_empty: bool,
 }
 
-impl<S: Sync> FromRequestParts<S> for Parameters {
+impl FromRequestParts<Arc<Daemon>> for Parameters {
     type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, daemon: &Arc<Daemon>) -> Answer<Self> {
         let Query(pairs) = Query::<Vec<(String, String)>>::try_from_uri(&parts.uri)
             .map_err(|error| Refusal::bad("", error.body_text()))?;
-        let mut this = Self { goal: Goal::Stored, limit: DEFAULT_LIMIT, allow_empty: false };
+        let mut this =
+            Self { goal: Goal::Stored, revision: None, limit: DEFAULT_LIMIT, allow_empty: false };
         for (key, value) in &pairs {
             let bad =
                 |wanted| Refusal::bad(key, format!("`{key}` takes {wanted}, not `{value:.140}`"));
@@ -44,12 +49,15 @@ impl<S: Sync> FromRequestParts<S> for Parameters {
                     this.goal = goal(value, parts.uri.path()).ok_or_else(|| bad(wanted))?;
                 }
                 "timeout" => this.limit = limit(value).ok_or_else(|| bad("0 to 3600 seconds"))?,
+                "revision" if daemon.member.is_some() => {
+                    this.revision = Some(value.parse().map_err(|_| bad("a revision of etcd"))?);
+                }
                 "allow_empty" => {
                     this.allow_empty = value.parse().map_err(|_| bad("`true` or `false`"))?;
                 }
                 _ => {
                     return Err(Refusal::bad(key, format!("unknown parameter `{key:.140}`"))
-                        .help("use `wait`, `timeout` or `allow_empty`"));
+                        .help("use `wait`, `timeout`, `allow_empty`, or in a fleet `revision`"));
                 }
             }
         }
@@ -78,9 +86,16 @@ impl Parameters {
         self.goal == Goal::Installed
     }
 
-    /// Waits for what the request asks of the configuration as it is now.
-    pub(super) async fn wait_for_present(&self, daemon: &Daemon) -> Answer<()> {
-        self.wait_for(daemon.switch.snapshot().version(), daemon).await
+    /// The configuration as it is now, once it has got as far as the request asks.
+    pub(super) async fn present(&self, daemon: &Daemon) -> Answer<Arc<Snapshot>> {
+        if let (Some(revision), Some(member)) = (self.revision, &daemon.member) {
+            tokio::time::timeout(self.limit, member.reached(revision)).await.map_err(|_| {
+                let cause = format!("revision {revision} has not come from etcd");
+                Refusal::new(StatusCode::GATEWAY_TIMEOUT, cause).help("/v1/status says why not")
+            })?;
+        }
+        let snapshot = daemon.switch.snapshot();
+        self.wait_for(snapshot.version(), daemon).await.map(|()| snapshot)
     }
 
     /// Waits for what the request asks of `version`, which is stored.

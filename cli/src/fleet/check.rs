@@ -1,0 +1,70 @@
+//! Whether a configuration is valid on every host of its fleet.
+//!
+//! Validating all of it for each host would cost hosts × ports. So it is validated once, and each
+//! host then checks only what depends on the host: its devices, and what its switch can flood.
+
+use std::collections::{BTreeMap, HashMap};
+
+use flowsnap::internal::admit;
+use flowsnap::{Config, ConfigError, Kind, Name, Object, Snapshot};
+
+use super::{Id, check_placed, own_ports, references};
+
+/// A flood to fewer other hosts than this is far from any limit of the switch.
+const MANY_HOSTS: usize = 200;
+
+/// Checks a whole document that is to go into etcd.
+pub(crate) fn fleet(config: &Config) -> Result<(), ConfigError> {
+    on_every_host(config).map_err(|error| config.locate(error))
+}
+
+fn on_every_host(config: &Config) -> Result<(), ConfigError> {
+    let mut ports = config.ports().iter();
+    ports.try_for_each(|(name, port)| check_placed(name, &Object::Port(port.clone())))?;
+    if config.hosts().is_empty() && !config.is_empty() {
+        return Err(ConfigError::new(
+            "the configuration has no `hosts`, so no daemon would act on it",
+        )
+        .suggest("add a [hosts.NAME] for each daemon's --host"));
+    }
+    let whole = Snapshot::new(config, None)?;
+    let spread =
+        config.networks().keys().map(|network| (network, one_for_each_host(network, &whole)));
+    let crowds: HashMap<_, _> = spread.filter(|(_, ports)| ports.len() > MANY_HOSTS).collect();
+    config.hosts().keys().try_for_each(|host| {
+        let own = Vec::from_iter(whole.ports_of(host).iter().chain(own_ports(&whole)));
+        let networks = own.iter().filter_map(|name| config.ports().get(*name)?.network().cloned());
+        let mut networks = Vec::from_iter(networks);
+        networks.sort_unstable();
+        networks.dedup();
+        let others = networks.iter().filter_map(|network| crowds.get(network)).flatten().copied();
+        let part = part_with(own.into_iter().chain(others), host, config);
+        admit(&Snapshot::new(&part, Some(host))?, &networks)
+    })
+}
+
+fn one_for_each_host<'a>(network: &str, whole: &'a Snapshot) -> Vec<&'a Name> {
+    let ports = whole.ports_on(network).iter();
+    let by_host = ports.filter_map(|name| Some((whole.ports().get(name)?.host(), name)));
+    BTreeMap::from_iter(by_host).into_values().collect()
+}
+
+/// The smallest configuration that has `ports`, `host`, the bridges, and the mirrors to those ports.
+fn part_with<'a>(ports: impl Iterator<Item = &'a Name>, host: &Name, config: &Config) -> Config {
+    let mut wanted: Vec<Id> = ports.map(|name| (Kind::Port, name.clone())).collect();
+    wanted.extend(config.bridges().keys().map(|name| (Kind::Bridge, name.clone())));
+    wanted.push((Kind::Host, host.clone()));
+    let mut part = Config::new();
+    while let Some((kind, name)) = wanted.pop() {
+        if let Some(object) = config.get(kind, &name).filter(|_| !part.contains(kind, &name)) {
+            wanted.extend(references(&object));
+            part.put(name, object);
+        }
+    }
+    for (name, mirror) in config.mirrors().iter() {
+        if part.contains(Kind::Port, mirror.output()) {
+            part.put(name, Object::Mirror(mirror.clone()));
+        }
+    }
+    part
+}

@@ -1,0 +1,114 @@
+//! What the hosts report, and waiting until they have all installed a revision.
+
+use std::collections::BTreeMap;
+
+use etcdrs::Prefix;
+use flowsnap::Kind;
+use serde::{Deserialize, Serialize};
+
+use super::etcd::{self, Entry, Etcd};
+use super::layout::Layout;
+use super::{Problem, Revision};
+
+/// What a daemon says of itself. Keys may be added, so missing and unknown ones are let be.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Report {
+    pub(crate) format: u32,
+    /// The newest revision that it has acted on.
+    pub(crate) revision: Revision,
+    /// The last one up to then that changed the configuration. Reports make revisions too.
+    pub(crate) changed_revision: Revision,
+    /// The newest revision that its switch has confirmed.
+    pub(crate) installed_revision: Revision,
+    pub(crate) flows: usize,
+    pub(crate) pending_ports: usize,
+    /// Why it does not follow etcd at all.
+    pub(crate) halted: Option<String>,
+    /// Why its switch is not connected.
+    pub(crate) outage: Option<String>,
+    /// The first of the things that its switch refuses.
+    pub(crate) refusals: Vec<String>,
+    /// The first of the keys that it cannot act on.
+    pub(crate) problems: Vec<Problem>,
+}
+
+impl Report {
+    pub(crate) fn has_installed(&self, revision: Revision) -> bool {
+        self.installed_revision >= revision && self.halted.is_none()
+    }
+
+    /// Why it may be behind.
+    pub(crate) fn excuse(&self) -> String {
+        let known = self.halted.as_ref().or(self.outage.as_ref()).or(self.refusals.first());
+        known
+            .cloned()
+            .unwrap_or_else(|| format!("it has installed revision {}", self.installed_revision))
+    }
+}
+
+/// The reports of the hosts that are live: those whose lease has not run out.
+pub(crate) struct Roster {
+    pub(crate) live: BTreeMap<String, Report>,
+    folder: String,
+    read_at: Revision,
+}
+
+impl Roster {
+    pub(crate) async fn read(etcd: &Etcd, layout: &Layout) -> etcd::Result<Self> {
+        let mut roster = Self { live: BTreeMap::new(), folder: layout.reports(), read_at: 0 };
+        roster.read_at = etcd.list(Prefix(layout.reports()), |entry| roster.take(entry)).await?;
+        Ok(roster)
+    }
+
+    fn take(&mut self, Entry { key, value, .. }: Entry) {
+        let host = key.strip_prefix(&self.folder).unwrap_or(&key).to_owned();
+        let unreadable = |error| Report {
+            halted: Some(format!("its report cannot be read: {error}")),
+            ..Report::default()
+        };
+        match value {
+            Some(json) => {
+                self.live.insert(host, serde_json::from_slice(&json).unwrap_or_else(unreadable))
+            }
+            None => self.live.remove(&host),
+        };
+    }
+
+    pub(crate) fn lagging(&self, revision: Revision) -> impl Iterator<Item = (&String, &Report)> {
+        self.live.iter().filter(move |(_, report)| !report.has_installed(revision))
+    }
+
+    /// Follows the reports until each live host has installed `revision`, or its switch has refused it.
+    pub(crate) async fn follow_until(
+        &mut self,
+        revision: Revision,
+        etcd: &Etcd,
+    ) -> etcd::Result<()> {
+        let mut reports =
+            etcd.watch(self.folder.clone()..format!("{}~", self.folder), self.read_at);
+        let has_hope = |report: &Report| report.revision < revision || report.refusals.is_empty();
+        while self.lagging(revision).any(|(_, report)| has_hope(report)) {
+            for entry in reports.next().await? {
+                self.read_at = entry.revision;
+                self.take(entry);
+            }
+        }
+        Ok(())
+    }
+
+    /// The newest revision that hosts should have: that of the last apply, or any later change that
+    /// a host has seen.
+    pub(crate) async fn newest(&self, etcd: &Etcd, layout: &Layout) -> etcd::Result<Revision> {
+        let applied = etcd.get(&layout.marker(), None).await?.map_or(0, |marker| marker.revision);
+        Ok(self.live.values().map(|report| report.changed_revision).fold(applied, Revision::max))
+    }
+}
+
+/// The hosts that the configuration in etcd names.
+pub(crate) async fn configured_hosts(etcd: &Etcd, layout: &Layout) -> etcd::Result<Vec<String>> {
+    let (folder, mut hosts) = (layout.objects(Kind::Host), Vec::new());
+    let take = |entry: Entry| hosts.extend(entry.key.strip_prefix(&folder).map(String::from));
+    etcd.list(Prefix(folder.clone()), take).await?;
+    Ok(hosts)
+}
