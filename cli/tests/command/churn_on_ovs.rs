@@ -26,7 +26,7 @@ ovs-vsctl set bridge br0 other-config:hwaddr=\"02:00:00:00:0c:01\" \
     'other_config:dp-desc="top of rack; #1"' other_config:mac-aging-time=60
 ovs-vsctl remove Bridge br0 other_config mac-aging-time=60 -- add br br0 other-config mac-table-size=500
 ovs-vsctl add-port br0 access tag=10 -- set int access type=internal ofport_request=7 mtu_request=1400
-ovs-vsctl add-port br0 trunk "trunks=[10, 20]" -- add port trunk trunks 30 40 -- remove port trunk trunks 20
+ovs-vsctl add-port br0 trunk "trunks=[10, 20]" -- add port trunk trunks 30 40-44 -- remove port trunk trunks 20,41-42
 ovs-vsctl add-port br0 "plain" tag=5
 ovs-vsctl clear Port plain tag
 ovs-vsctl add-port br0 patch0

@@ -119,7 +119,11 @@ impl CellEdit {
 
 /// Reads a value, checks it as a configuration's, and gives it in the spelling that records have.
 fn value(table: &Table, column: &Column, text: &str, word: &Word) -> Parsed<Value> {
-    let value = datum::read(column.shape, text).map_err(|cause| malformed(word, column, cause))?;
+    let mut value =
+        datum::read(column.shape, text).map_err(|cause| malformed(word, column, cause))?;
+    if let ("trunks", Value::Array(vlans)) = (column.key, &mut value) {
+        *vlans = vlans.iter().flat_map(spelt_out).collect();
+    }
     match column.shape {
         Shape::FailMode if !matches!(value.as_str(), None | Some("secure" | "standalone")) => {
             Err(word.mistake(format!("unknown fail mode {value}"), "use `secure` or `standalone`"))
@@ -139,6 +143,15 @@ fn value(table: &Table, column: &Column, text: &str, word: &Word) -> Parsed<Valu
             Ok(record_of("any", &object).remove(column.key).unwrap_or(value))
         }
         _ => Ok(value),
+    }
+}
+
+/// The members of a range such as `10-12`. Anything else is left for the configuration to judge.
+fn spelt_out(item: &Value) -> Vec<Value> {
+    let ends = item.as_str().and_then(|text| text.split_once('-'));
+    match ends.map(|(first, last)| (first.parse::<u16>(), last.parse())) {
+        Some((Ok(first), Ok(last))) if first <= last => (first..=last).map(Value::from).collect(),
+        _ => vec![item.clone()],
     }
 }
 
