@@ -14,6 +14,7 @@ use super::changes::{Changes, Numbers};
 use super::database::Database;
 use super::placement::has_come_up;
 use super::problems::Subject;
+use super::startup::check_host;
 use crate::ovsdb::Failure;
 use crate::{Endpoint, Error, Mode, Verb};
 
@@ -100,6 +101,8 @@ impl Reconciler {
     async fn wire(&mut self, database: &mut Database) -> Result<Wired, Error> {
         loop {
             self.observe(database)?;
+            // A patient connector makes no checks at its start, and its ports may come later.
+            check_host(self.wiring.snapshot(), &database.replica, &self.context)?;
             let mut changes = Changes::default();
             self.wiring.amend_bridges(&database.replica, &mut changes);
             let only_amends = !changes.is_empty();

@@ -34,7 +34,11 @@ pub(super) async fn check_for_obstacles(
 }
 
 /// With a forgotten or misspelt host, this machine's guests would look remote and be removed.
-fn check_host(snapshot: &Snapshot, replica: &Replica, context: &Context) -> Result<(), Error> {
+pub(super) fn check_host(
+    snapshot: &Snapshot,
+    replica: &Replica,
+    context: &Context,
+) -> Result<(), Error> {
     for bridge in replica.all(Table::Bridge) {
         if let Some(host) = host_of(bridge.row)
             && snapshot.host().is_none_or(|ours| *ours != host)

@@ -44,6 +44,27 @@ fn a_removal_of_everything_that_was_acknowledged_is_finished_after_a_crash() {
 
 #[test]
 #[ignore = "needs Open vSwitch: run scripts/test"]
+fn a_daemon_with_a_forgotten_or_wrong_host_removes_no_guest() {
+    let switch = Switch::start();
+    let fleet = PAIR.replace("[ports.web]", "[hosts.a]\n[hosts.b]\n[ports.web]\nhost = 'a'");
+    let configure = |flags: &str, seconds: u8| {
+        let service =
+            Service::start(flowsnap(), format!("--ovs {} {flags}", switch.dir().display()));
+        service.request(&format!("PUT /v1/config?wait=installed&timeout={seconds}"), &fleet)
+    };
+    configure("--host a", 30).ok();
+    let before = state_of(&switch);
+
+    for slip in ["", "--host b"] {
+        assert_mentions(&configure(slip, 1).with_code(504).to_string(), &["for host `a`"]);
+        assert_eq!(state_of(&switch), before);
+    }
+    configure("--host b --adopt br-int", 30).ok();
+    assert_eq!(switch.vsctl("list-ports br-int"), "db\n");
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
 fn a_guest_may_be_configured_before_its_device_exists() {
     let switch = Switch::start();
     let service = on(&switch);
