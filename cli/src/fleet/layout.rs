@@ -65,7 +65,7 @@ impl Layout {
         self.prefix.clone()..format!("{}~", self.prefix)
     }
 
-    pub(super) fn object(&self, (kind, name): &Id) -> String {
+    pub(crate) fn object(&self, (kind, name): &Id) -> String {
         format!("{}{name}", self.objects(*kind))
     }
 
@@ -96,6 +96,8 @@ impl Layout {
     pub(super) fn parse(&self, key: &str) -> Key {
         let id = |rest: &str| {
             let (kind, name) = rest.split_once('/')?;
+            // A key that was not UTF-8 has lost its bytes, so it could never be written back.
+            let name = Some(name).filter(|name| !name.contains(char::REPLACEMENT_CHARACTER))?;
             Some((Kind::from_key(kind)?, name.into()))
         };
         let known =

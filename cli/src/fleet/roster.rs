@@ -35,7 +35,7 @@ pub(crate) struct Report {
 
 impl Report {
     pub(crate) fn has_installed(&self, revision: Revision) -> bool {
-        self.installed_revision >= revision && self.halted.is_none()
+        self.installed_revision >= revision && self.halted.is_none() && self.outage.is_none()
     }
 
     /// Why it may be behind.

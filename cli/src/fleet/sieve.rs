@@ -14,7 +14,7 @@ use flowsnap::internal::{Draft, Numbering, admit};
 use flowsnap::{Config, ConfigError, Kind, Object, Snapshot, Version};
 
 use super::keyspace::{Update, parse};
-use super::{Id, ids, references, transaction};
+use super::{Id, Revision, ids, references, transaction};
 
 /// A refusal names some twenty culprits, so this sets aside over a thousand.
 const MOST_ATTEMPTS: usize = 64;
@@ -25,6 +25,9 @@ pub(super) struct Sieve {
     draft: Draft,
     offered: Changes,
     held: Changes,
+    /// When each offered or held value was written. Of two that conflict the older wins, so that a
+    /// host that reads both at once agrees with one that saw them come.
+    written: BTreeMap<Id, Revision>,
     /// Why each held or malformed value is not in the draft.
     faults: BTreeMap<Id, ConfigError>,
 }
@@ -33,7 +36,13 @@ impl Sieve {
     /// Starts from the objects that `host` knew to be good.
     pub(super) fn new(last_good: &Config, host: &str) -> Result<Self, ConfigError> {
         let draft = Draft::new(last_good, Some(host), Numbering::Switch, Version::FIRST)?;
-        Ok(Self { draft, offered: Changes::new(), held: Changes::new(), faults: BTreeMap::new() })
+        Ok(Self {
+            draft,
+            offered: Changes::new(),
+            held: Changes::new(),
+            written: BTreeMap::new(),
+            faults: BTreeMap::new(),
+        })
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
@@ -51,7 +60,8 @@ impl Sieve {
         self.faults.clear();
     }
 
-    pub(super) fn offer(&mut self, (id, value): Update) {
+    pub(super) fn offer(&mut self, (id, value): Update, revision: Revision) {
+        self.written.insert(id.clone(), revision);
         self.held.remove(&id);
         self.faults.remove(&id);
         match value.map(|value| parse(&id, &value)).transpose() {
@@ -73,6 +83,7 @@ impl Sieve {
             self.held.append(&mut offered);
         }
         while !self.held.is_empty() && (self.admit_singly() | self.admit_together()) {}
+        self.written.retain(|id, _| self.held.contains_key(id));
     }
 
     fn apply<'a>(
@@ -80,17 +91,24 @@ impl Sieve {
         changes: impl IntoIterator<Item = (&'a Id, &'a Option<Object>)> + Clone,
     ) -> Result<(), ConfigError> {
         let edits = changes.clone().into_iter().map(|(id, new)| (id.clone(), new.clone()));
+        let mut edits = Vec::from_iter(edits);
+        edits.sort_by_cached_key(|(id, _)| self.age(id));
         self.draft.apply_if(&transaction(edits), admit)?;
         changes.into_iter().for_each(|(id, _)| drop(self.faults.remove(id)));
         Ok(())
+    }
+
+    fn age(&self, id: &Id) -> (Kind, Option<Revision>) {
+        (id.0, self.written.get(id).copied())
     }
 
     /// Lets in each held change that is valid alone. Returns whether there was one.
     fn admit_singly(&mut self) -> bool {
         let before = self.held.len();
         // Kinds sort with what is used before what uses it, so deletions go the other way.
-        let (deletions, puts): (Vec<_>, Vec<_>) =
+        let (deletions, mut puts): (Vec<_>, Vec<_>) =
             mem::take(&mut self.held).into_iter().partition(|(_, new)| new.is_none());
+        puts.sort_by_cached_key(|(id, _)| self.age(id));
         for (id, new) in puts.into_iter().chain(deletions.into_iter().rev()) {
             if let Err(fault) = self.apply([(&id, &new)]) {
                 self.faults.insert(id.clone(), fault);
@@ -152,7 +170,7 @@ mod tests {
         for (key, value) in changes.as_object().unwrap() {
             let (kind, name) = key.split_once('/').unwrap();
             let value = (!value.is_null()).then(|| value.to_string().into());
-            sieve.offer(((Kind::from_key(kind).unwrap(), name.into()), value));
+            sieve.offer(((Kind::from_key(kind).unwrap(), name.into()), value), 1);
         }
         sieve.settle();
         sieve.faults().keys().map(|(_, name)| name.to_string()).collect()

@@ -51,7 +51,9 @@ pub(super) async fn get(
     path: Segments<(String, String)>,
     parameters: Parameters,
 ) -> Answer {
-    let ((kind, name), snapshot) = (object_at(path)?, parameters.present(&daemon).await?);
+    let (kind, name) = object_at(path)?;
+    parameters.check_taken(&(kind, name.as_str().into()), &daemon).await?;
+    let snapshot = parameters.present(&daemon).await?;
     let object = snapshot.config().get(kind, &name).ok_or_else(|| Refusal::missing(kind, &name))?;
     offload(move || Ok(json_at(snapshot.version(), object.to_json(&name)))).await
 }

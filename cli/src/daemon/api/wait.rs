@@ -10,7 +10,7 @@ use flowsnap::{Snapshot, SwitchError, Version};
 
 use super::{Answer, Refusal};
 use crate::daemon::{Daemon, Phase};
-use crate::fleet::Revision;
+use crate::fleet::{Id, Problem, Revision};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
 const LONGEST_LIMIT: Duration = Duration::from_secs(3600);
@@ -88,14 +88,32 @@ impl Parameters {
 
     /// The configuration as it is now, once it has got as far as the request asks.
     pub(super) async fn present(&self, daemon: &Daemon) -> Answer<Arc<Snapshot>> {
+        self.reach_revision(daemon).await?;
+        let snapshot = daemon.switch.snapshot();
+        self.wait_for(snapshot.version(), daemon).await.map(|()| snapshot)
+    }
+
+    /// Fails if the request asks for a revision, and the host has not taken `object` as etcd has it.
+    pub(super) async fn check_taken(&self, object: &Id, daemon: &Daemon) -> Answer<()> {
+        let Some(member) = self.revision.and(daemon.member.as_ref()) else { return Ok(()) };
+        self.reach_revision(daemon).await?;
+        let key = member.cluster.layout.object(object);
+        match member.progress().problems.iter().find(|problem| problem.key == key) {
+            Some(Problem { error, .. }) => {
+                Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, format!("{key}: {error}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn reach_revision(&self, daemon: &Daemon) -> Answer<()> {
         if let (Some(revision), Some(member)) = (self.revision, &daemon.member) {
             tokio::time::timeout(self.limit, member.reached(revision)).await.map_err(|_| {
                 let cause = format!("revision {revision} has not come from etcd");
                 Refusal::new(StatusCode::GATEWAY_TIMEOUT, cause).help("/v1/status says why not")
             })?;
         }
-        let snapshot = daemon.switch.snapshot();
-        self.wait_for(snapshot.version(), daemon).await.map(|()| snapshot)
+        Ok(())
     }
 
     /// Waits for what the request asks of `version`, which is stored.

@@ -40,12 +40,13 @@ impl Replica {
     }
 
     pub(super) fn take(&mut self, entry: Entry) {
+        let revision = entry.revision;
         self.keyspace.take(entry);
         for update @ ((kind, name), value) in &self.keyspace.updates() {
             if (*kind, name) == (Kind::Host, &self.host) {
                 self.is_listed = value.is_some();
             }
-            self.sieve.offer(update.clone());
+            self.sieve.offer(update.clone(), revision);
         }
     }
 

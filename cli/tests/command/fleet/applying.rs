@@ -113,6 +113,12 @@ fn a_change_on_a_network_that_a_host_lacks_costs_it_no_flow_mod_and_no_write() {
     assert_eq!(work(status_at(&h1, etcd.put("/flowsnap/groups/db", admitting("db", 1)))), before);
     let after = work(status_at(&h1, etcd.put("/flowsnap/ports/vm5", port(5, "h4", "blue", "db"))));
     assert!(after[0] > before[0] && after[1] == before[1] + 1);
+
+    switch.vswitchd().kill();
+    let status = || Scratch::new().run(format!("status --etcd {} --json", etcd.url())).json();
+    wait_until("a host without its switch to lag", || {
+        status()["hosts"]["h1"]["state"] == "lagging"
+    });
 }
 
 #[test]

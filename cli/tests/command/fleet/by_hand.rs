@@ -3,7 +3,7 @@
 use flowsnap_testkit::{Service, wait_until};
 use serde_json::{Value, json};
 
-use super::{admitting, apply, fleet, names, port, status_at, three_hosts};
+use super::{admitting, apply, fleet, host, names, port, status_at, three_hosts};
 use crate::daemon::config_of;
 use crate::run::{Scratch, assert_mentions};
 
@@ -38,6 +38,10 @@ fn bad_values_are_reported_by_key_while_the_last_good_ones_stay_and_others_go_on
         assert_eq!(troubled_keys(&status_at(&h1, revision)), keys);
         assert!(before.diff(&config_of(&h1)).map(|change| change.name).eq(["vm5"]));
     }
+    let confirm =
+        |port| h1.request(&format!("GET /v1/ports/{port}?revision={revision}&wait=active"), "");
+    assert_mentions(&confirm("vm1").with_code(422).to_string(), &["green"]);
+    confirm("vm5").ok();
     assert_mentions(&h1.process().log(), &["/flowsnap/groups/web", "not valid JSON"]);
     let status = || Scratch::new().run(format!("status --etcd {}", etcd.url())).stdout;
     wait_until("the report", || status().contains("/flowsnap/ports/vm1"));
@@ -47,6 +51,16 @@ fn bad_values_are_reported_by_key_while_the_last_good_ones_stay_and_others_go_on
     etcd.delete("/flowsnap/prots/");
     apply(&etcd, &three_hosts(), "--wait").text();
     assert_eq!((config_of(&h1), &h1.status()["problems"]), (before, &json!([])));
+}
+
+#[test]
+#[ignore = "needs etcd: run scripts/test"]
+fn of_two_ports_in_conflict_a_new_host_takes_the_older_as_running_hosts_did() {
+    let (etcd, h1) = fleet();
+    let revision = etcd.put("/flowsnap/ports/impostor", port(2, "h3", "blue", "web"));
+    for host in [h1, host(&etcd, "h2")] {
+        assert_eq!(troubled_keys(&status_at(&host, revision)), ["/flowsnap/ports/impostor"]);
+    }
 }
 
 #[test]
