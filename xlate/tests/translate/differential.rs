@@ -10,6 +10,11 @@ use crate::{add_flows, first_seed, lab, packets_wanted};
 
 const PACKETS_FOR_EACH_TABLE: usize = 100;
 
+/// Whether `step` finds a flow with such an action.
+fn finds(step: &Step, wanted: fn(&Action) -> bool) -> bool {
+    matches!(&step.kind, StepKind::Visit { flow: Some(flow), .. } if flow.actions.iter().any(wanted))
+}
+
 fn saves_state(step: &Step) -> bool {
     matches!(step.kind, StepKind::Fork(_) | StepKind::Hash(_) | StepKind::Controller)
 }
@@ -17,12 +22,7 @@ fn saves_state(step: &Step) -> bool {
 /// Version 3.1 of the switch fails an assertion when it saves a packet's state while the action
 /// set holds anything.
 fn crashes_the_switch(pass: &Pass) -> bool {
-    let writes = |step: &Step| match &step.kind {
-        StepKind::Visit { flow: Some(flow), .. } => {
-            flow.actions.iter().any(|action| matches!(action, Action::WriteActions(_)))
-        }
-        _ => false,
-    };
+    let writes = |step| finds(step, |action| matches!(action, Action::WriteActions(_)));
     pass.steps().iter().skip_while(|step| !writes(step)).any(saves_state)
 }
 
@@ -31,7 +31,10 @@ fn goes_on_after_suspending(pass: &Pass) -> bool {
     let mut after_hash = pass.steps().iter().skip_while(|s| !matches!(s.kind, StepKind::Hash(_)));
     let pauses =
         |action: &DatapathAction| matches!(action, DatapathAction::Controller(it) if it.paused);
-    let nests = |step: &Step| matches!(step.kind, StepKind::Patch(..) | StepKind::Bucket(..));
+    let nests = |step: &Step| {
+        matches!(step.kind, StepKind::Patch(..) | StepKind::Bucket(..))
+            || finds(step, |action| matches!(action, Action::Clone(_)))
+    };
     after_hash.any(|step| matches!(step.kind, StepKind::Fork(_)))
         || pass.translation().actions().iter().any(pauses) && pass.steps().iter().any(nests)
 }
@@ -79,6 +82,7 @@ fn random_tables_give_the_switchs_actions() {
 fn rare_corners_are_the_switchs() {
     let switch = Switch::start();
     oracle::wire(&switch, &lab::datapath(), lab::tunnel_columns);
+    let packet = "in_port=1,tcp,ct_state=trk|est,ct_nw_proto=6,ct_nw_dst=10.0.0.9";
     let exits = "actions=exit";
     for [main, side] in [
         ["actions=write_actions(controller)", ""],
@@ -86,11 +90,15 @@ fn rare_corners_are_the_switchs() {
         ["ip actions=output:10,ct(table=1),ct(table=1)\ntable=1 actions=output:2", exits],
         ["actions=output:10,output:2", "ip actions=ct(commit,nat(src=10.0.0.9)),output:1"],
         ["actions=set_field:fd00::9->tun_ipv6_dst,set_field:7->tun_id,output:5", ""],
+        [
+            "ip,ct_state=+est actions=resubmit(,1,ct)\ntable=1,ip,nw_dst=10.0.0.9 actions=output:2",
+            "",
+        ],
     ] {
         let mut datapath = lab::datapath();
         add_flows(&mut datapath, "main", main);
         add_flows(&mut datapath, "side", side);
         datapath.bridges().for_each(|bridge| oracle::install(&switch, bridge, ""));
-        Score::default().compare(&switch, &datapath, &Probe::new("main", "in_port=1,tcp"));
+        Score::default().compare(&switch, &datapath, &Probe::new("main", packet));
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use flowsnap_flow::{Action, Field, Flow, FlowKey, Key};
 use flowsnap_testkit::world::Dice;
 use flowsnap_xlate::translate::{
-    BridgeId, Continuation, Datapath, FragmentMode, Start, StepKind, Trace, Translation, Translator,
+    BridgeId, Continuation, Datapath, DatapathAction, FragmentMode, Start, StepKind, Trace,
+    Translation, Translator,
 };
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
@@ -155,6 +156,18 @@ fn sibling(packet: &Key, mask: &Key, donor: &Key, random: &mut Random) -> Key {
     other.with(Field::VlanTpid, if tagged { tpid } else { 0 })
 }
 
+/// The actions, with each masked write widened to the whole field that it leaves `packet` with.
+/// A write's mask may also cover bits that stay as they were.
+fn effects(translation: &Translation, packet: &Key) -> Vec<DatapathAction> {
+    let widen = |&action: &DatapathAction| match action {
+        DatapathAction::Set { field, value, mask } => {
+            DatapathAction::Set { field, value: packet.get(field) & !mask | value, mask: !0 }
+        }
+        other => other,
+    };
+    translation.actions().iter().map(widen).collect()
+}
+
 /// Checks each pass of a trace against packets that its megaflow also covers.
 fn check_megaflows(
     datapath: &Datapath,
@@ -180,7 +193,8 @@ fn check_megaflows(
             let report =
                 || format!("{probe:?}\n{}\n{:?}\n{other:?}", pass.megaflow(), pass.packet());
             assert_eq!(fresh.verdict(), cached.verdict(), "{}", report());
-            assert_eq!(fresh.actions(), cached.actions(), "{}", report());
+            let [one, two] = [fresh, cached].map(|translation| effects(translation, &other));
+            assert_eq!(one, two, "{}", report());
             assert_eq!(fresh.sightings(), cached.sightings(), "{}", report());
             assert_eq!(fresh.continuations(), cached.continuations(), "{}", report());
             changed += usize::from(other != *pass.packet());

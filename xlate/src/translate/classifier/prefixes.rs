@@ -1,4 +1,4 @@
-//! Prefix tries over a table's IP addresses. They let a lookup skip a subtable after reading only
+//! Prefix tries over a table's IPv4 addresses. They let a lookup skip a subtable after reading only
 //! the leading bits that set the packet's address apart from every prefix in it.
 
 use flowsnap_flow::protocol::eth_type;
@@ -6,7 +6,8 @@ use flowsnap_flow::{Field, Key, Match};
 
 use super::prefix_trie::{Found, PrefixTrie, top_bits};
 
-const FIELDS: [Field; 4] = [Field::Ipv4Dst, Field::Ipv4Src, Field::Ipv6Dst, Field::Ipv6Src];
+/// The fields that the switch has tries for, in the order in which it asks them.
+const FIELDS: [Field; 2] = [Field::Ipv4Dst, Field::Ipv4Src];
 
 /// For each address field, the length of a mask that is a prefix; zero for any other mask.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -57,16 +58,6 @@ pub(super) struct Addresses<'a> {
     answers: [Option<Found>; 2],
 }
 
-/// Where the packet's family starts in `FIELDS`.
-#[inline]
-fn family(key: &Key) -> Option<usize> {
-    match key.get(Field::EthType) as u16 {
-        eth_type::IPV4 => Some(0),
-        eth_type::IPV6 => Some(2),
-        _ => None,
-    }
-}
-
 impl<'a> Addresses<'a> {
     #[inline]
     pub(super) fn new(prefixes: &'a Prefixes) -> Self {
@@ -75,16 +66,16 @@ impl<'a> Addresses<'a> {
 
     /// Whether [`rule_out`](Self::rule_out) would need to walk no trie.
     #[inline]
-    pub(super) fn have_answers(&self, lengths: Lengths, key: &Key) -> bool {
-        let known =
-            |first: usize, end: usize| lengths.0[first + end] == 0 || self.answers[end].is_some();
-        family(key).is_some_and(|first| known(first, 0) && known(first, 1))
+    pub(super) fn have_answers(&self, lengths: Lengths) -> bool {
+        lengths.0.iter().zip(&self.answers).all(|(&length, answer)| length == 0 || answer.is_some())
     }
 
     /// Whether no flow with these prefix lengths can match; if so, `mask` gets the proof.
     pub(super) fn rule_out(&mut self, lengths: Lengths, key: &Key, mask: &mut Key) -> bool {
-        let Some(first) = family(key) else { return false };
-        (first..).zip(&mut self.answers).any(|(index, answer)| {
+        if key.get(Field::EthType) != eth_type::IPV4.into() {
+            return false;
+        }
+        self.answers.iter_mut().enumerate().any(|(index, answer)| {
             let (field, length) = (FIELDS[index], lengths.0[index]);
             if length == 0 {
                 return false;

@@ -21,7 +21,7 @@ fn mix(hash: u64, word: u64) -> u64 {
 
 /// A mask, as the bits of each word that has any.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Shape(Box<[Probe]>);
+pub(super) struct Shape(SmallVec<[Probe; 5]>);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Probe {
@@ -36,6 +36,20 @@ struct Span {
     end: u8,
     /// Whether they include an IP address under a prefix mask.
     has_prefixes: bool,
+    /// A bit for the low byte of each hash that the stage has ever held. Most misses end here,
+    /// without a further load; a stale bit only costs that load.
+    filter: [u64; 4],
+}
+
+impl Span {
+    fn remember(&mut self, hash: u64) {
+        self.filter[hash as usize / 64 % 4] |= 1 << (hash % 64);
+    }
+
+    #[inline(always)]
+    fn may_hold(&self, hash: u64) -> bool {
+        self.filter[hash as usize / 64 % 4] >> (hash % 64) & 1 != 0
+    }
 }
 
 /// A lookup stage before the last.
@@ -58,7 +72,7 @@ impl Shape {
         let spans = Key::STAGE_ENDS.into_iter().enumerate().map(move |(stage, limit)| {
             let end = self.0.partition_point(|probe| usize::from(probe.word) < limit) as u8;
             let has_prefixes = stage == NETWORK_STAGE && lengths.any();
-            Span { start: std::mem::replace(&mut start, end), end, has_prefixes }
+            Span { start: std::mem::replace(&mut start, end), end, has_prefixes, filter: [0; 4] }
         });
         spans.filter(|span| span.start < span.end)
     }
@@ -77,7 +91,7 @@ pub(super) struct Subtable {
     pub(super) shape: Shape,
     pub(super) lengths: Lengths,
     pub(super) top_priority: u16,
-    stages: Vec<Stage>,
+    stages: SmallVec<[Stage; 3]>,
     last: Span,
     flows: HashTrie<Chain>,
     /// The mask of the source and destination ports, as `ports` aligns them.
@@ -93,7 +107,7 @@ fn ports(read: impl Fn(Field) -> u128) -> u128 {
 impl Subtable {
     pub(super) fn new(matches: &Match) -> Self {
         let (shape, lengths) = (Shape::of(matches), Lengths::of(matches));
-        let mut stages: Vec<_> =
+        let mut stages: SmallVec<[Stage; 3]> =
             shape.spans(lengths).map(|span| Stage { span, hashes: HashTrie::Empty }).collect();
         Self {
             last: stages.pop().map_or_else(Span::default, |stage| stage.span),
@@ -143,7 +157,9 @@ impl Subtable {
         }
         for (stage, hash) in self.stages.iter_mut().zip(early) {
             *stage.hashes.get_or_insert(hash, || 0) += 1;
+            stage.span.remember(hash);
         }
+        self.last.remember(hash);
         if self.port_mask != 0 {
             self.ports.insert(ports(|field| matches.get(field).value), self.port_length());
         }
@@ -186,8 +202,8 @@ impl Subtable {
         let mut hash = SEED;
         for stage in &self.stages {
             let is_missed = |hash| stage.hashes.get(hash).is_none();
-            let missed = self.probe(stage.span, &mut hash, key, mask, addresses, is_missed)?;
-            self.mark(stage.span, mask);
+            let missed = self.probe(&stage.span, &mut hash, key, mask, addresses, is_missed)?;
+            self.mark(&stage.span, mask);
             if missed {
                 return None;
             }
@@ -197,9 +213,9 @@ impl Subtable {
             found = self.flows.get(hash).and_then(|chain| matching(chain, key));
             found.is_none()
         };
-        let missed = self.probe(self.last, &mut hash, key, mask, addresses, is_missed)?;
+        let missed = self.probe(&self.last, &mut hash, key, mask, addresses, is_missed)?;
         if !(missed && self.port_mask != 0 && self.ports_rule_out(key, mask)) {
-            self.mark(self.last, mask);
+            self.mark(&self.last, mask);
         }
         found
     }
@@ -209,7 +225,7 @@ impl Subtable {
     #[inline(always)]
     fn probe(
         &self,
-        span: Span,
+        span: &Span,
         hash: &mut u64,
         key: &Key,
         mask: &mut Key,
@@ -218,26 +234,26 @@ impl Subtable {
     ) -> Option<bool> {
         // A walk down a trie costs more than a probe, and only a miss needs it. But once it has
         // been made, its answer is cheaper than a probe.
-        let asked = span.has_prefixes && addresses.have_answers(self.lengths, key);
+        let asked = span.has_prefixes && addresses.have_answers(self.lengths);
         if asked && addresses.rule_out(self.lengths, key, mask) {
             return None;
         }
         for probe in self.probes(span) {
             *hash = mix(*hash, key.words()[usize::from(probe.word)] & probe.mask);
         }
-        let missed = is_missed(*hash);
+        let missed = !span.may_hold(*hash) || is_missed(*hash);
         let explained =
             missed && span.has_prefixes && !asked && addresses.rule_out(self.lengths, key, mask);
         (!explained).then_some(missed)
     }
 
     #[inline(always)]
-    fn probes(&self, span: Span) -> &[Probe] {
+    fn probes(&self, span: &Span) -> &[Probe] {
         &self.shape.0[span.start.into()..span.end.into()]
     }
 
     #[inline(always)]
-    fn mark(&self, span: Span, mask: &mut Key) {
+    fn mark(&self, span: &Span, mask: &mut Key) {
         for probe in self.probes(span) {
             mask.words_mut()[usize::from(probe.word)] |= probe.mask;
         }

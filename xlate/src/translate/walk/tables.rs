@@ -111,7 +111,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         if !self.within_limits() {
             return &[];
         }
-        if jump.original_tuple && !(self.packet.is_ip() && self.packet.get(Field::CtState) != 0) {
+        if jump.original_tuple && !(self.packet.is_ip() && self.packet.get(Field::CtIpProto) != 0) {
             return &[];
         }
         self.spent.resubmits += 1;

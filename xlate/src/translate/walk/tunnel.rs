@@ -74,6 +74,9 @@ impl<O: Observer> Walk<'_, O> {
             Source::Fixed(address) => address,
             Source::Packet => address(key, fields),
         };
+        let dst = end(tunnel.remote, DESTINATION);
+        // The switch refuses only the address that the packet came to, which may be none at all.
+        let Some(dst) = (dst != own).then_some(dst)? else { return Some(()) };
         let id = match tunnel.key {
             Source::Fixed(id) => id,
             Source::Packet => Some(key.get(Field::TunId) as u64),
@@ -83,7 +86,7 @@ impl<O: Observer> Walk<'_, O> {
         let header = TunnelHeader {
             id: id.unwrap_or(0),
             src: end(tunnel.local, SOURCE),
-            dst: end(tunnel.remote, DESTINATION).filter(|&far| Some(far) != own)?,
+            dst,
             tos,
             ttl,
             udp_port: tunnel.udp_port,
