@@ -1,7 +1,8 @@
 //! Claims under `expect`, as `apply` checks them.
 
-use flowsnap_testkit::Switch;
+use flowsnap_testkit::{Service, Switch};
 
+use crate::daemon::flowsnap;
 use crate::run::{Outcome, PAIR, SHOP, Scratch, apply, apply_with, state_of};
 
 fn claim(name: &str, from: &str, to: &str, service: &str, verdict: &str) -> String {
@@ -48,6 +49,23 @@ fn a_file_that_breaks_its_own_claims_names_them_and_leaves_the_switch_alone() {
             assert_eq!(apply(&switch, &format!("{PAIR}{claims}"))["claims"], 2);
         }
     }
+}
+
+#[test]
+fn the_daemon_checks_a_whole_document_and_no_later_change() {
+    let service = Service::start(flowsnap(), "--embedded");
+    let sound = format!("{PAIR}{}", claim("sql", "web", "db", "tcp 5432", "allow"));
+    let version = service.request("PUT /v1/config", &sound).version();
+
+    let broken = sound.replace("ports = 5432", "ports = 22");
+    assert_eq!(service.request("PUT /v1/config", &broken).with_code(422)["path"], "expect.sql");
+    let handover = format!("apply host.toml --socket {}", service.socket().display());
+    Scratch::with("host.toml", broken).run(handover).exits(1, &["claim `sql`", "host.toml:"]);
+    assert_eq!(service.status()["version"], version);
+
+    service.request("DELETE /v1/ports/db", "").version();
+    service.restart();
+    assert_eq!(service.status()["version"], version + 1);
 }
 
 #[test]
