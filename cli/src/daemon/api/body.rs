@@ -8,6 +8,7 @@ use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use serde_json::{Map, Value};
 
+use super::distinct_keys::DistinctKeys;
 use super::{Answer, Refusal, offload};
 
 /// As for a configuration in a file.
@@ -89,7 +90,8 @@ impl Body {
 
 /// Reads a JSON object.
 pub(super) fn members(text: &str) -> Answer<Map<String, Value>> {
-    match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+    let text = text.trim_start_matches('\u{feff}');
+    match serde_json::from_str(text).and_then(|DistinctKeys| serde_json::from_str(text)) {
         Ok(Value::Object(members)) => Ok(members),
         Ok(_) => Err(Refusal::bad("", "the body is not a JSON object")),
         Err(error) => Err(Refusal::bad("", format!("not valid JSON: {error}"))),

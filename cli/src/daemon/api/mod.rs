@@ -2,6 +2,7 @@
 
 mod body;
 mod change;
+mod distinct_keys;
 mod documents;
 mod objects;
 mod patch;

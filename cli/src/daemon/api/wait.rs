@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Query};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
 use flowsnap::{Snapshot, SwitchError, Version};
 
 use super::{Answer, Refusal};
@@ -45,8 +45,8 @@ impl FromRequestParts<Arc<Daemon>> for Parameters {
                 |wanted| Refusal::bad(key, format!("`{key}` takes {wanted}, not `{value:.140}`"));
             match key.as_str() {
                 "wait" => {
-                    let wanted = "`installed`, or for a port `active`";
-                    this.goal = goal(value, parts.uri.path()).ok_or_else(|| bad(wanted))?;
+                    let wanted = "`installed`, or for a port that stays `active`";
+                    this.goal = goal(value, parts).ok_or_else(|| bad(wanted))?;
                 }
                 "timeout" => this.limit = limit(value).ok_or_else(|| bad("0 to 3600 seconds"))?,
                 "revision" if daemon.member.is_some() => {
@@ -65,12 +65,12 @@ impl FromRequestParts<Arc<Daemon>> for Parameters {
     }
 }
 
-fn goal(word: &str, path: &str) -> Option<Goal> {
+fn goal(word: &str, request: &Parts) -> Option<Goal> {
     match word {
         "installed" => Some(Goal::Installed),
         // A colon is the only character of a name that a client may have escaped.
-        "active" => {
-            let port = path.strip_prefix("/v1/ports/")?;
+        "active" if request.method != Method::DELETE => {
+            let port = request.uri.path().strip_prefix("/v1/ports/")?;
             Some(Goal::Active(port.replace("%3A", ":").replace("%3a", ":")))
         }
         _ => None,
