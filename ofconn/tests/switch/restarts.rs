@@ -73,7 +73,8 @@ fn everything_returns_after_vswitchd_and_then_ovsdb_server_are_killed() {
 
     switch.vswitchd().kill();
     while wait(statuses.next()).unwrap().is_connected() {}
-    assert_eq!(rig.port("vm1").name(), "pending");
+    // Another bridge's connection may have been the first to end.
+    wait_until("the port to show it", || rig.port("vm1").name() == "pending");
     switch.restart_vswitchd();
     rig.await_recovery(&switch);
     assert_eq!(switch.ofctl("get-frags br-int").trim(), "nx-match");
