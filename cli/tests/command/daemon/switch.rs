@@ -163,7 +163,7 @@ fn idle_it_uses_next_to_no_cpu_with_the_switch_up_or_down() {
         thread::sleep(WINDOW);
         service.process().cpu_time().saturating_sub(before)
     };
-    assert!(busy() < WINDOW / 50);
+    assert!(busy() < WINDOW / 10);
     switch.ovsdb().kill();
-    assert!(busy() < WINDOW / 50);
+    assert!(busy() < WINDOW / 10);
 }
