@@ -267,8 +267,6 @@ impl<'p> Context<'p> {
                 let kind = values::number(item.required_value()?)?;
                 let known = matches!(kind, eth_type::VLAN | eth_type::SERVICE_VLAN);
                 require(known, item.value, "this is not a tag type", "use 0x8100 or 0x88a8")?;
-                let room = !self.check_packet || self.packet.get(Field::InnerVlanTci).value == 0;
-                require(room, item.text, "the switch handles two tags at most", "pop one first")?;
                 Action::PushVlan(kind)
             }
             "mod_vlan_vid" | "set_vlan_vid" => {
@@ -279,6 +277,9 @@ impl<'p> Context<'p> {
             }
             _ => return self.bare_port_or_unknown(item),
         };
+        let pushes = matches!(action, Action::PushVlan(_)) || !tagged;
+        let is_full = self.check_packet && self.packet.get(Field::InnerVlanTci).value != 0;
+        require(!(pushes && is_full), item.text, "the switch handles two tags at most", "pop one")?;
         self.note_tags(&action, tagged);
         // OpenFlow 1.1 and later lack the two actions that add a tag only where there is none.
         let set = match action {

@@ -106,6 +106,7 @@ impl<'a, O: Observer> Walk<'a, O> {
     fn run_action_set(&mut self) {
         let (set, place) = (std::mem::take(&mut self.action_set), self.place);
         (self.place.in_action_set, self.place.reason) = (true, REASON_ACTION_SET);
+        self.place.is_last = true;
         self.run_as_set(set.iter().copied());
         self.place = place;
     }

@@ -158,7 +158,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.stack.values.extend_from_within(floor..);
         self.stack.floor = top;
         let irreversible = |action: &Action| matches!(action, Action::Ct(_) | Action::Meter(_));
-        if !actions.iter().any(irreversible) {
+        if self.place.is_last || !actions.iter().any(irreversible) {
             self.run(actions);
             self.finish_part();
         } else {
@@ -174,8 +174,10 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.commit();
         let (wire, start) = (self.wire.clone(), self.output.actions.len());
         self.emit(DatapathAction::Clone(0));
+        self.place.is_last = true;
         self.run(actions);
         self.finish_part();
+        self.place.is_last = false;
         match self.output.actions.len() - start - 1 {
             0 => self.output.actions.truncate(start),
             length => self.output.actions[start] = DatapathAction::Clone(length),

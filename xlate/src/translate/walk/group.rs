@@ -28,7 +28,11 @@ impl<'a, O: Observer> Walk<'a, O> {
             GroupKind::FastFailover => buckets.iter().find(|bucket| self.is_live(bucket, 0)),
             GroupKind::Select(selection) => self.select(installed, selection),
             _ => {
-                buckets.iter().for_each(|bucket| self.run_bucket(id, bucket));
+                let is_last = self.place.is_last;
+                for (index, bucket) in buckets.iter().enumerate() {
+                    self.place.is_last = is_last && index + 1 == buckets.len();
+                    self.run_bucket(id, bucket);
+                }
                 None
             }
         };

@@ -66,6 +66,8 @@ struct Place<'a> {
     /// The packet-in reason of a plain output to the controller.
     reason: u8,
     in_action_set: bool,
+    /// Nothing is done to the packet after the action that is under way.
+    is_last: bool,
     /// The flow is its table's catch-all of priority zero.
     in_miss_flow: bool,
 }
@@ -157,6 +159,7 @@ pub(super) fn translate(
             depth: 0,
             reason,
             in_action_set: false,
+            is_last: true,
             in_miss_flow: false,
         },
         stack: Stack { values: stack, floor: 0 },

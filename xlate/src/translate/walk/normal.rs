@@ -38,6 +38,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             Ok(tags) => tags,
             Err(reason) => return self.refuse(reason),
         };
+        self.place.is_last = false;
         let vlan = tags[0].tci & vlan::VID;
         if !source.is_multicast() && bridge.port(ingress.number).is_some() {
             self.output.sightings.push(Sighting { port: ingress, vlan, mac: source });

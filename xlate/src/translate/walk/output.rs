@@ -28,6 +28,7 @@ impl<'a, O: Observer> Walk<'a, O> {
     /// Offers the packet to every port but the one that it came in on.
     pub(super) fn flood(&mut self, mut offer: impl FnMut(&mut Self, &'a Port)) {
         let (bridge, in_port) = (self.place.bridge, self.packet.in_port());
+        self.place.is_last = false;
         self.observe(Event::Flood(bridge.id()));
         self.output.blame = DropReason::NobodyToFloodTo;
         let _ = bridge.ports.try_for_each(&mut |port| {

@@ -57,6 +57,7 @@ impl<'a, O: Observer> Walk<'a, O> {
                 self.suspend(actions);
                 break;
             }
+            self.place.is_last = place.is_last && rest.is_empty() && self.action_set.is_empty();
             actions = match self.step(action) {
                 Next::Continue => rest,
                 Next::EndList => break,
