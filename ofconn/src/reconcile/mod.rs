@@ -24,6 +24,7 @@ mod feed;
 mod hold;
 mod marks;
 mod mirrors;
+mod miswiring;
 mod pace;
 mod placement;
 mod preview;
@@ -83,6 +84,8 @@ pub(crate) struct Reconciler {
     unproven: BTreeSet<Name>,
     problems: Problems,
     repair_pacer: Pacer,
+    /// Set by a connection or a transaction, which visit every port anyway, and while it is so.
+    may_be_miswired: bool,
     /// Why the last transaction failed, until the database has all that is wanted.
     unwritable: Option<Error>,
     status: Status,
@@ -100,6 +103,7 @@ impl Reconciler {
             unproven: BTreeSet::new(),
             problems: Problems::default(),
             repair_pacer: Pacer::default(),
+            may_be_miswired: false,
             unwritable: None,
             context,
             feed,
@@ -165,6 +169,7 @@ impl Reconciler {
     /// port's number is certain, so no flow is touched either.
     async fn serve(&mut self, mut database: Database) -> Result<Infallible, Error> {
         self.wiring.forget_database();
+        self.may_be_miswired = true;
         database.reconfigured().await?;
         loop {
             let retry_at = self.round(&mut database).await?;

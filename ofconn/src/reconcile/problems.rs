@@ -19,12 +19,18 @@ pub(super) enum Subject {
     Device(DeviceId),
     /// The OpenFlow side of a bridge.
     Flows(Name),
+    /// The `ofport`s that ports ask for.
+    Numbers,
+    /// The datapaths of bridges that are patched together.
+    Datapaths,
 }
 
 impl std::fmt::Display for Subject {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Bridge(name) | Self::Flows(name) => write!(f, "bridge `{name}`"),
+            Self::Numbers => write!(f, "the ports' numbers"),
+            Self::Datapaths => write!(f, "the bridges' datapaths"),
             Self::Device(DeviceId::Port(name)) => write!(f, "port `{name}`"),
             Self::Device(DeviceId::Tunnel) => write!(f, "the overlay's VXLAN port"),
             Self::Device(DeviceId::PatchTo(bridge) | DeviceId::PatchAt(bridge)) => {

@@ -12,6 +12,7 @@ use super::Reconciler;
 use super::bridge::Bridge;
 use super::changes::{Changes, Numbers};
 use super::database::Database;
+use super::miswiring;
 use super::placement::has_come_up;
 use super::problems::Subject;
 use super::startup::check_host;
@@ -112,6 +113,8 @@ impl Reconciler {
             if changes.is_empty() {
                 self.wiring.written(!self.may_act());
                 self.unwritable = None;
+                self.may_be_miswired = self.may_be_miswired
+                    && miswiring::report(&self.wiring, &database.replica, &mut self.problems);
                 return Ok(Wired::Fully);
             }
             let (start, is_repair) = (Instant::now(), !self.wiring.is_urgent(only_amends));
@@ -125,6 +128,7 @@ impl Reconciler {
             match failure.as_ref().map(|it| (changes.subject_of(it.operation), &it.reason)) {
                 None => {
                     self.wiring.written(only_amends);
+                    self.may_be_miswired = true;
                     self.context.tally.count(|counters| counters.repairs += u64::from(is_repair));
                 }
                 Some((Some(culprit), reason)) => self.wiring.refuse(culprit, reason),

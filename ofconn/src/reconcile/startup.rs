@@ -1,14 +1,12 @@
 //! What must hold before anything on a switch is changed.
 
-use std::collections::HashMap;
-
-use flowsnap_engine::{BridgeMode, Name, Snapshot};
+use flowsnap_engine::{BridgeMode, Snapshot};
 
 use super::Context;
 use super::changes::Changes;
 use super::channel::Channel;
 use super::marks::host_of;
-use super::placement::{is_made, number_of};
+use super::miswiring::{check_datapaths, check_numbers};
 use super::wiring::Wiring;
 use crate::ovsdb::{Column, Replica, Table};
 use crate::{CutOff, Error};
@@ -49,57 +47,6 @@ pub(super) fn check_host(
         }
     }
     Ok(())
-}
-
-/// Flow sets name ports by number. The switch leaves a number with whoever asked for it first, who
-/// would then get the flows that were meant for our port.
-fn check_numbers(wiring: &Wiring, replica: &Replica) -> Result<(), Error> {
-    let snapshot = wiring.snapshot();
-    let has_flow_sets = |bridge: &str| {
-        snapshot.bridges().get(bridge).is_some_and(|it| it.mode() == BridgeMode::Flows)
-    };
-    let plugs = replica.all(Table::Interface).filter_map(|row| replica.plug(row.name()));
-    let held: HashMap<_, _> = plugs
-        .filter(|&plug| has_flow_sets(plug.bridge.name()) && !is_made(plug) && !wiring.names(plug))
-        .filter_map(|plug| {
-            let number = number_of(plug)?.get();
-            let is_requested = plug.interface.integer(Column::OfportRequest) == Some(number.into());
-            is_requested.then(|| ((plug.bridge.name(), number), plug.interface.name()))
-        })
-        .collect();
-    let clash = snapshot
-        .devices()
-        .values()
-        .find_map(|device| held.get_key_value(&(device.bridge.as_str(), device.ofport_request?)));
-    clash.map_or(Ok(()), |((bridge, number), holder)| {
-        Err(Error::Refused {
-            what: format!("port number {number} on bridge `{bridge}`"),
-            reason: format!("the interface `{holder}` has it; remove that, or change the `ofport`"),
-        })
-    })
-}
-
-/// The switch takes a patch pair between two datapaths, and carries nothing across it.
-fn check_datapaths(snapshot: &Snapshot, replica: &Replica) -> Result<(), Error> {
-    let Some(networks) = snapshot.networks_bridge() else { return Ok(()) };
-    let datapath = |name: &Name| {
-        let declared = snapshot.bridges().get(name).and_then(|bridge| bridge.datapath());
-        let existing = || Some(replica.named(Table::Bridge, name)?.row.text(Column::DatapathType));
-        declared.or_else(existing).filter(|it| !it.is_empty()).unwrap_or("system")
-    };
-    let ours = datapath(networks);
-    let providers = snapshot.networks().values().filter_map(|network| network.provider());
-    match providers.map(|provider| provider.bridge()).find(|bridge| datapath(bridge) != ours) {
-        None => Ok(()),
-        Some(bridge) => Err(Error::Refused {
-            what: format!("a patch pair to bridge `{bridge}`"),
-            reason: format!(
-                "that is on the datapath `{}`, and `{networks}` on `{ours}`; give both the same \
-                 `datapath`",
-                datapath(bridge)
-            ),
-        }),
-    }
 }
 
 fn cut_off(name: &str, wiring: &Wiring, replica: &Replica) -> CutOff {

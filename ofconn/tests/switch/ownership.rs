@@ -80,6 +80,28 @@ fn a_stranger_who_holds_a_ports_number_does_not_get_its_flows() {
 
 #[test]
 #[ignore = "needs Open vSwitch: run scripts/test"]
+fn miswiring_that_a_later_change_brings_is_a_problem_until_it_is_mended() {
+    let switch = Switch::start();
+    let base = "bridges = { br0.mode = 'flows', br-int.datapath = 'dummy', new = {} }\n";
+    let rig = Rig::start_with(options(&switch).mode(Mode::Patient), base);
+    let problems = || rig.connector.status().problems().count();
+
+    let provider = format!("{base}networks.out.provider.bridge = 'new'");
+    let error = rig.change(&provider).unwrap_err();
+    assert!(error.to_string().contains("the same `datapath`"), "{error}");
+    rig.change(base).unwrap();
+    assert_eq!(problems(), 0);
+
+    switch.vsctl("add-port br0 theirs -- set interface theirs ofport_request=1");
+    let error = rig.change(&format!("{base}ports.ours = {{ bridge = 'br0', ofport = 1 }}"));
+    assert!(error.unwrap_err().to_string().contains("`theirs`"));
+    switch.vsctl("del-port theirs");
+    wait_until("the problem to go", || problems() == 0);
+    assert_eq!(switch.ofport("ours"), 1);
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
 fn a_switch_is_reached_by_tcp_given_an_address_for_each_bridge() {
     let switch = Switch::start();
     let control = switch.path("conf.ctl");
