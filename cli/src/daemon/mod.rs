@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use flowsnap::ovs::Mode;
-use flowsnap::{Builder, Flowsnap, Name};
+use flowsnap::{Builder, Config, Flowsnap, Name, StartError, SwitchError};
 use sd_notify::NotifyState;
 use serde_json::json;
 use tokio::net::UnixListener;
@@ -65,8 +65,8 @@ enum Phase {
 struct Daemon {
     switch: Arc<Flowsnap>,
     member: Option<Arc<Member>>,
-    /// `ovs` or `embedded`.
-    target: &'static str,
+    /// Open vSwitch's run directory; without one, the switch is the embedded one.
+    ovs: Option<PathBuf>,
     mandate: Mandate,
     metrics: Metrics,
     phase: watch::Sender<Phase>,
@@ -131,13 +131,34 @@ impl Daemon {
             });
         builder = settings.adopt.iter().fold(builder, Builder::adopt);
         builder = settings.host.name.iter().fold(builder, Builder::host);
-        let (builder, target) = match &settings.ovs {
-            Some(run_dir) => (builder.ovs(run_dir), "ovs"),
-            None => (builder.embedded(), "embedded"),
+        let ovs = settings.ovs.clone();
+        let builder = match &ovs {
+            Some(run_dir) => builder.ovs(run_dir),
+            None => builder.embedded(),
         };
         let phase = watch::Sender::new(Phase::Serving);
         let (switch, member) = (Arc::new(builder.start().await?), settings.member.clone());
-        Ok(Self { switch, member, target, mandate, metrics, phase })
+        Ok(Self { switch, member, ovs, mandate, metrics, phase })
+    }
+
+    fn target(&self) -> &'static str {
+        if self.ovs.is_some() { "ovs" } else { "embedded" }
+    }
+
+    /// What flowsnap has made on the switch, if this daemon has never been told about any of it.
+    async fn leftovers(&self) -> Vec<String> {
+        let Some(run_dir) = self.ovs.as_ref().filter(|_| !self.mandate.is_given()) else {
+            return Vec::new();
+        };
+        match Flowsnap::builder(Config::new()).ovs(run_dir).plan().await {
+            // Another request may have brought the first configuration meanwhile.
+            Err(StartError::Switch(SwitchError::EmptyConfiguration { removals, .. }))
+                if !self.mandate.is_given() =>
+            {
+                removals
+            }
+            _ => Vec::new(),
+        }
     }
 
     fn announce(
@@ -150,7 +171,7 @@ impl Daemon {
         let version = snapshot.version().get();
         tracing::info!(
             socket,
-            switch = self.target,
+            switch = self.target(),
             host = snapshot.host().map(Name::as_str),
             version,
             objects = snapshot.config().len(),

@@ -12,6 +12,7 @@ use serde_json::json;
 use super::wait::Parameters;
 use super::{Answer, Refusal, json_at};
 use crate::daemon::Daemon;
+use crate::words::some_of;
 
 /// A request to change the configuration, apart from what it changes.
 pub(super) struct Change {
@@ -52,7 +53,23 @@ impl Change {
         self.parameters.allow_empty
     }
 
-    pub(super) async fn commit(self, mut transaction: Transaction) -> Answer {
+    /// Commits a change to a part of the configuration.
+    pub(super) async fn commit(self, transaction: Transaction) -> Answer {
+        // After a lost state folder that part would be all there is, and every guest would go.
+        let leftovers = self.daemon.leftovers().await;
+        if leftovers.is_empty() || self.allows_empty() {
+            return self.commit_whole(transaction).await;
+        }
+        let cause = format!(
+            "no configuration is stored, so this change would remove what flowsnap made earlier: {}",
+            some_of(&leftovers)
+        );
+        let help =
+            "PUT the whole /v1/config first; or to start from nothing, add ?allow_empty=true";
+        Err(Refusal::new(StatusCode::CONFLICT, cause).help(help))
+    }
+
+    pub(super) async fn commit_whole(self, mut transaction: Transaction) -> Answer {
         let Self { daemon, parameters, expected } = self;
         if let Some(version) = expected {
             transaction.expect_version(version);

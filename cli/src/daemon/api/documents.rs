@@ -22,7 +22,7 @@ pub(super) async fn put(change: Change, body: Body) -> Answer {
         let host = change.daemon.switch.snapshot().host().cloned();
         let checked = move || Ok(check_claims(&config, host.as_deref()).map(|_| config)?);
         let config = offload(checked).await?;
-        return change.commit(Transaction::replace(config)).await;
+        return change.commit_whole(Transaction::replace(config)).await;
     }
     if !change.allows_empty() {
         return Err(emptied().into());
@@ -34,7 +34,7 @@ pub(super) async fn put(change: Change, body: Body) -> Answer {
         daemon.switch.allow_empty();
         Ok(Transaction::replace(Config::new()))
     });
-    change.commit(empty).await
+    change.commit_whole(empty).await
 }
 
 fn read(text: &str, is_json: bool) -> Answer<Config> {

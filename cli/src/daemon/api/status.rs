@@ -29,7 +29,7 @@ fn describe(daemon: &Daemon) -> Value {
     let (status, snapshot) = (daemon.switch.status(), daemon.switch.snapshot());
     let stats = daemon.switch.stats();
     let mut description = json!({
-        "target": daemon.target,
+        "target": daemon.target(),
         "host": snapshot.host().map(Name::as_str),
         "version": snapshot.version().get(),
         "installed_version": status.installed_version().map_or(0, Version::get),

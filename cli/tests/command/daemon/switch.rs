@@ -17,7 +17,9 @@ fn with_nothing_stored_the_switch_is_left_alone_until_empty_is_meant() {
     let switch = Switch::start();
     apply(&switch, PAIR);
     let (before, service) = (state_of(&switch), on(&switch));
-    service.request("PATCH /v1/config?wait=installed", "{}").ok();
+    let refusal = service.request("PUT /v1/groups/spare", "{}").with_code(409);
+    assert_mentions(&refusal.to_string(), &["br-int", "web", "PUT the whole"]);
+    service.request("PATCH /v1/config?wait=installed&allow_empty=true", "{}").ok();
     service.request("PUT /v1/config?allow_empty=true\nIf-Match: 9", "{}").with_code(412);
     service.restart();
     service.get("/v1/status?wait=installed");
