@@ -1,12 +1,14 @@
 //! One error or warning: its cause, its place in a file, and what would mend it.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::ops::Range;
 
 use annotate_snippets::{Annotation, AnnotationKind, Group, Level, Renderer, Snippet};
 use flowsnap::flow::ParseError;
 use flowsnap::{ConfigError, Location};
 use serde_json::{Value, json};
+
+use crate::progress;
 
 /// Something to tell the user on standard error.
 #[derive(Debug, Default)]
@@ -103,6 +105,8 @@ impl Diagnostic {
         let group = group
             .elements(self.notes.iter().map(|note| Level::NOTE.message(note)))
             .elements(self.help.iter().map(|help| Level::HELP.message(help)));
+        let _no_redrawing = io::stderr().lock();
+        progress::draw("");
         // With standard error gone, there is nobody left to tell.
         _ = writeln!(anstream::stderr(), "{}\n", Renderer::styled().render(&[group]));
     }

@@ -8,6 +8,7 @@ mod fleet;
 mod input;
 mod output;
 mod pcap;
+mod progress;
 mod runtime;
 mod words;
 
@@ -19,6 +20,12 @@ use crate::commands::Command;
 use crate::output::Output;
 
 const AFTER_HELP: &str = "\
+Examples:
+  flowsnap apply host.toml                              check it, and try it with no real switch
+  flowsnap apply host.toml --ovs /var/run/openvswitch   make Open vSwitch match it
+  flowsnap trace host.toml --fill in_port=vm1,tcp,nw_dst=10.0.0.2,tp_dst=22
+  flowsnap help apply                                   a command's options and examples
+
 Without --ovs, commands use an embedded switch, so they need no Open vSwitch and no privileges.
 
 Exit status: 0 done, 1 failed, 2 bad input or usage.";

@@ -1,6 +1,7 @@
-//! Standard output: buffered, and styled only on a terminal.
+//! Standard output: buffered, and styled only on a terminal. Until it begins, progress is shown.
 
 use std::fmt;
+use std::fs;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use anstream::AutoStream;
@@ -8,6 +9,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use serde_json::Value;
 
 use crate::failure::{Failure, Result};
+use crate::progress::Progress;
 
 pub(crate) const STRONG: Style = Style::new().bold();
 pub(crate) const FAINT: Style = Style::new().dimmed();
@@ -18,11 +20,33 @@ pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 pub(crate) struct Output {
     stream: BufWriter<AutoStream<StdoutLock<'static>>>,
     json: bool,
+    /// Whether it goes where it cannot mix with the progress line.
+    is_file: bool,
+    progress: Option<Progress>,
 }
 
 impl Output {
     pub(crate) fn new(json: bool) -> Self {
-        Self { stream: BufWriter::new(AutoStream::auto(io::stdout().lock())), json }
+        let stream = BufWriter::new(AutoStream::auto(io::stdout().lock()));
+        let is_file = fs::metadata("/dev/stdout").is_ok_and(|it| it.is_file());
+        Self { stream, json, is_file, progress: None }
+    }
+
+    /// Says what the command does next, to whoever watches it take long.
+    pub(crate) fn begin(&mut self, step: impl Into<String>) {
+        self.progress = self.progress.take().or_else(Progress::start);
+        if let Some(progress) = &self.progress {
+            progress.begin(step.into());
+        }
+    }
+
+    /// Counts one of the things that the present step works through.
+    pub(crate) fn count_one(&self) {
+        self.progress.iter().for_each(Progress::count_one);
+    }
+
+    fn end_progress(&mut self) {
+        self.progress.take().into_iter().for_each(Progress::end);
     }
 
     /// Whether the user asked for JSON.
@@ -41,10 +65,14 @@ impl Output {
     }
 
     pub(crate) fn write_fmt(&mut self, text: fmt::Arguments) -> Result {
+        if !self.is_file {
+            self.end_progress();
+        }
         self.stream.write_fmt(text).map_err(unwritable)
     }
 
     pub(crate) fn flush(&mut self) -> Result {
+        self.end_progress();
         self.stream.flush().map_err(unwritable)
     }
 }

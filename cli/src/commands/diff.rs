@@ -64,10 +64,11 @@ impl Diff {
     pub(crate) fn run(self, output: &mut Output) -> Result {
         let paths = [&self.old, &self.new].into_iter().chain(&self.traffic);
         input::check_one_stdin(paths.map(PathBuf::as_path))?;
+        output.begin("Compiling both configurations");
         let (old, new) = (self.host.read_config(&self.old)?, self.host.read_config(&self.new)?);
         let [before, after] = flowsnap::preview::programs(&old, &new, self.host.name.as_deref())?;
         let (objects, flows) = (Vec::from_iter(old.diff(&new)), flow_changes(&before, &after));
-        let judged = self.judge(&old, &new)?;
+        let judged = self.judge(&old, &new, output)?;
         if output.wants_json() {
             return output.json(&to_json(&objects, &flows, judged));
         }
@@ -94,7 +95,7 @@ impl Diff {
         if self.traffic.is_some() { print_traffic_summary(&judged, output) } else { Ok(()) }
     }
 
-    fn judge(&self, old: &Config, new: &Config) -> Result<Judged> {
+    fn judge(&self, old: &Config, new: &Config, output: &mut Output) -> Result<Judged> {
         let Some(path) = &self.traffic else { return Ok(Judged::default()) };
         let mut impact = Impact::new(old, new, self.host.name.as_deref());
         if let Some(port) = &self.default_port {
@@ -106,13 +107,17 @@ impl Diff {
             impact = impact.strangers_enter_at(port);
         }
         let mut traffic = Traffic::new();
+        output.begin("Reading frames");
         pcap::read(path, |frame| {
+            output.count_one();
             traffic.add(frame.bytes);
             Ok(())
         })?;
         let (connections, other_frames) = (traffic.connections().len(), traffic.other_frames());
         let mut judged = Judged { connections, other_frames, ..Judged::default() };
+        output.begin(format!("Judging {}", count(connections, "connection")));
         for connection in traffic.connections() {
+            output.count_one();
             match impact.on(connection)? {
                 Effect::Cut { before, after, .. } => {
                     judged.cut.push(entry(connection, &before, &after));

@@ -32,17 +32,21 @@ impl Handover<'_> {
     ) -> Result {
         let start = Instant::now();
         let config = self.refuse_empty(input::read_config(self.file)?)?;
+        output.begin("Checking it for every host");
         check::fleet(&config)?;
         check_claims(&config, None)?;
+        output.begin("Comparing it with etcd");
         let (etcd, layout) = (cluster.connect().await?, &cluster.layout);
         if self.dry_run {
             let plan = Plan::make(&config, &etcd, layout).await?;
             let changes = plan.changes().map(|(id, verb)| (id.clone(), verb));
             return self.print_changes(changes.collect(), "etcd", output);
         }
+        output.begin("Writing what differs to etcd");
         let published = publish(&config, &etcd, layout, self.timeout).await?;
         let mut roster = Roster::read(&etcd, layout).await?;
         if wait {
+            output.begin("Waiting for the hosts to install it");
             self.await_hosts(&mut roster, published.revision, cluster).await?;
         }
         let down = config.hosts().keys().filter(|host| !roster.live.contains_key(host.as_str()));

@@ -33,6 +33,7 @@ impl Handover<'_> {
         let before = daemon.get("/v1/status").await?;
         let host = Host { name: before["host"].as_str().map(String::from) };
         let config = self.refuse_empty(host.read_config(self.file)?)?;
+        output.begin("Checking its claims");
         check_claims(&config, host.name.as_deref())?;
         // Only here can a fault be shown in its line of the file.
         let check = || flowsnap::compile(&config, host.name.as_deref());
@@ -43,6 +44,7 @@ impl Handover<'_> {
         }
         let (wait, allow_empty) = (self.timeout.min(LONGEST_WAIT), self.allow_empty);
         let query = format!("wait=installed&timeout={}&allow_empty={allow_empty}", wait.as_secs());
+        output.begin("Waiting for the daemon to install it");
         let answer = match daemon.put(&format!("/v1/config?{query}"), config.to_json(), wait).await
         {
             Err(refusal @ Failure::BadInput(_)) => {

@@ -4,12 +4,14 @@ mod apply;
 mod capture;
 mod churn;
 mod compile;
+mod completions;
 mod diff;
 mod fleet;
 mod handover;
 mod replay;
 mod serve;
 mod status;
+mod target;
 pub(crate) mod trace;
 
 use crate::failure::Result;
@@ -26,6 +28,7 @@ pub(crate) enum Command {
     Capture(capture::Capture),
     Serve(serve::Serve),
     Status(status::Status),
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -40,6 +43,7 @@ impl Command {
             Self::Capture(capture) => capture.run(output),
             Self::Serve(serve) => serve.run(output),
             Self::Status(status) => status.run(output),
+            Self::Completions(completions) => completions.run(output),
         }
     }
 }

@@ -10,16 +10,16 @@ mod traffic;
 
 use std::path::PathBuf;
 use std::thread;
-use std::time::Duration;
 
-use flowsnap::{Builder, Config, ConfigError, Flowsnap};
+use flowsnap::{Config, ConfigError, Flowsnap};
 
-use self::play::{Player, Step, Waiter};
+use self::play::{Player, Step};
 use self::progress::Progress;
 use self::random::RandomChanges;
 use self::report::{Report, Work};
 use self::script::Script;
 use self::traffic::Traffic;
+use super::target::Target;
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
 use crate::input;
@@ -62,29 +62,20 @@ pub(crate) struct Churn {
     /// How many threads translate packets meanwhile
     #[arg(long, value_name = "N", default_value_t = 1)]
     threads: u8,
-    /// Open vSwitch's run directory, which holds db.sock [default: the embedded switch]
-    #[arg(long, value_name = "DIR")]
-    ovs: Option<PathBuf>,
     #[command(flatten)]
-    host: input::Host,
-    /// Take over a bridge that flowsnap did not make, replacing all its flows
-    #[arg(long, value_name = "BRIDGE", requires = "ovs")]
-    adopt: Vec<String>,
-    /// Let an empty start remove all that flowsnap has made
-    #[arg(long)]
-    allow_empty: bool,
-    /// Give up if the switch takes longer than this to confirm a change
-    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    timeout: u32,
+    target: Target,
 }
 
 impl Churn {
     pub(crate) fn run(self, output: &mut Output) -> Result {
         input::check_one_stdin(self.config.iter().chain(&self.script).map(PathBuf::as_path))?;
-        let config = self.config.as_ref().map(|path| self.host.read_config(path)).transpose()?;
+        output.begin("Installing the configuration to start from");
+        let config =
+            self.config.as_ref().map(|path| self.target.host.read_config(path)).transpose()?;
         let script = self.script.as_deref().map(Script::load).transpose()?;
         let switch = self.start(config.unwrap_or_default())?;
+        // The run has a progress line of its own.
+        output.flush()?;
 
         let repeat = u64::from(self.repeat);
         let report = if let Some(script) = &script {
@@ -103,7 +94,7 @@ impl Churn {
         };
         // What the switch refused is the failure, and with --json the one object to print.
         if report.played.switch_errors.is_empty() || !output.wants_json() {
-            report.print(self.ovs.as_deref(), output)?;
+            report.print(self.target.ovs.as_deref(), output)?;
         }
         report.played.switch_errors.into_iter().next().map_or(Ok(()), |error| {
             let (Failure::Failed(why) | Failure::BadInput(why)) = error.into() else {
@@ -114,31 +105,17 @@ impl Churn {
     }
 
     fn start(&self, config: Config) -> Result<Flowsnap> {
-        let waiter = Waiter::new(self.patience())?;
-        // A running flowsnap only holds back while it is empty. The first change would then remove
-        // everything, so a forgotten configuration is refused as `apply` refuses it.
-        if config.is_empty() && self.ovs.is_some() {
-            waiter.wait(self.builder(Config::new()).plan())??;
-        }
-        let switch = waiter.wait(self.builder(config).start())??;
-        waiter.wait(switch.installed(switch.snapshot().version()))??;
-        Ok(switch)
-    }
-
-    fn builder(&self, config: Config) -> Builder {
-        let mut builder = Flowsnap::builder(config).allow_empty(self.allow_empty);
-        if let Some(host) = &self.host.name {
-            builder = builder.host(host);
-        }
-        builder = self.adopt.iter().fold(builder, Builder::adopt);
-        match &self.ovs {
-            Some(run_dir) => builder.ovs(run_dir),
-            None => builder.embedded(),
-        }
-    }
-
-    fn patience(&self) -> Duration {
-        Duration::from_secs(self.timeout.into())
+        let target = &self.target;
+        target.in_time(async {
+            // A running flowsnap only holds back while it is empty. The first change would then
+            // remove everything, so a forgotten configuration is refused as `apply` refuses it.
+            if config.is_empty() && target.ovs.is_some() {
+                target.builder(Config::new()).plan().await?;
+            }
+            let switch = target.builder(config).start().await?;
+            switch.installed(switch.snapshot().version()).await?;
+            Ok(switch)
+        })
     }
 
     fn measure(
@@ -150,7 +127,8 @@ impl Churn {
     ) -> Result<Report> {
         let traffic = Traffic::new(switch, self.threads);
         let progress = Progress::new(switch, &traffic, total);
-        let player = Player { switch, progress: &progress, patience: self.patience(), explain };
+        let player =
+            Player { switch, progress: &progress, patience: self.target.timeout(), explain };
 
         let lone_changes = player.lone_changes()?;
         let rest_before = traffic.at_rest()?;

@@ -50,19 +50,19 @@ pub(super) struct Played {
 }
 
 /// Blocks on a future, with a time limit.
-pub(super) struct Waiter {
+struct Waiter {
     runtime: Runtime,
     patience: Duration,
 }
 
 impl Waiter {
-    pub(super) fn new(patience: Duration) -> Result<Self> {
+    fn new(patience: Duration) -> Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_time().build();
         let runtime = runtime.map_err(|error| Failure::failed(format!("cannot start: {error}")))?;
         Ok(Self { runtime, patience })
     }
 
-    pub(super) fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+    fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         let outcome =
             self.runtime.block_on(async { tokio::time::timeout(self.patience, work).await });
         outcome.map_err(|_| {
@@ -184,7 +184,7 @@ impl Player<'_> {
                         if shown.len() < REFUSALS_SHOWN && shown.insert(tag) {
                             let refusal = (self.explain)(tag, &why)
                                 .note("this transaction was refused; the others go on");
-                            self.progress.warn(&refusal);
+                            refusal.print_as_warning();
                             refusals.push(refusal);
                         }
                         true

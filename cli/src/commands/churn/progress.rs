@@ -1,25 +1,19 @@
 //! Watches a run: one live line on a terminal, and the BFD sessions that come up.
 
 use std::collections::BTreeMap;
-use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::Scope;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use flowsnap::{BfdState, DeviceId, Flowsnap, Name, Snapshot};
 
 use super::report::{Work, per_second};
 use super::spawn;
 use super::traffic::Traffic;
-use crate::diagnostic::Diagnostic;
 use crate::failure::Result;
+use crate::progress::{TICK, draw};
 use crate::words::count;
-
-const TICK: Duration = Duration::from_millis(100);
-const CLEAR_LINE: &str = "\r\x1b[K";
-/// A line that wraps cannot be drawn over.
-const WIDTH: usize = 79;
 
 /// Each port that had a BFD session, and whether that was ever seen up.
 pub(super) type BfdSeen = BTreeMap<Name, bool>;
@@ -28,16 +22,13 @@ pub(super) struct Progress<'a> {
     switch: &'a Flowsnap,
     traffic: &'a Traffic<'a>,
     total: u64,
-    is_live: bool,
     /// With the last snapshot that was looked at.
     bfd: Mutex<(Arc<Snapshot>, BfdSeen)>,
 }
 
 impl<'a> Progress<'a> {
     pub(super) fn new(switch: &'a Flowsnap, traffic: &'a Traffic<'a>, total: u64) -> Self {
-        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        let is_live = io::stderr().is_terminal() && !is_dumb;
-        Self { switch, traffic, total, is_live, bfd: Mutex::default() }
+        Self { switch, traffic, total, bfd: Mutex::default() }
     }
 
     /// Watches until the result is dropped.
@@ -53,11 +44,11 @@ impl<'a> Progress<'a> {
                 self.note_bfd();
                 let now = (Instant::now(), self.traffic.translations());
                 let rate = (now.1 - last.1) as f64 / (now.0 - last.0).as_secs_f64();
-                self.draw(&self.line(Work::of(self.switch).since(before), rate));
+                draw(&self.line(Work::of(self.switch).since(before), rate));
                 last = now;
             }
             self.note_bfd();
-            self.draw("");
+            draw("");
         })?;
         Ok(watching)
     }
@@ -70,18 +61,6 @@ impl<'a> Progress<'a> {
             count(work.snapshots, "snapshot"),
             per_second(translation_rate),
         )
-    }
-
-    fn draw(&self, line: &str) {
-        if self.is_live {
-            _ = write!(io::stderr().lock(), "{CLEAR_LINE}{line:.WIDTH$}");
-        }
-    }
-
-    pub(super) fn warn(&self, warning: &Diagnostic) {
-        let _no_redrawing = io::stderr().lock();
-        self.draw("");
-        warning.print_as_warning();
     }
 
     pub(super) fn note_bfd(&self) {

@@ -59,6 +59,7 @@ pub(crate) struct Replay {
 impl Replay {
     pub(crate) fn run(self, output: &mut Output) -> Result {
         input::check_one_stdin([&*self.config, &*self.pcap])?;
+        output.begin(format!("Compiling {}", input::name_of(&self.config)));
         let config = self.host.read_config(&self.config)?;
         let program = flowsnap::compile(&config, self.host.name.as_deref())?;
         let switch = EmbeddedSwitch::new(&program);
@@ -84,7 +85,9 @@ impl Replay {
             self.default_port.as_deref().map(|name| local_port(program, name)).transpose()?;
         let entrances = Entrances::of(program.snapshot());
         let (mut handler, mut tally) = (switch.handler(), Tally::default());
+        output.begin("Replaying frames");
         pcap::read(&self.pcap, |pcap::Frame { time, bytes }| {
+            output.count_one();
             let found = forced.clone().map_or_else(|| entrances.find(bytes), Ok);
             let fate = found.or_else(|why| default.clone().ok_or(why)).map(|(sender, entrance)| {
                 switch.set_time(time);

@@ -80,6 +80,7 @@ impl Trace {
         let config = self.first.as_ref().filter(|_| self.flows.is_none()).map(Path::new);
         let files = [config, self.flows.as_deref(), self.groups.as_deref(), self.batch.as_deref()];
         input::check_one_stdin(files.into_iter().flatten())?;
+        output.begin("Loading the flows");
         let operands: Vec<_> = self.first.iter().chain(&self.second).collect();
         match (operands.as_slice(), &self.flows, &self.batch) {
             ([config, packet], None, None) => {
@@ -144,12 +145,19 @@ impl Trace {
     /// A bad line gets its line of JSON too, so that answers stay in step with questions.
     fn trace_all(&self, tracer: &Tracer, batch: &Path, output: &mut Output) -> Result {
         let (name, mut faults) = (input::name_of(batch), 0);
+        if input::is_stdin(batch) {
+            // Someone may be about to type, and the progress line must go first.
+            output.flush()?;
+        } else {
+            output.begin("Tracing packets");
+        }
         for (number, line) in (1..).zip(input::open(batch)?.lines()) {
             let line = line.map_err(|error| input::unreadable(batch, &error))?;
             let text = line.trim_start_matches('\u{feff}').trim_end();
             if text.is_empty() || text.trim_start().starts_with('#') {
                 continue;
             }
+            output.count_one();
             match self.packet(tracer, text) {
                 Ok(packet) => {
                     output.json(&print::json(&tracer.trace(&packet, &self.ct_next), false))?;
