@@ -12,6 +12,7 @@ mod diff;
 mod expect;
 mod fleet;
 mod mirrors;
+mod released;
 mod replay;
 mod run;
 mod trace;
