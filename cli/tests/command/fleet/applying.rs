@@ -221,3 +221,17 @@ fn an_empty_apply_that_is_meant_empties_the_hosts_and_a_host_that_stops_is_not_a
     h2.restart();
     wait_until("h2 to catch up", || names(&h2, "ports").is_empty());
 }
+
+#[test]
+#[ignore = "needs etcd: run scripts/test"]
+fn a_broken_claim_across_hosts_keeps_a_file_out_of_etcd() {
+    let (etcd, mut config) = (Etcd::start(), three_hosts());
+    let claim =
+        json!({ "from": "vm1", "to": "vm2", "protocol": "tcp", "port": 22, "verdict": "allow" });
+    config["expect"] = json!({ "managed": claim });
+    apply(&etcd, &config, "").exits(1, &["managed", "ingress to vm2"]);
+    assert!(etcd.list("/flowsnap/").is_empty());
+
+    config["expect"]["managed"]["port"] = 80.into();
+    apply(&etcd, &config, "").text();
+}
