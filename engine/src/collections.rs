@@ -17,6 +17,7 @@ pub struct Map<K, V>(OrdMap<K, V>);
 
 /// One key on which two maps differ.
 #[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Change<'a, K, V> {
     /// The key.
     pub key: &'a K,
@@ -28,6 +29,7 @@ pub struct Change<'a, K, V> {
 
 impl<K: Ord + Clone, V: Clone> Map<K, V> {
     /// An empty map.
+    #[doc(hidden)]
     pub fn new() -> Self {
         Self::default()
     }
@@ -74,6 +76,7 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
     }
 
     /// The entries whose keys lie in `range`.
+    #[doc(hidden)]
     pub fn range<R: RangeBounds<K>>(&self, range: R) -> impl DoubleEndedIterator<Item = (&K, &V)> {
         self.0.range::<R, K>(range)
     }
@@ -187,6 +190,7 @@ pub enum SetChange<'a, K> {
 
 impl<K: Ord + Clone> Set<K> {
     /// An empty set.
+    #[doc(hidden)]
     pub fn new() -> Self {
         Self::default()
     }
@@ -215,6 +219,7 @@ impl<K: Ord + Clone> Set<K> {
     }
 
     /// The items that lie in `range`.
+    #[doc(hidden)]
     pub fn range<R: RangeBounds<K>>(&self, range: R) -> impl DoubleEndedIterator<Item = &K> {
         self.0.range(range).map(|(item, ())| item)
     }

@@ -57,10 +57,11 @@ macro_rules! config {
             }
 
             /// The names of the objects of `kind`, rising.
-            pub fn names(&self, kind: Kind) -> Box<dyn Iterator<Item = &Name> + '_> {
-                match kind {
+            pub fn names(&self, kind: Kind) -> impl Iterator<Item = &Name> {
+                let names: Box<dyn Iterator<Item = &Name> + Send> = match kind {
                     $(Kind::$type => Box::new(self.$field.keys()),)+
-                }
+                };
+                names
             }
 
             /// The number of objects.

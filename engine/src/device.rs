@@ -7,7 +7,7 @@ use flowsnap_flow::MacAddr;
 use crate::{Name, Port, Settings, Version};
 
 /// The longest name of a device, in bytes.
-pub(crate) const MAX_DEVICE_NAME: usize = 15;
+pub const MAX_DEVICE_NAME: usize = 15;
 
 /// Users' names start with a letter or digit, so no derived name can clash with one.
 const TUNNEL_NAME: &str = "_vxlan";

@@ -2,17 +2,15 @@
 
 use std::error::Error;
 use std::fmt;
-use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{Context, Poll};
 use std::thread::{self, JoinHandle};
 
 use crate::cell::Watcher;
-use crate::concurrent::promise::Pending;
 use crate::concurrent::writer::{Intake, Machine, writer};
 use crate::{
-    Config, ConfigError, Draft, Name, Numbering, Report, Snapshot, Transaction, Version, block_on,
+    Answer, CommitError, Config, ConfigError, Draft, Name, Numbering, Report, Snapshot,
+    Transaction, Version, block_on,
 };
 
 /// How many transactions may wait. It also bounds a batch, and so how long a report can wait.
@@ -21,24 +19,6 @@ const DEFAULT_CAPACITY: usize = 1024;
 type Admit = Box<dyn FnMut(&Snapshot, &[Name]) -> Result<(), ConfigError> + Send>;
 type StoreError = Box<dyn Error + Send + Sync>;
 type Persist = Box<dyn FnMut(&Snapshot, &Snapshot) -> Result<(), StoreError> + Send>;
-
-/// Why a transaction did not take effect.
-#[derive(Debug, Clone, thiserror::Error)]
-#[non_exhaustive]
-pub enum CommitError {
-    /// It is invalid, or admission refused it.
-    #[error(transparent)]
-    Refused(#[from] ConfigError),
-    /// The batch that it was in could not be stored.
-    #[error("the change could not be stored: {0}")]
-    NotStored(Arc<dyn Error + Send + Sync>),
-    /// The engine had stopped before the transaction got in.
-    #[error("the engine has stopped")]
-    Stopped,
-    /// The writer panicked while the transaction was in its care. The engine has stopped.
-    #[error("the engine's writer panicked")]
-    WriterPanicked,
-}
 
 /// Counts of the writer's work.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -243,7 +223,6 @@ impl Engine {
     }
 
     /// Hands in what the switch says. Never blocks, and overtakes every waiting transaction.
-    #[doc(hidden)]
     pub fn report(&self, report: Report) {
         self.intake.report(report);
     }
@@ -278,37 +257,5 @@ impl Drop for Engine {
 impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Engine").field("stats", &self.stats()).finish_non_exhaustive()
-    }
-}
-
-/// The outcome of a queued transaction: await it on any runtime, or [`wait`](Self::wait) for it.
-/// Dropping it does not withdraw the transaction.
-#[must_use = "a refusal shows only in the answer"]
-pub struct Answer(Option<Pending<Result<Version, CommitError>>>);
-
-impl Answer {
-    /// Blocks this thread until the transaction is visible or refused.
-    pub fn wait(self) -> Result<Version, CommitError> {
-        block_on(self)
-    }
-
-    /// Whether waiting would return at once.
-    pub fn is_ready(&self) -> bool {
-        self.0.as_ref().is_none_or(Pending::is_ready)
-    }
-}
-
-impl Future for Answer {
-    type Output = Result<Version, CommitError>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Some(pending) = &mut self.0 else { return Poll::Ready(Err(CommitError::Stopped)) };
-        Pin::new(pending).poll(context).map(|kept| kept.unwrap_or(Err(CommitError::WriterPanicked)))
-    }
-}
-
-impl fmt::Debug for Answer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Answer").field("ready", &self.is_ready()).finish()
     }
 }

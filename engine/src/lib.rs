@@ -1,10 +1,15 @@
 //! Configuration, validation, snapshots and the coalescing writer of flowsnap.
 //!
+//! This crate is an internal part of [`flowsnap`](https://docs.rs/flowsnap), which is the one to
+//! depend on. It makes no promise of stability of its own: any release may change anything here
+//! that `flowsnap` does not show.
+//!
 //! A [`Config`] holds objects, read from TOML or JSON or built in code. An [`Engine`] starts from
 //! one, takes [`Transaction`]s from any thread, and publishes immutable [`Snapshot`]s that share
 //! structure. Validating a change, and finding what it changed, cost what it touches and not what
 //! exists.
 
+mod answer;
 mod check;
 mod collections;
 #[doc(hidden)]
@@ -23,15 +28,14 @@ mod snapshot;
 mod sync;
 mod transaction;
 
+pub use answer::{Answer, CommitError};
 pub use collections::{Change, Map, Set, SetChange};
 pub use concurrent::cell;
-#[doc(hidden)]
 pub use concurrent::wait::{block_on, block_on_for};
 pub use config::{Config, ObjectChange};
-#[doc(hidden)]
-pub use device::{Binding, Device, DeviceId, Incarnation};
+pub use device::{Binding, Device, DeviceId, Incarnation, MAX_DEVICE_NAME};
 pub use draft::{Draft, Numbering};
-pub use engine::{Answer, CommitError, Engine, EngineBuilder, EngineStats};
+pub use engine::{Engine, EngineBuilder, EngineStats};
 pub use error::{ConfigError, ConfigErrorKind, Location};
 pub use link::{BfdState, BfdStatus, Link, LinkState, Report};
 pub use model::{

@@ -19,6 +19,7 @@ pub struct Link {
 
 /// Whether a device has a port number.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LinkState {
     /// It has this one.
     Attached(OfPort),

@@ -94,6 +94,7 @@ impl Snapshot {
     }
 
     /// How many reports from the switch it has taken in.
+    #[doc(hidden)]
     pub fn reports(&self) -> u64 {
         self.reports
     }

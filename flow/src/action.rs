@@ -272,6 +272,7 @@ impl Default for CtZone {
 
 /// Address translation within a `ct` action.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub struct Nat {
     /// Which end is translated.
     pub kind: NatKind,

@@ -4,17 +4,20 @@ use crate::{Action, Match, TableId};
 
 /// What identifies a flow in a bridge. Adding a flow with the same key replaces it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub struct FlowKey {
     /// The table.
     pub table: TableId,
     /// The priority; the highest wins.
     pub priority: u16,
     /// The packets that it applies to.
+    #[doc(hidden)]
     pub matches: Match,
 }
 
 impl FlowKey {
     /// The key with these parts.
+    #[doc(hidden)]
     pub const fn new(table: TableId, priority: u16, matches: Match) -> Self {
         Self { table, priority, matches }
     }
@@ -52,7 +55,17 @@ impl FlowFlags {
     }
 }
 
-/// An entry of a flow table.
+/// An entry of a flow table. It parses from, and prints as, `ovs-ofctl` text.
+///
+/// ```
+/// # mod flowsnap { pub use flowsnap_flow as flow; }
+/// use flowsnap::flow::Flow;
+///
+/// let flow: Flow = "priority=10,tcp,tp_dst=80,actions=output:2".parse()?;
+/// assert_eq!(flow.key.priority, 10);
+/// assert_eq!(flow.to_string().parse::<Flow>()?, flow);
+/// # Ok::<(), flowsnap::flow::ParseError>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct Flow {
@@ -61,22 +74,29 @@ pub struct Flow {
     /// A number for its owner's use.
     pub cookie: u64,
     /// Seconds without a packet after which the switch removes it, or zero.
+    #[doc(hidden)]
     pub idle_timeout: u16,
     /// Seconds after which the switch removes it, or zero.
+    #[doc(hidden)]
     pub hard_timeout: u16,
     /// How long it is spared when a full table evicts flows.
+    #[doc(hidden)]
     pub importance: u16,
     /// Its flags.
+    #[doc(hidden)]
     pub flags: FlowFlags,
     /// Its actions and instructions; none means drop.
+    #[doc(hidden)]
     pub actions: Box<[Action]>,
 }
 
 impl Flow {
     /// The priority of a flow that names none.
+    #[doc(hidden)]
     pub const DEFAULT_PRIORITY: u16 = 0x8000;
 
     /// A permanent flow with no cookie.
+    #[doc(hidden)]
     pub fn new(key: FlowKey, actions: impl Into<Box<[Action]>>) -> Self {
         Self {
             key,
@@ -91,6 +111,7 @@ impl Flow {
 
     /// This flow with a cookie.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_cookie(mut self, cookie: u64) -> Self {
         self.cookie = cookie;
         self
@@ -98,6 +119,7 @@ impl Flow {
 
     /// Whether it is a clause of conjunctive matches, and so never runs itself.
     #[inline]
+    #[doc(hidden)]
     pub fn is_clause(&self) -> bool {
         let first = self.actions.iter().find(|action| !matches!(action, Action::Note(_)));
         matches!(first, Some(Action::Conjunction(_)))

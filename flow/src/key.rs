@@ -1,4 +1,8 @@
 //! The values of all fields at once.
+//!
+//! Fields are packed into 64-bit words, grouped by the four stages in which the switch looks them
+//! up: metadata, Ethernet, the rest of the headers, and transport ports. A classifier works on the
+//! words and needs to know nothing about fields.
 
 use std::fmt;
 
@@ -6,16 +10,23 @@ use crate::{Field, FieldValue};
 
 /// A value for every field: a packet as flow tables see it, or a mask over one.
 ///
-/// Fields are packed into 64-bit words, grouped by the four stages in which the switch looks them
-/// up: metadata, Ethernet, the rest of the headers, and transport ports. A classifier works on the words and needs to
-/// know nothing about fields.
+/// ```
+/// # mod flowsnap { pub use flowsnap_flow as flow; }
+/// use flowsnap::flow::{Field, Key};
+///
+/// let packet = Key::ZERO.with(Field::IpProto, 6u8).with(Field::TcpDst, 443u16);
+/// let relevant = packet.masked(&Key::mask_of(&[Field::TcpDst]));
+/// assert_eq!((relevant.get(Field::IpProto), relevant.get(Field::TcpDst)), (0, 443));
+/// ```
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key([u64; Key::WORDS]);
 
 impl Key {
     /// The number of words.
+    #[doc(hidden)]
     pub const WORDS: usize = 43;
     /// The first word after each lookup stage.
+    #[doc(hidden)]
     pub const STAGE_ENDS: [usize; 4] = [23, 27, 42, Self::WORDS];
     /// Every field zero.
     pub const ZERO: Self = Self([0; Self::WORDS]);
@@ -84,12 +95,14 @@ impl Key {
 
     /// The words.
     #[inline]
+    #[doc(hidden)]
     pub const fn words(&self) -> &[u64; Self::WORDS] {
         &self.0
     }
 
     /// The words, to change.
     #[inline]
+    #[doc(hidden)]
     pub const fn words_mut(&mut self) -> &mut [u64; Self::WORDS] {
         &mut self.0
     }

@@ -1,5 +1,9 @@
 //! OpenFlow fields, matches, actions and flows, with their `ovs-ofctl` text form.
 //!
+//! This crate is an internal part of [`flowsnap`](https://docs.rs/flowsnap), which is the one to
+//! depend on. It makes no promise of stability of its own: any release may change anything here
+//! that `flowsnap` does not show.
+//!
 //! Everything here is canonical: two spellings of one match or one action compare equal, so a
 //! flow read back from a switch can be compared with the one that was sent.
 //!

@@ -22,8 +22,8 @@
 use flowsnap_flow::protocol::ip_proto;
 use flowsnap_flow::{Field, Key, Match};
 pub use flowsnap_xlate::embedded::{
-    CachedFlow, Damage, Delivery, EmbeddedSwitch, Entrance, Handler, Handlers, Loss, Outcome,
-    Outer, Revalidation, SwitchStats,
+    Damage, Delivery, EmbeddedSwitch, Entrance, Handler, Handlers, Loss, Outcome, Outer,
+    Revalidation, SwitchStats,
 };
 
 /// A frame's headers, and what is wrong with it. Fields beyond the damage are zero, as the switch

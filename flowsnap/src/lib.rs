@@ -32,19 +32,41 @@
 //! ```
 //!
 //! The work happens on flowsnap's own threads, so its futures run on any executor.
+//!
+//! | To | See |
+//! |---|---|
+//! | describe what should exist | [`Config`], [`Port`], [`Network`], [`Group`], [`Rule`] |
+//! | start, change, and wait for the switch | [`Builder`], [`Flowsnap`], [`Transaction`] |
+//! | read the present state | [`Snapshot`], [`Status`], [`Program`], [`flow`] |
+//! | reach a remote switch, or plan a dry run | [`ovs`] |
+//! | know what a change would do to connections | [`preview`] |
+//! | ask why a packet is dropped | [`trace`] |
+//! | be the slow path of your own datapath | [`translate`] |
+//! | put frames through with no Open vSwitch | [`embedded`] |
+//!
+//! # Stability
+//!
+//! A program that uses what these pages show compiles and works with every later version. What is
+//! hidden from them is not covered, and neither are the `flowsnap-*` crates that this one is made
+//! of. Messages, the flows that a configuration compiles to, and the values of counters may change.
+
+#![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, missing_debug_implementations)]
 
 mod builder;
+mod compile;
 pub mod embedded;
+pub mod flow;
 mod handle;
+pub mod ovs;
 mod packet;
 pub mod preview;
 mod status;
 pub mod trace;
+pub mod translate;
 mod translator;
 
 pub use builder::{Builder, StartError};
-#[doc(hidden)]
-pub use flowsnap_engine::DeviceId;
+pub use compile::compile;
 pub use flowsnap_engine::{
     AddressPair, AddressSet, Answer, BfdState, BfdStatus, Bridge, BridgeMode, Change, CommitError,
     Config, ConfigError, ConfigErrorKind, Direction, Endpoint, EngineStats, Expectation, Family,
@@ -53,59 +75,17 @@ pub use flowsnap_engine::{
     Remote, Rule, Set, SetChange, Settings, Snapshot, Transaction, Verdict, Version,
 };
 pub use flowsnap_flow::{MacAddr, ParseMacError};
+pub use flowsnap_ofconn::{Error as SwitchError, PortState};
 pub use flowsnap_xlate::Program;
 pub use handle::{Flowsnap, Stats};
-pub use ovs::{Error as SwitchError, PortState};
 pub use packet::Packet;
 pub use status::{Status, Subscription};
 pub use translator::{Translated, Translator};
 
-/// What concerns a real Open vSwitch alone.
-pub mod ovs {
-    #[doc(hidden)]
-    pub use flowsnap_ofconn::{CaptureError, CaptureRows, Watch};
-    pub use flowsnap_ofconn::{
-        Counters, CutOff, Endpoint, Error, FlowChanges, Mode, Plan, PortState, RejectedFlow,
-        RowChange, Target, Verb,
-    };
-}
-
-/// What the command needs to validate a fleet's configuration without running it.
+/// What the `flowsnap` command needs beyond the public API. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
-    pub use flowsnap_engine::{Draft, Numbering};
-    pub use flowsnap_xlate::admit;
-}
-
-/// OpenFlow flows, and where a program's come from.
-pub mod flow {
-    pub use flowsnap_flow::{Field, Flow, FlowKey, Key, OfPort, ParseError, TableId};
-    pub use flowsnap_xlate::{FlowChange, FlowTable, Origin, Stage};
-}
-
-/// What a [`Translator`] takes and gives.
-pub mod translate {
-    pub use flowsnap_xlate::translate::{
-        BridgeId, Continuation, ControllerAction, CtAction, Datapath, DatapathAction, DropReason,
-        FragmentMode, MacTable, PortId, Sighting, Start, Translation, TunnelHeader, Verdict,
-    };
-}
-
-/// Validates `config` for `host` and compiles it, with no switch and no thread left running.
-///
-/// A port that asks for no `ofport` is numbered by its name.
-///
-/// ```
-/// let config = flowsnap::Config::from_toml("[bridges.br0]")?;
-/// let program = flowsnap::compile(&config, None)?;
-///
-/// let flows = program.tables().get("br0").unwrap();
-/// assert!(flows.iter().all(|flow| flow.to_string().ends_with("actions=NORMAL")));
-/// # Ok::<(), flowsnap::ConfigError>(())
-/// ```
-pub fn compile(config: &Config, host: Option<&str>) -> Result<Program, ConfigError> {
-    let snapshot = Snapshot::new(config, host)?;
-    let networks: Vec<_> = snapshot.networks().keys().cloned().collect();
-    flowsnap_xlate::admit(&snapshot, &networks).map_err(|refusal| config.locate(refusal))?;
-    Ok(Program::compile(&snapshot))
+    pub use flowsnap_engine::{DeviceId, Draft, Numbering};
+    pub use flowsnap_ofconn::{CaptureError, CaptureRows, Watch};
+    pub use flowsnap_xlate::{Stage, admit};
 }

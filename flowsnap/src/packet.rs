@@ -1,9 +1,13 @@
 //! A packet's headers, and where it enters the switch.
 
 use std::cell::Cell;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use flowsnap_flow::{Field, Key, OfPort, ParseError, Parser};
 use flowsnap_xlate::translate::{Bridge, BridgeId, Datapath, PortId};
+
+/// For packets that are made up.
+pub(crate) const USUAL_TTL: u8 = 64;
 
 /// The headers of a packet that comes in at a port.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,7 +25,7 @@ impl Packet {
 
     /// Where it comes in.
     pub fn in_port(&self) -> PortId {
-        PortId { bridge: self.bridge, number: OfPort::new(self.key.get(Field::InPort) as u16) }
+        PortId::new(self.bridge, OfPort::new(self.key.get(Field::InPort) as u16))
     }
 
     /// Its headers.
@@ -46,10 +50,18 @@ impl Packet {
     }
 }
 
+/// The value of a field that holds an IP address.
+pub(crate) fn address_in(key: &Key, field: Field) -> IpAddr {
+    match field.bits() {
+        128 => Ipv6Addr::from_bits(key.get(field)).into(),
+        _ => Ipv4Addr::from_bits(key.get(field) as u32).into(),
+    }
+}
+
 fn port_or_device_named(datapath: &Datapath, name: &str) -> Option<PortId> {
     let by_device = |bridge: &Bridge| {
         let port = bridge.ports().find(|port| port.device() == name)?;
-        Some(PortId { bridge: bridge.id(), number: port.number() })
+        Some(PortId::new(bridge.id(), port.number()))
     };
     datapath.port_named(name).or_else(|| datapath.bridges().find_map(by_device))
 }

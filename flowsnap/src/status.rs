@@ -72,14 +72,15 @@ impl Status {
     }
 
     /// The state of every port, by name.
-    pub fn ports(&self) -> Box<dyn Iterator<Item = (&Name, PortState)> + Send + '_> {
-        match &self.0 {
+    pub fn ports(&self) -> impl Iterator<Item = (&Name, PortState)> {
+        let ports: Box<dyn Iterator<Item = _> + Send> = match &self.0 {
             Source::Ovs(status) => Box::new(status.ports()),
             Source::Embedded(program) => {
                 let names = program.snapshot().ports().keys();
                 Box::new(names.filter_map(|name| Some((name, self.port(name)?))))
             }
-        }
+        };
+        ports
     }
 
     fn ovs(&self) -> Option<&ofconn::Status> {

@@ -85,14 +85,15 @@ pub struct Translated<'a> {
     program: &'a Program,
 }
 
-impl Translated<'_> {
-    /// The version of the configuration. A cached result is stale once a newer program exists.
+impl<'a> Translated<'a> {
+    /// The version of the configuration. Port numbers can change within one, so a cache tells a
+    /// stale result by its program's [`compiles`](Program::compiles).
     pub fn version(&self) -> Version {
         self.program.snapshot().version()
     }
 
     /// The program, whose [`datapath`](Program::datapath) names the ports.
-    pub fn program(&self) -> &Program {
+    pub fn program(&self) -> &'a Program {
         self.program
     }
 }

@@ -13,8 +13,10 @@ pub struct Counters {
     /// Transactions that changed the switch's database.
     pub ovsdb_transactions: u64,
     /// Comparisons of a bridge's table with an earlier one, or with a dump.
+    #[doc(hidden)]
     pub diffs: u64,
     /// Bundles encoded, whatever became of them.
+    #[doc(hidden)]
     pub encodes: u64,
     /// Flow tables read back from the switch.
     pub dumps: u64,

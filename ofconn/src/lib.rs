@@ -1,5 +1,9 @@
 //! Keeps an Open vSwitch equal to a flowsnap program, speaking OpenFlow and OVSDB itself.
 //!
+//! This crate is an internal part of [`flowsnap`](https://docs.rs/flowsnap), which is the one to
+//! depend on. It makes no promise of stability of its own: any release may change anything here
+//! that `flowsnap` does not show.
+//!
 //! A [`Connector`] follows the compiler's published programs. It makes the bridges and ports that
 //! they need, reports port numbers back to the engine, and installs each bridge's flows in atomic
 //! bundles. [`plan()`] says what it would change, and changes nothing.
@@ -24,7 +28,6 @@ pub use counters::Counters;
 pub use error::{CutOff, Error, RejectedFlow};
 pub use options::{Mode, Options};
 pub use plan::{FlowChanges, Plan, RowChange, Verb};
-#[doc(hidden)]
 pub use reconcile::{CaptureError, CaptureRows, Watch};
 pub use status::{PortState, Status};
 pub use target::{Endpoint, Target};

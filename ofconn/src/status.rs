@@ -122,7 +122,6 @@ impl Status {
             None => Arc::from("the switch has not confirmed it yet"),
         };
         Some(match snapshot.links().get(&id).map(|link| &link.state) {
-            None => PortState::Pending(unconfirmed()),
             Some(LinkState::Waiting(reason)) => PortState::Pending(reason.clone()),
             Some(LinkState::Failed(reason)) => PortState::Failed(reason.clone()),
             Some(LinkState::Attached(_)) => {
@@ -134,6 +133,7 @@ impl Status {
                     _ => PortState::Pending(unconfirmed()),
                 }
             }
+            _ => PortState::Pending(unconfirmed()),
         })
     }
 

@@ -95,7 +95,7 @@ impl FlowTable {
     }
 
     /// Who wants the flow with this key as a clause of conjunction `id`, in a fixed order.
-    pub fn clause_origins(
+    pub(crate) fn clause_origins(
         &self,
         key: &FlowKey,
         id: u32,

@@ -1,4 +1,8 @@
 //! Compiles flowsnap snapshots to flows, and translates packets through them.
+//!
+//! This crate is an internal part of [`flowsnap`](https://docs.rs/flowsnap), which is the one to
+//! depend on. It makes no promise of stability of its own: any release may change anything here
+//! that `flowsnap` does not show.
 
 mod compile;
 mod compiler;
@@ -11,7 +15,6 @@ mod program;
 mod program_datapath;
 mod zone;
 
-#[doc(hidden)]
 pub use compile::Ruling;
 pub use compile::Stage;
 pub use compiler::start_compiler;
@@ -19,7 +22,6 @@ pub use flow_table::{FlowChange, FlowTable};
 pub use limits::admit;
 pub use origin::Origin;
 pub use program::Program;
-#[doc(hidden)]
 pub use zone::ZoneOwner;
 
 pub mod translate;

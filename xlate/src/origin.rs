@@ -17,6 +17,7 @@ pub enum Origin {
     /// A network: its way in from a tunnel or provider, or its flooding.
     Network(Name),
     /// The owners of a MAC.
+    #[non_exhaustive]
     Station {
         /// The network that the MAC is on.
         network: Name,
@@ -26,6 +27,7 @@ pub enum Origin {
     /// A host whose tunnel endpoint is heard.
     Host(Name),
     /// A rule.
+    #[non_exhaustive]
     Rule {
         /// Its group.
         group: Name,
@@ -33,6 +35,7 @@ pub enum Origin {
         index: usize,
     },
     /// An address of a port, as a member of a group that a rule names as its remote.
+    #[non_exhaustive]
     Member {
         /// The group.
         group: Name,

@@ -10,8 +10,8 @@ use crate::{FlowTable, ZoneOwner};
 
 /// A snapshot with the flows made from it. Immutable, and cheap to clone.
 ///
-/// The flows are a pure function of the configuration, the host and the port numbers: whatever led
-/// up to a snapshot, [`next`](Self::next) gives what [`compile`](Self::compile) gives.
+/// The flows are a pure function of the configuration, the host and the port numbers, whatever led
+/// up to them.
 #[derive(Debug, Clone, Default)]
 pub struct Program {
     snapshot: Snapshot,
@@ -22,12 +22,14 @@ pub struct Program {
 
 impl Program {
     /// Compiles all of `snapshot`.
+    #[doc(hidden)]
     pub fn compile(snapshot: &Snapshot) -> Self {
         Self::default().next(snapshot)
     }
 
     /// The program for `snapshot`, at the cost of its differences from this program's.
     #[must_use]
+    #[doc(hidden)]
     pub fn next(&self, snapshot: &Snapshot) -> Self {
         let compiled = compile::advance(&self.snapshot, &self.compiled, snapshot);
         let (compiles, datapath) = (self.compiles + 1, self.datapath.successor());
@@ -65,7 +67,8 @@ impl Program {
         &self.compiled.zones
     }
 
-    /// How many compiles led up to it, its own included.
+    /// How many compiles led up to it, its own included. Among the programs of one running
+    /// flowsnap, a newer one has a higher count.
     pub fn compiles(&self) -> u64 {
         self.compiles
     }

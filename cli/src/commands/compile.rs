@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use flowsnap::flow::{Flow, FlowTable, Stage};
-use flowsnap::{DeviceId, Name, Program};
+use flowsnap::flow::{Flow, FlowTable};
+use flowsnap::internal::{DeviceId, Stage};
+use flowsnap::{Name, Program};
 use serde_json::json;
 
 use crate::diagnostic::Diagnostic;

@@ -20,7 +20,8 @@ pub(crate) mod roster;
 mod sieve;
 mod view;
 
-use flowsnap::{Config, ConfigError, DeviceId, Kind, Name, Object, Snapshot, Transaction};
+use flowsnap::internal::DeviceId;
+use flowsnap::{Config, ConfigError, Kind, Name, Object, Snapshot, Transaction};
 
 /// An object's kind and name.
 pub(crate) type Id = (Kind, Name);

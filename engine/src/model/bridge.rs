@@ -5,6 +5,7 @@ pub const DEFAULT_BRIDGE: &str = "br-int";
 
 /// Where a bridge's flows come from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum BridgeMode {
     /// It carries the networks, and drops what they do not admit.
     Networks,

@@ -6,6 +6,7 @@ use crate::Name;
 
 /// One end of an expected connection.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Endpoint {
     /// A port on a network.
     Port(Name),

@@ -3,6 +3,7 @@ use crate::Name;
 
 /// Which of a port's frames a mirror copies.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum MirrorDirection {
     /// Those that come from the port, even if the switch then drops them.
     From,
@@ -15,11 +16,13 @@ pub enum MirrorDirection {
 
 impl MirrorDirection {
     /// Whether frames that come from a port are copied.
+    #[doc(hidden)]
     pub fn copies_from(self) -> bool {
         self != Self::To
     }
 
     /// Whether frames that go to a port are copied.
+    #[doc(hidden)]
     pub fn copies_to(self) -> bool {
         self != Self::From
     }

@@ -53,6 +53,7 @@ macro_rules! kinds {
             }
 
             /// What one object is called in a sentence, such as `address set`.
+            #[doc(hidden)]
             pub fn noun(self) -> &'static str {
                 match self { $(Self::$type => $noun),+ }
             }

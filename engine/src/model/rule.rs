@@ -45,6 +45,7 @@ pub enum Direction {
 
 /// What happens to a packet. At equal priority the greater wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Verdict {
     /// It passes.
     Allow,
@@ -54,6 +55,7 @@ pub enum Verdict {
 
 /// The other end that a rule is about: the source for ingress, the destination for egress.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Remote {
     /// Anyone.
     Any,
@@ -84,7 +86,7 @@ pub struct Rule {
 
 impl Rule {
     /// The highest priority.
-    pub const MAX_PRIORITY: u16 = 1000;
+    pub(crate) const MAX_PRIORITY: u16 = 1000;
 
     /// Allows all IP traffic in `direction`, at priority 0.
     pub fn new(direction: Direction) -> Self {
@@ -177,6 +179,7 @@ impl Rule {
     }
 
     /// The IP versions that it applies to.
+    #[doc(hidden)]
     pub fn families(&self) -> &'static [Family] {
         match self.family {
             None => &[Family::Ipv4, Family::Ipv6],
@@ -185,7 +188,13 @@ impl Rule {
         }
     }
 
+    /// Its protocol; `None` is any.
+    pub fn protocol(&self) -> Option<Protocol> {
+        self.protocol
+    }
+
     /// Its protocol in packets of `family`, where ICMP on IPv6 is ICMPv6; `None` is any.
+    #[doc(hidden)]
     pub fn protocol_on(&self, family: Family) -> Option<Protocol> {
         match (self.protocol, family) {
             (Some(Protocol::ICMP), Family::Ipv6) => Some(Protocol::ICMPV6),

@@ -2,13 +2,13 @@
 
 mod prerequisite;
 mod table;
+mod value;
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-
-use crate::{Key, MacAddr, OfPort, Subfield};
+use crate::{Key, Subfield};
 pub use prerequisite::Prerequisite;
 pub use table::Field;
 use table::{FIELDS, SPECS};
+pub use value::FieldValue;
 
 /// How a field's values are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +132,7 @@ impl Field {
     ///
     /// # Panics
     /// If `index` is above 15.
-    pub const fn reg(index: u8) -> Self {
+    pub(crate) const fn reg(index: u8) -> Self {
         assert!(index < 16, "there are 16 registers");
         FIELDS[Self::Reg0 as usize + index as usize]
     }
@@ -141,7 +141,7 @@ impl Field {
     ///
     /// # Panics
     /// If `index` is above 7.
-    pub const fn xreg(index: u8) -> Self {
+    pub(crate) const fn xreg(index: u8) -> Self {
         assert!(index < 8, "there are 8 extended registers");
         FIELDS[Self::Xreg0 as usize + index as usize]
     }
@@ -155,6 +155,7 @@ impl Field {
     }
 
     /// The field that an NXM or OXM entry names, and the header's description.
+    #[doc(hidden)]
     pub fn from_header(class: u16, number: u8) -> Option<(Self, Header)> {
         FIELDS.iter().find_map(|&field| {
             let header = field.headers().find(|h| h.number == number && h.class == class)?;
@@ -168,6 +169,7 @@ impl Field {
     }
 
     /// The usual name, then its aliases.
+    #[doc(hidden)]
     pub const fn names(self) -> &'static [&'static str] {
         self.spec().names
     }
@@ -185,38 +187,44 @@ impl Field {
     }
 
     /// How values are written.
+    #[doc(hidden)]
     pub const fn format(self) -> Format {
         self.spec().format
     }
 
     /// What a packet must be for the field to exist.
     #[inline]
+    #[doc(hidden)]
     pub const fn prerequisite(self) -> Prerequisite {
         self.spec().prerequisite
     }
 
     /// Whether a match may name only some bits.
+    #[doc(hidden)]
     pub const fn is_maskable(self) -> bool {
         self.spec().access.maskable
     }
 
     /// Whether actions may change it.
-    pub const fn is_writable(self) -> bool {
+    pub(crate) const fn is_writable(self) -> bool {
         self.spec().access.writable
     }
 
     /// The wire headers, the one to send first. Fields that only the datapath sees have none.
+    #[doc(hidden)]
     pub fn headers(self) -> impl Iterator<Item = Header> {
         let spec = self.spec();
         spec.headers.iter().map(|&header| Header { bytes: header.bytes.max(spec.bytes), ..header })
     }
 
     /// The wire header to send.
+    #[doc(hidden)]
     pub fn header(self) -> Option<Header> {
         self.headers().next()
     }
 
     /// All of the field's bits.
+    #[doc(hidden)]
     pub const fn whole(self) -> Subfield {
         Subfield::new(self, 0, self.addressable_bits())
     }
@@ -233,6 +241,7 @@ impl Field {
     }
 
     /// Whether this is a register of any width.
+    #[doc(hidden)]
     pub const fn is_register(self) -> bool {
         Self::Reg0 as u8 <= self as u8 && self as u8 <= Self::Xxreg3 as u8
     }
@@ -258,38 +267,6 @@ impl Field {
             (Self::xreg(first_xreg + 1 - low / 64), low / 64 * 64)
         } else {
             (self, 0)
-        }
-    }
-}
-
-/// Something that a field can hold.
-pub trait FieldValue: Copy {
-    /// The value as a number, in the low bits.
-    fn to_bits(self) -> u128;
-}
-
-macro_rules! field_values {
-    ($($type:ty => $bits:expr),*) => {$(
-        impl FieldValue for $type {
-            #[inline]
-            fn to_bits(self) -> u128 {
-                $bits(self).into()
-            }
-        }
-    )*};
-}
-
-field_values! {
-    u8 => u128::from, u16 => u128::from, u32 => u128::from, u64 => u128::from,
-    u128 => std::convert::identity, bool => u8::from, OfPort => OfPort::get,
-    MacAddr => MacAddr::to_bits, Ipv4Addr => Ipv4Addr::to_bits, Ipv6Addr => Ipv6Addr::to_bits
-}
-
-impl FieldValue for IpAddr {
-    fn to_bits(self) -> u128 {
-        match self {
-            Self::V4(address) => address.to_bits().into(),
-            Self::V6(address) => address.to_bits(),
         }
     }
 }

@@ -1,17 +1,14 @@
-//! Connections, and finding them in captured frames.
+//! One connection, and the packets that open and answer it.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use flowsnap_flow::protocol::{eth_type, frag};
 use flowsnap_flow::{Field, Key};
 
-use crate::embedded::{Damage, read_frame};
+use crate::packet::{USUAL_TTL, address_in};
 use crate::{MacAddr, Protocol};
 
-const USUAL_TTL: u8 = 64;
 const SYN: u128 = 0x02;
 const ACK: u128 = 0x10;
 
@@ -35,6 +32,9 @@ pub struct Connection {
     is_answered: bool,
     frames: u64,
 }
+
+/// What a connection's frames have in common: its ends, protocol, and ICMP type and code.
+pub(super) type Identity = ([Station; 2], Protocol, (u8, u8));
 
 /// The ICMP types of requests, each with that of its reply.
 fn icmp_exchanges(protocol: Protocol) -> &'static [(u8, u8)] {
@@ -76,6 +76,21 @@ impl Connection {
         [self.from, self.to]
     }
 
+    pub(super) fn identity(&self) -> Identity {
+        let mut ends = self.stations();
+        // Each side's pings are a connection of their own.
+        if !self.protocol.is_icmp() {
+            ends.sort();
+        }
+        (ends, self.protocol, self.icmp)
+    }
+
+    /// Takes in a later sight of the same connection.
+    pub(super) fn absorb(&mut self, seen: &Self) {
+        self.is_answered |= seen.is_answered || seen.from != self.from;
+        self.frames += seen.frames;
+    }
+
     pub(super) fn request(&self) -> Key {
         self.headers(self.from, self.to, self.icmp.0)
     }
@@ -102,10 +117,10 @@ impl Connection {
     }
 
     /// The connection that a frame would be the first sight of, if it can belong to one.
-    fn of(key: &Key) -> Option<Self> {
+    pub(super) fn of(key: &Key) -> Option<Self> {
         let address = |ipv4, ipv6| match key.get(Field::EthType) as u16 {
-            eth_type::IPV4 => Some(Ipv4Addr::from_bits(key.get(ipv4) as u32).into()),
-            eth_type::IPV6 => Some(Ipv6Addr::from_bits(key.get(ipv6)).into()),
+            eth_type::IPV4 => Some(address_in(key, ipv4)),
+            eth_type::IPV6 => Some(address_in(key, ipv6)),
             _ => None,
         };
         let protocol = Protocol::from(key.get(Field::IpProto) as u8);
@@ -147,78 +162,5 @@ impl fmt::Display for Connection {
         } else {
             write!(f, "{protocol} {} > {}", from.address, to.address)
         }
-    }
-}
-
-/// What a connection's frames have in common: its ends, protocol, and ICMP type and code.
-type Identity = ([Station; 2], Protocol, (u8, u8));
-
-/// The connections in a capture. It keeps one entry for each, and no frames.
-#[derive(Debug, Clone, Default)]
-pub struct Traffic {
-    connections: Vec<Connection>,
-    places: HashMap<Identity, usize>,
-    other_frames: u64,
-}
-
-impl Traffic {
-    /// No traffic.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Takes in the next Ethernet frame, which may have been cut after its headers.
-    pub fn add(&mut self, frame: &[u8]) {
-        let Some(seen) = headers_of(frame).as_ref().and_then(Connection::of) else {
-            self.other_frames += 1;
-            return;
-        };
-        let mut ends = seen.stations();
-        // Each side's pings are a connection of their own.
-        if !seen.protocol.is_icmp() {
-            ends.sort();
-        }
-        match self.places.entry((ends, seen.protocol, seen.icmp)) {
-            Entry::Occupied(place) => {
-                let known = &mut self.connections[*place.get()];
-                known.is_answered |= seen.is_answered || seen.from != known.from;
-                known.frames += 1;
-            }
-            Entry::Vacant(place) => {
-                place.insert(self.connections.len());
-                self.connections.push(seen);
-            }
-        }
-    }
-
-    /// The connections, in the order of their first frames.
-    pub fn connections(&self) -> &[Connection] {
-        &self.connections
-    }
-
-    /// How many frames belong to no connection: broadcast, multicast, what is not IP, later
-    /// fragments, ICMP other than queries, and damaged frames.
-    pub fn other_frames(&self) -> u64 {
-        self.other_frames
-    }
-}
-
-/// The switch takes a frame that is shorter than its IP header says for a damaged one. Here a snap
-/// length is the likelier cause, so the payload is made up.
-fn headers_of(frame: &[u8]) -> Option<Key> {
-    const LEAST_HEADERS: usize = 14 + 20 + 4;
-    const LONGEST: usize = 14 + 4 + 40 + u16::MAX as usize;
-    match read_frame(frame) {
-        (key, None) => Some(key),
-        (_, Some(Damage::Network)) if (LEAST_HEADERS..LONGEST).contains(&frame.len()) => {
-            // Headers that were themselves cut would read differently with another filler.
-            let [zeros, ones] = [0, 0xff].map(|filler| {
-                let mut whole = frame.to_vec();
-                whole.resize(LONGEST, filler);
-                read_frame(&whole)
-            });
-            (zeros == ones && zeros.1.is_none()).then_some(zeros.0)
-        }
-        _ => None,
     }
 }

@@ -3,22 +3,20 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::rc::Rc;
 use std::sync::Arc;
 
+use flowsnap_engine::MAX_DEVICE_NAME;
 use flowsnap_xlate::translate::BridgeId;
 
 use crate::trace::Tracer;
 use crate::{Config, ConfigError, Host, Kind, Name, Network, Port, Program, Snapshot};
-
-const MAX_DEVICE_NAME: usize = 15;
 
 #[derive(Debug)]
 pub(super) struct Fleet {
     config: Config,
     /// The host that ports with no `host` are on.
     home: Name,
-    sites: HashMap<Name, Rc<Site>>,
+    sites: HashMap<Name, Arc<Site>>,
 }
 
 /// One host's switch.
@@ -65,9 +63,9 @@ impl Fleet {
         self.config.networks().get(port.network()?)
     }
 
-    pub(super) fn site(&mut self, host: &Name) -> Result<Rc<Site>, ConfigError> {
+    pub(super) fn site(&mut self, host: &Name) -> Result<Arc<Site>, ConfigError> {
         if let Some(site) = self.sites.get(host) {
-            return Ok(Rc::clone(site));
+            return Ok(Arc::clone(site));
         }
         let snapshot = Snapshot::new(&self.config, Some(host))?;
         let mut tracer = Tracer::new(Program::compile(&snapshot));
@@ -79,8 +77,8 @@ impl Fleet {
                 tracer.stop_at(BridgeId::of(bridge));
             }
         }
-        let site = Rc::new(Site { host: host.clone(), snapshot, tracer });
-        self.sites.insert(host.clone(), Rc::clone(&site));
+        let site = Arc::new(Site { host: host.clone(), snapshot, tracer });
+        self.sites.insert(host.clone(), Arc::clone(&site));
         Ok(site)
     }
 }

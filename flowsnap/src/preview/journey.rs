@@ -5,8 +5,9 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::rc::Rc;
+use std::sync::Arc;
 
+use flowsnap_engine::DeviceId;
 use flowsnap_flow::protocol::{ct_state, eth_type, tun_flags, vlan};
 use flowsnap_flow::{Field, Key, OfPort};
 use flowsnap_xlate::translate::{
@@ -14,7 +15,7 @@ use flowsnap_xlate::translate::{
 };
 
 use super::fleet::{Fleet, Site};
-use crate::{ConfigError, DeviceId, Name, Packet, Port, Verdict};
+use crate::{ConfigError, Name, Packet, Port, Verdict};
 
 /// One end of a connection.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,7 +46,7 @@ pub(super) struct Outcome {
 /// A packet's place at the edge of a switch.
 #[derive(Debug, Clone)]
 struct Door {
-    site: Rc<Site>,
+    site: Arc<Site>,
     port: PortId,
     vlan: u16,
 }
@@ -146,7 +147,7 @@ impl Journey<'_> {
             return Ok(Vec::new());
         };
         let site = self.fleet.site(&self.fleet.host_of(receiver))?;
-        let door = |port, vlan| Door { site: Rc::clone(&site), port, vlan };
+        let door = |port, vlan| Door { site: Arc::clone(&site), port, vlan };
         let tag = provider.vlan().map_or(0, |id| id | vlan::PRESENT);
         let bridge = site.tracer.datapath().bridge(BridgeId::of(provider.bridge()));
         let Some(bridge) = bridge.filter(|bridge| !bridge.is_external()) else {
@@ -154,7 +155,7 @@ impl Journey<'_> {
             return Ok(Vec::from_iter(patch.map(|patch| door(patch, tag))));
         };
         let ports = bridge.ports().filter(|port| !matches!(port.kind(), PortKind::Patch { .. }));
-        let ports = ports.map(|port| PortId { bridge: bridge.id(), number: port.number() });
+        let ports = ports.map(|port| PortId::new(bridge.id(), port.number()));
         let ports = ports.filter(|port| port.number != OfPort::LOCAL);
         Ok(ports.flat_map(|port| [door(port, tag), door(port, 0)]).collect())
     }
@@ -198,7 +199,7 @@ impl Journey<'_> {
         let receiver = self.port(to);
         let may_go_on = site.host == *first_host;
         for exit in self.play(&site.host, &explanation.trace) {
-            let arrival = Door { site: Rc::clone(site), port: exit.port, vlan: exit.vlan };
+            let arrival = Door { site: Arc::clone(site), port: exit.port, vlan: exit.vlan };
             let name = site.tracer.datapath().port_name(exit.port);
             let has_arrived = match (to, &receiver) {
                 (End::Port(wanted), Some(port)) if site.snapshot.is_local(port) => *wanted == *name,
@@ -288,7 +289,7 @@ impl Journey<'_> {
 impl Site {
     fn port(&self, device: &DeviceId) -> Option<PortId> {
         let bridge = self.tracer.datapath().bridge(BridgeId::of(self.snapshot.networks_bridge()?));
-        Some(PortId { bridge: bridge.map(Bridge::id)?, number: self.snapshot.number(device)? })
+        Some(PortId::new(bridge.map(Bridge::id)?, self.snapshot.number(device)?))
     }
 }
 

@@ -31,6 +31,7 @@
 //! # Ok::<(), flowsnap::ConfigError>(())
 //! ```
 
+mod attempts;
 mod claims;
 mod connection;
 mod fleet;
@@ -38,8 +39,10 @@ mod impact;
 mod journey;
 mod owners;
 mod programs;
+mod traffic;
 
 pub use claims::{Upheld, check_claims};
-pub use connection::{Connection, Traffic};
+pub use connection::Connection;
 pub use impact::{Effect, Impact};
 pub use programs::programs;
+pub use traffic::Traffic;

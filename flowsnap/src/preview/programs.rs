@@ -2,6 +2,7 @@
 
 use flowsnap_engine::{Draft, Numbering};
 
+use crate::compile::admit_whole;
 use crate::{Config, ConfigError, Program, Transaction, Version};
 
 /// Compiles `old` for `host`, and then `new` as a change to it.
@@ -17,8 +18,7 @@ pub fn programs(
     let before = Program::compile(&draft.snapshot());
     draft.apply(&Transaction::replace(new.clone()))?;
     let snapshot = draft.snapshot();
-    let networks = Vec::from_iter(snapshot.networks().keys().cloned());
-    flowsnap_xlate::admit(&snapshot, &networks).map_err(|refusal| new.locate(refusal))?;
+    admit_whole(&snapshot, new)?;
     let after = before.next(&snapshot);
     Ok([before, after])
 }

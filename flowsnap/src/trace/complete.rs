@@ -1,14 +1,14 @@
 //! Filling in what a user should not have to type.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 use flowsnap_flow::protocol::eth_type;
 use flowsnap_flow::{Field, FieldValue, Key};
 
 use super::Tracer;
+use crate::packet::{USUAL_TTL, address_in};
 use crate::{MacAddr, Packet, Port, Snapshot};
 
-const USUAL_TTL: u8 = 64;
 const ARP_REQUEST: u16 = 1;
 
 impl Tracer {
@@ -56,13 +56,6 @@ fn address_fields(key: &Key) -> Option<(Field, Field)> {
         Ok(eth_type::IPV6) => Some((Field::Ipv6Src, Field::Ipv6Dst)),
         Ok(eth_type::ARP) => Some((Field::ArpSpa, Field::ArpTpa)),
         _ => None,
-    }
-}
-
-fn address_in(key: &Key, field: Field) -> IpAddr {
-    match field {
-        Field::Ipv6Dst => Ipv6Addr::from_bits(key.get(field)).into(),
-        _ => Ipv4Addr::from_bits(key.get(field) as u32).into(),
     }
 }
 

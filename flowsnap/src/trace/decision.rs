@@ -42,7 +42,7 @@ impl Decision {
     /// if the packet is of a kind that needs none.
     pub fn rule(&self) -> Option<(&Name, usize)> {
         match &self.origin {
-            Origin::Rule { group, index } => Some((group, *index)),
+            Origin::Rule { group, index, .. } => Some((group, *index)),
             _ => None,
         }
     }
@@ -71,7 +71,7 @@ pub(super) fn grounds(
 ) -> String {
     let outcome = match verdict {
         Verdict::Allow => "allowed",
-        Verdict::Deny => "denied",
+        _ => "denied",
     };
     if let Some(rule) = rule_of(snapshot, origin) {
         return format!("{outcome} by {origin} ({rule})");
@@ -80,12 +80,12 @@ pub(super) fn grounds(
     let groups: Vec<_> = groups.iter().map(Name::as_str).collect();
     match (verdict, groups.as_slice()) {
         (Verdict::Allow, _) => format!("{outcome}, as {origin}"),
-        (Verdict::Deny, []) => format!("{outcome}, as {origin} (it has no groups)"),
-        (Verdict::Deny, _) => format!("{outcome}, as {origin} (groups: {})", groups.join(", ")),
+        (_, []) => format!("{outcome}, as {origin} (it has no groups)"),
+        _ => format!("{outcome}, as {origin} (groups: {})", groups.join(", ")),
     }
 }
 
 fn rule_of<'a>(snapshot: &'a Snapshot, origin: &Origin) -> Option<&'a Rule> {
-    let Origin::Rule { group, index } = origin else { return None };
+    let Origin::Rule { group, index, .. } = origin else { return None };
     snapshot.groups().get(group)?.rules().get(*index)
 }

@@ -26,6 +26,7 @@
 mod complete;
 mod decision;
 mod explanation;
+mod provenance;
 mod steps;
 
 use std::str::FromStr;
@@ -124,7 +125,7 @@ impl Tracer {
         packet: &Packet,
         track: impl FnMut(&mut Key),
     ) -> Explanation<'_> {
-        let trace = Trace::run_tracked(&self.datapath, packet.bridge, &packet.key, &(), track);
+        let trace = Trace::run_tracked(&self.datapath, packet.bridge, &packet.key, track);
         Explanation { tracer: self, in_port: packet.in_port(), trace }
     }
 

@@ -105,7 +105,7 @@ impl Tracer {
 
     fn flow_text(&self, bridge: BridgeId, flow: &Flow) -> String {
         let name = |number: OfPort| {
-            let name = self.datapath.port(PortId { bridge, number })?.name();
+            let name = self.datapath.port(PortId::new(bridge, number))?.name();
             // A dump's port that has no name goes by its number, which the printer would quote.
             (name != number.to_string()).then(|| name.to_owned())
         };

@@ -204,7 +204,10 @@ fn read_nat(actions: &mut Reader<'_>) -> Decoded<Nat> {
         (_, true) => NatKind::Destination,
         _ => NatKind::Existing,
     };
-    Ok(Nat { kind, addresses: v4.or(v6), ports, persistent, hash, random })
+    let mut nat = Nat::default();
+    (nat.kind, nat.addresses, nat.ports) = (kind, v4.or(v6), ports);
+    (nat.persistent, nat.hash, nat.random) = (persistent, hash, random);
+    Ok(nat)
 }
 
 fn read_learn(mut body: Reader<'_>, extended: bool) -> Decoded<Learn> {

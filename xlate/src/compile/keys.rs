@@ -60,6 +60,7 @@ impl Conjunction {
             Remote::Any | Remote::Prefix(_) => return None,
             Remote::Group(group) => Addresses::Group(group.clone()),
             Remote::Set(set) => Addresses::Set(set.clone()),
+            other => unreachable!("no flows are defined for the remote {other:?}"),
         };
         let (direction, priority, verdict) = (rule.direction(), rule.priority(), rule.action());
         Some(Self { addresses, direction, priority, verdict })

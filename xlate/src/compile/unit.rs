@@ -54,6 +54,7 @@ impl Unit {
                 BridgeMode::Networks => pipeline::fixed_flows(sink),
                 BridgeMode::Learning => pipeline::learning_switch(sink),
                 BridgeMode::Flows => {}
+                other => unreachable!("no flows are defined for the mode {other}"),
             },
             Self::FlowSet(name) => {
                 for flow in snapshot.flow_sets().get(name)?.flows() {

@@ -69,6 +69,7 @@ pub struct SwitchStats {
     /// Megaflows that handlers put into the cache.
     pub installs: u64,
     /// Megaflows in the cache now.
+    #[doc(hidden)]
     pub megaflows: usize,
     /// Connections that are remembered now.
     pub connections: usize,
@@ -131,6 +132,7 @@ impl EmbeddedSwitch {
     }
 
     /// A switch that runs any flows, such as those of a dump.
+    #[doc(hidden)]
     pub fn with_datapath(datapath: Datapath) -> Self {
         Self::running(datapath.into())
     }
@@ -152,6 +154,7 @@ impl EmbeddedSwitch {
     /// Revalidates on this many threads, and not on one for each core. It has no effect once a
     /// sweep has started them.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_revalidators(self, threads: usize) -> Self {
         self.0.revalidators.get_or_init(|| pool(threads));
         self
@@ -167,11 +170,13 @@ impl EmbeddedSwitch {
 
     /// Runs `program` from the next frame on, unless the switch already has a later one of the same
     /// engine. A zone with a new owner loses its connections.
+    #[doc(hidden)]
     pub fn install(&self, program: &Program) -> bool {
         self.load(program.into())
     }
 
     /// Runs other flows from the next frame on.
+    #[doc(hidden)]
     pub fn install_datapath(&self, datapath: Datapath) {
         self.load(datapath.into());
     }

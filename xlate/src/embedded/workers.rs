@@ -24,6 +24,7 @@ impl EmbeddedSwitch {
     /// Installs the present program and each newer one, and keeps the cache revalidated, on threads
     /// of its own. The returned cell holds the newest program that frames meet; it closes after
     /// `programs` does.
+    #[doc(hidden)]
     pub fn follow(&self, mut programs: Watcher<Program>) -> io::Result<Watcher<Program>> {
         let first = programs.latest();
         self.install(&first);

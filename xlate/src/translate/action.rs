@@ -8,6 +8,8 @@ use flowsnap_flow::{Field, Nat};
 use super::{Datapath, PortId};
 
 /// One step for the datapath. A list of them runs in order; an empty list drops the packet.
+///
+/// Drop a packet whose list has an action that you do not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DatapathAction {
@@ -15,6 +17,7 @@ pub enum DatapathAction {
     /// external bridge.
     Output(PortId),
     /// Sets the bits in `mask` of a header field, the packet mark or the priority.
+    #[non_exhaustive]
     Set {
         /// The field. `IpTos` stands for the whole byte, ECN included.
         field: Field,
@@ -24,6 +27,7 @@ pub enum DatapathAction {
         mask: u128,
     },
     /// Adds an outer VLAN tag.
+    #[non_exhaustive]
     PushVlan {
         /// Its Ethernet type.
         tpid: u16,
@@ -39,6 +43,7 @@ pub enum DatapathAction {
     /// Clears the packet's `ct_*` fields.
     CtClear,
     /// Sets `dp_hash` to a hash, never zero, of the packet's addresses and ports.
+    #[non_exhaustive]
     Hash {
         /// Whether both directions of a connection must hash alike.
         symmetric: bool,

@@ -155,11 +155,6 @@ impl Bridge {
         self.groups.insert(group_key(group.id), Arc::new(InstalledGroup::new(group)));
     }
 
-    /// Removes a group, and says whether there was one.
-    pub fn remove_group(&mut self, id: GroupId) -> bool {
-        self.groups.remove(group_key(id)).is_some()
-    }
-
     pub(super) fn group(&self, id: GroupId) -> Option<&InstalledGroup> {
         self.groups.get(group_key(id)).map(|group| &**group)
     }
@@ -171,7 +166,7 @@ impl Bridge {
     }
 
     /// Replaces its mirrors.
-    pub fn set_mirrors(&mut self, mirrors: Option<Mirrors>) {
+    pub(crate) fn set_mirrors(&mut self, mirrors: Option<Mirrors>) {
         self.mirrors = mirrors.map(Arc::new);
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use flowsnap_flow::{Action, Field, Key, OfPort, TableId};
+use flowsnap_flow::{Action, Field, Key, TableId};
 
 use super::BridgeId;
 use super::mirror::OutputSet;
@@ -49,16 +49,6 @@ impl Continuation {
     /// The bridge where the packet goes on.
     pub fn bridge(&self) -> BridgeId {
         self.bridge
-    }
-
-    /// The table where it goes on.
-    pub fn table(&self) -> TableId {
-        self.table
-    }
-
-    /// The ingress port that the flows will see.
-    pub fn in_port(&self) -> OfPort {
-        OfPort::new(self.registers.fields[0])
     }
 }
 

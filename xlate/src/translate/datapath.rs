@@ -1,4 +1,7 @@
 //! The bridges that packets are translated through.
+//!
+//! A clone costs four reference counts and shares everything. An edit copies only the little that
+//! leads to what it changes, and never shows in another clone.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -11,10 +14,7 @@ use super::hash_trie::HashTrie;
 use super::port::name_key;
 use super::{Bridge, BridgeId, Port, PortId, PortKind};
 
-/// Bridges that patch ports can join, with their flows and ports.
-///
-/// A clone costs four reference counts and shares everything. An edit copies only the little that
-/// leads to what it changes, and never shows in another clone.
+/// Bridges that patch ports can join, with their flows and ports. Cheap to clone.
 #[derive(Clone)]
 pub struct Datapath {
     bridges: HashTrie<Arc<Bridge>>,
@@ -39,17 +39,20 @@ fn listings(port: &Port) -> impl Iterator<Item = (usize, u64)> + use<> {
 
 impl Datapath {
     /// A datapath with no bridges.
+    #[doc(hidden)]
     pub const fn new() -> Self {
         Self { bridges: HashTrie::Empty, indexes: [const { HashTrie::Empty }; 3] }
     }
 
     /// The bridge with this name, to edit. If it is new it has no flows and no ports, not even
     /// its local one.
+    #[doc(hidden)]
     pub fn put_bridge(&mut self, name: &str) -> &mut Bridge {
         Arc::make_mut(self.bridges.get_or_insert(name_key(name), || Arc::new(Bridge::new(name))))
     }
 
     /// Removes a bridge with its flows and ports, and says whether there was one.
+    #[doc(hidden)]
     pub fn remove_bridge(&mut self, id: BridgeId) -> bool {
         let Some(bridge) = self.bridges.remove(id.0) else { return false };
         for (index, key) in bridge.ports().flat_map(listings) {
@@ -60,22 +63,26 @@ impl Datapath {
 
     /// A bridge.
     #[inline]
+    #[doc(hidden)]
     pub fn bridge(&self, id: BridgeId) -> Option<&Bridge> {
         self.bridges.get(id.0).map(|bridge| &**bridge)
     }
 
     /// A bridge, to edit its flows and groups.
+    #[doc(hidden)]
     pub fn bridge_mut(&mut self, id: BridgeId) -> Option<&mut Bridge> {
         self.bridges.get_mut(id.0).map(Arc::make_mut)
     }
 
     /// The bridges, in an order that depends only on their names.
+    #[doc(hidden)]
     pub fn bridges(&self) -> impl Iterator<Item = &Bridge> {
         self.bridges.values().map(|bridge| &**bridge)
     }
 
     /// Adds a port to the bridge with this name, which is made if need be. It replaces the port
     /// that had its number there, and the one that had its name anywhere.
+    #[doc(hidden)]
     pub fn put_port(&mut self, bridge: &str, port: Port) -> PortId {
         let id = PortId { bridge: BridgeId::of(bridge), number: port.number() };
         self.remove_port(id);
@@ -90,6 +97,7 @@ impl Datapath {
     }
 
     /// Removes a port, and says whether there was one.
+    #[doc(hidden)]
     pub fn remove_port(&mut self, id: PortId) -> bool {
         let Some(listings) = self.port(id).map(listings) else { return false };
         for (index, key) in listings {
@@ -101,6 +109,7 @@ impl Datapath {
     }
 
     /// A port.
+    #[doc(hidden)]
     pub fn port(&self, id: PortId) -> Option<&Port> {
         self.bridge(id.bridge)?.port(id.number)
     }
@@ -145,6 +154,7 @@ impl Datapath {
 
     /// Reads a packet as `ofproto/trace` takes it, with the names of this bridge's ports or
     /// devices.
+    #[doc(hidden)]
     pub fn parse_packet(&self, bridge: BridgeId, text: &str) -> Result<Key, ParseError> {
         let by_device =
             |name: &str| self.bridge(bridge)?.ports().find(|port| port.device() == name);

@@ -33,18 +33,19 @@ mod trace;
 mod translation;
 mod translator;
 mod tunnel;
+mod verdict;
 mod walk;
 
 pub use action::{ControllerAction, CtAction, DatapathAction, TunnelHeader};
 pub use bridge::{Bridge, BridgeId, FragmentMode};
 pub use continuation::Continuation;
 pub use datapath::Datapath;
-#[doc(hidden)]
 pub use hash_trie::HashTrie;
 pub use hooks::{Event, MacTable, Observer, Sighting, Visit};
 pub use mirror::{Mirrors, Side};
 pub use port::{Port, PortId, PortKind, VlanMode};
 pub use trace::{Pass, Step, StepKind, Trace};
-pub use translation::{DropReason, Translation, Verdict};
+pub use translation::Translation;
 pub use translator::{Start, Translator};
 pub use tunnel::{Tunnel, TunnelOptionError};
+pub use verdict::{DropReason, Verdict};

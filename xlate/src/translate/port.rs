@@ -17,11 +17,19 @@ pub(super) fn name_key(name: &str) -> u64 {
 
 /// A port among all of a datapath's bridges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub struct PortId {
     /// Its bridge.
     pub bridge: BridgeId,
     /// Its number there.
     pub number: OfPort,
+}
+
+impl PortId {
+    /// The port with this number on `bridge`.
+    pub const fn new(bridge: BridgeId, number: OfPort) -> Self {
+        Self { bridge, number }
+    }
 }
 
 /// What a port leads to.
@@ -115,7 +123,7 @@ impl Port {
 
     /// This port with a device whose name differs from its own.
     #[must_use]
-    pub fn with_device(self, device: &str) -> Self {
+    pub(crate) fn with_device(self, device: &str) -> Self {
         Self { device: Some(device.into()), device_key: name_key(device), ..self }
     }
 

@@ -8,8 +8,8 @@ use flowsnap_flow::protocol::ct_state;
 use flowsnap_flow::{Field, Flow, GroupId, Key, NatKind, TableId};
 
 use super::{
-    BridgeId, Continuation, CtAction, Datapath, DropReason, Event, MacTable, Observer, PortId,
-    Start, Translation, Translator, Verdict,
+    BridgeId, Continuation, CtAction, Datapath, DropReason, Event, Observer, PortId, Start,
+    Translation, Translator, Verdict,
 };
 
 /// Flows can recirculate for ever. No datapath follows a packet this deep.
@@ -157,30 +157,18 @@ impl Trace {
     /// Forks at `ct` actions are followed breadth first. Each takes the next of `ct_next` as its
     /// connection state, and `trk,new` once those run out.
     pub fn run(datapath: &Datapath, bridge: BridgeId, packet: &Key, ct_next: &[u8]) -> Self {
-        Self::run_with(datapath, bridge, packet, ct_next, &())
-    }
-
-    /// As [`run`](Self::run), with addresses that `normal` has learned.
-    pub fn run_with(
-        datapath: &Datapath,
-        bridge: BridgeId,
-        packet: &Key,
-        ct_next: &[u8],
-        macs: &dyn MacTable,
-    ) -> Self {
         let mut states = ct_next.iter().copied();
-        Self::run_tracked(datapath, bridge, packet, macs, |fork| {
+        Self::run_tracked(datapath, bridge, packet, |fork| {
             fork.set(Field::CtState, states.next().unwrap_or(ct_state::TRACKED | ct_state::NEW));
         })
     }
 
-    /// As [`run_with`](Self::run_with), where `track` plays connection tracking. It gets each fork,
+    /// As [`run`](Self::run), where `track` plays connection tracking. It gets each fork,
     /// which has its zone, and sets the state and whatever else the connection holds.
     pub fn run_tracked(
         datapath: &Datapath,
         bridge: BridgeId,
         packet: &Key,
-        macs: &dyn MacTable,
         mut track: impl FnMut(&mut Key),
     ) -> Self {
         let mut trace = Self { passes: Vec::new(), is_delivered: false, undecided: None };
@@ -196,7 +184,7 @@ impl Trace {
             let bridge = continuation.as_ref().map_or(bridge, Continuation::bridge);
             let mut recorder = Recorder::default();
             let translation =
-                translator.translate_with(datapath, start, &packet, macs, &mut recorder);
+                translator.translate_with(datapath, start, &packet, &(), &mut recorder);
             let actions = translation.actions_text(datapath, &packet, next_id);
             for (continuation, fork) in translation.continuations().iter().zip(recorder.forks) {
                 if let Some(mut fork) = fork {

@@ -7,6 +7,7 @@ use super::{BridgeId, Continuation, Datapath, MacTable, Observer, Translation, V
 
 /// Where a pass begins.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Start<'a> {
     /// In the first table of a bridge, at the key's ingress port.
     Bridge(BridgeId),

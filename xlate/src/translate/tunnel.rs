@@ -59,12 +59,6 @@ impl Tunnel {
         Ok(tunnel)
     }
 
-    /// A tunnel with `remote_ip=flow` and `key=flow`: flows choose the far end and the id.
-    pub fn flow_based(kind: &str) -> Self {
-        let key = Source::Packet;
-        Self { remote: Source::Packet, key, in_key: key, ..Self::with_defaults(kind) }
-    }
-
     fn with_defaults(kind: &str) -> Self {
         Self {
             kind: kind.to_owned(),

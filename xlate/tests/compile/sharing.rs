@@ -26,8 +26,8 @@ fn a_shared_flow_names_all_its_owners_and_goes_with_the_last() {
     let flow =
         compiled.flows().find(|flow| flow.key.matches.get(Field::TcpDst).value == 80).unwrap();
     let table = compiled.program.tables().get("br-int").unwrap();
-    let owners = ["a", "b"].map(|group| Origin::Rule { group: group.into(), index: 0 });
-    assert!(table.origins(&flow.key).eq(&owners));
+    let owners = ["rule 1 of group a", "rule 1 of group b"];
+    assert!(table.origins(&flow.key).map(Origin::to_string).eq(owners));
 
     let mut put = |name, group| compiled.commit(Transaction::new().put_group(name, group));
     assert_eq!(put("b", Group::new()), 0);

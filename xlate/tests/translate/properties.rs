@@ -159,13 +159,13 @@ fn sibling(packet: &Key, mask: &Key, donor: &Key, random: &mut Random) -> Key {
 /// The actions, with each masked write widened to the whole field that it leaves `packet` with.
 /// A write's mask may also cover bits that stay as they were.
 fn effects(translation: &Translation, packet: &Key) -> Vec<DatapathAction> {
-    let widen = |&action: &DatapathAction| match action {
-        DatapathAction::Set { field, value, mask } => {
-            DatapathAction::Set { field, value: packet.get(field) & !mask | value, mask: !0 }
+    let mut actions = translation.actions().to_vec();
+    for action in &mut actions {
+        if let DatapathAction::Set { field, value, mask, .. } = action {
+            (*value, *mask) = (packet.get(*field) & !*mask | *value, !0);
         }
-        other => other,
-    };
-    translation.actions().iter().map(widen).collect()
+    }
+    actions
 }
 
 /// Checks each pass of a trace against packets that its megaflow also covers.

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use flowsnap::ovs::{CaptureError, CaptureRows, Target, Watch};
+use flowsnap::internal::{CaptureError, CaptureRows, Watch};
+use flowsnap::ovs::Target;
 use flowsnap::{MirrorDirection, SwitchError};
 use tokio::runtime::Runtime;
 

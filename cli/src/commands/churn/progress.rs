@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::Scope;
 use std::time::Instant;
 
-use flowsnap::{BfdState, DeviceId, Flowsnap, Name, Snapshot};
+use flowsnap::internal::DeviceId;
+use flowsnap::{BfdState, Flowsnap, Name, Snapshot};
 
 use super::report::{Work, per_second};
 use super::spawn;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use flowsnap::Program;
 use flowsnap::embedded::{Loss, Outcome};
-use flowsnap::flow::Stage;
+use flowsnap::internal::Stage;
 use flowsnap::translate::{BridgeId, DropReason};
 
 const NEVER_WHOLE: &str = "a fragment whose datagram was incomplete or denied";

@@ -99,7 +99,7 @@ pub(crate) fn json(explanation: &Explanation, with_steps: bool) -> Value {
         "verdict": match explanation.verdict() {
             Verdict::Forward => "forward",
             Verdict::Drop(_) => "drop",
-            Verdict::Unknown => "unknown",
+            _ => "unknown",
         },
         "in_port": explanation.in_port(),
         "network": explanation.network().map(|network| network.as_str()),

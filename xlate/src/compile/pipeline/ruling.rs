@@ -27,6 +27,7 @@ pub struct Ruling<'a> {
 
 impl FlowTable {
     /// What `step` decided, if it is a visit to the rules of this table, the networks' bridge's.
+    #[doc(hidden)]
     pub fn ruling(&self, step: &StepKind) -> Option<Ruling<'_>> {
         let StepKind::Visit { table, packet, flow: Some(flow), conjunction, clauses, .. } = step
         else {

@@ -1,0 +1,27 @@
+//! Compiling outside a running flowsnap.
+
+use crate::{Config, ConfigError, Program, Snapshot};
+
+/// Validates `config` for `host` and compiles it, with no switch and no thread left running.
+///
+/// A port that asks for no `ofport` is numbered by its name.
+///
+/// ```
+/// let config = flowsnap::Config::from_toml("[bridges.br0]")?;
+/// let program = flowsnap::compile(&config, None)?;
+///
+/// let flows = program.tables().get("br0").unwrap();
+/// assert!(flows.iter().all(|flow| flow.to_string().ends_with("actions=NORMAL")));
+/// # Ok::<(), flowsnap::ConfigError>(())
+/// ```
+pub fn compile(config: &Config, host: Option<&str>) -> Result<Program, ConfigError> {
+    let snapshot = Snapshot::new(config, host)?;
+    admit_whole(&snapshot, config)?;
+    Ok(Program::compile(&snapshot))
+}
+
+/// Checks every network of `snapshot`, which was made from `config`, against the switch's limits.
+pub(crate) fn admit_whole(snapshot: &Snapshot, config: &Config) -> Result<(), ConfigError> {
+    let networks = Vec::from_iter(snapshot.networks().keys().cloned());
+    flowsnap_xlate::admit(snapshot, &networks).map_err(|refusal| config.locate(refusal))
+}
