@@ -28,6 +28,16 @@ macro_rules! config {
         ///
         /// Whether the objects fit together depends on the host, and is checked when a snapshot
         /// is made of them.
+        ///
+        /// ```
+        /// # use flowsnap_engine as flowsnap;
+        /// use flowsnap::{Config, Network};
+        ///
+        /// let mut built = Config::new();
+        /// built.put("blue", Network::overlay(100));
+        /// assert_eq!(built, Config::from_toml("networks.blue.vni = 100")?);
+        /// # Ok::<(), flowsnap::ConfigError>(())
+        /// ```
         #[derive(Debug, Clone, Default)]
         pub struct Config {
             $($field: Map<Name, Arc<$type>>,)+

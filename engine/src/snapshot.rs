@@ -69,6 +69,22 @@ pub struct LocalMirror<'a> {
 /// A valid configuration as one host sees it. Immutable, and cheap to clone.
 ///
 /// Successive snapshots share structure, so the `diff` of any of their maps costs what changed.
+///
+/// ```
+/// # use flowsnap_engine as flowsnap;
+/// use flowsnap::{Config, Snapshot};
+///
+/// let config = Config::from_toml(
+///     r#"
+///     networks.blue = {}
+///     ports.vm1 = { network = "blue", mac = "02:00:00:00:00:01" }
+///     "#,
+/// )?;
+/// let snapshot = Snapshot::new(&config, None)?;
+/// assert!(snapshot.ports_on("blue").contains("vm1"));
+/// assert_eq!(snapshot.networks_bridge().unwrap(), "br-int");
+/// # Ok::<(), flowsnap::ConfigError>(())
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Snapshot {
     pub(crate) version: Version,

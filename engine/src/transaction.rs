@@ -14,7 +14,8 @@ use crate::{
 /// addresses.
 ///
 /// ```
-/// use flowsnap_engine::{Network, Port, Transaction};
+/// # use flowsnap_engine as flowsnap;
+/// use flowsnap::{Network, Port, Transaction};
 ///
 /// let mut change = Transaction::new();
 /// change.put_port("vm7", Port::on("blue", "02:00:00:00:00:07".parse()?).ip([10, 0, 0, 7]));
@@ -84,7 +85,8 @@ impl Transaction {
     /// The snapshot that it gets may never be published.
     ///
     /// ```
-    /// use flowsnap_engine::{ConfigError, Kind, Port, Transaction};
+    /// # use flowsnap_engine as flowsnap;
+    /// use flowsnap::{ConfigError, Kind, Port, Transaction};
     ///
     /// let join_web = Transaction::compute(|now| {
     ///     let missing = || ConfigError::at(Kind::Port, "vm7", "it has gone");

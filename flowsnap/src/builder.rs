@@ -40,6 +40,28 @@ enum Choice {
 }
 
 /// Sets up a [`Flowsnap`]. It needs a switch: [`ovs`](Self::ovs) or [`embedded`](Self::embedded).
+///
+/// ```
+/// use flowsnap::{Config, Flowsnap, Version};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let (config, version) = (Config::from_toml("networks.blue = {}")?, Version::new(41));
+/// let switch = Flowsnap::builder(config)
+///     .embedded()
+///     .version(version)
+///     .persist(|before, after| {
+///         for change in before.config().diff(after.config()) {
+///             println!("version {} changes {}", after.version(), change.name);
+///         }
+///         Ok(())
+///     })
+///     .start()
+///     .await?;
+/// assert_eq!(switch.snapshot().version(), version);
+/// # Ok(())
+/// # }
+/// ```
 #[must_use]
 pub struct Builder {
     engine: EngineBuilder,

@@ -18,6 +18,28 @@ use crate::{
 ///
 /// Dropping it answers the transactions that were queued, and leaves the switch as it is then:
 /// traffic goes on, and the next start changes only what differs.
+///
+/// ```
+/// use flowsnap::{Config, Flowsnap, Network, Transaction};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let switch = Flowsnap::builder(Config::new()).embedded().start().await?;
+///
+/// // Changes that are queued together share snapshots and bundles.
+/// let mut answers = Vec::new();
+/// for number in 1..=100 {
+///     let mut change = Transaction::new();
+///     change.put_network(format!("net{number}"), Network::local());
+///     answers.push(switch.enqueue(change).await);
+/// }
+/// for answer in answers {
+///     switch.installed(answer.await?).await?;
+/// }
+/// assert_eq!(switch.snapshot().networks().len(), 100);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct Flowsnap {
     // Dropped in this order, so that no stage outlives the one that feeds it.

@@ -92,6 +92,17 @@ impl Status {
 }
 
 /// The status as it changes. A slow reader skips to the newest, and holds nobody up.
+///
+/// ```
+/// async fn report_ports(switch: &flowsnap::Flowsnap) {
+///     let mut subscription = switch.subscribe();
+///     while let Some(status) = subscription.next().await {
+///         for (name, state) in status.ports() {
+///             println!("{name} is {}", state.name());
+///         }
+///     }
+/// }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Subscription(Feed);
 

@@ -47,7 +47,8 @@ impl fmt::Display for Endpoint {
 /// It parses from a run directory, or from the database's [`Endpoint`].
 ///
 /// ```
-/// use flowsnap_ofconn::Target;
+/// # mod flowsnap { pub use flowsnap_ofconn as ovs; }
+/// use flowsnap::ovs::Target;
 ///
 /// let local = Target::run_dir("/var/run/openvswitch");
 /// assert_eq!(local, "unix:/var/run/openvswitch/db.sock".parse()?);

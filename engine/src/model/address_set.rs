@@ -1,6 +1,16 @@
 use crate::{Prefix, Set};
 
 /// Addresses and prefixes that rules can name as their remote.
+///
+/// ```
+/// # use flowsnap_engine as flowsnap;
+/// use flowsnap::{AddressSet, Prefix};
+///
+/// let office: Prefix = "192.0.2.0/24".parse()?;
+/// let admins = AddressSet::new().address(office).address(std::net::Ipv6Addr::LOCALHOST);
+/// assert!(admins.addresses().contains(&office));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct AddressSet {
     pub(crate) addresses: Set<Prefix>,

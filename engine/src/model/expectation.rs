@@ -37,6 +37,13 @@ impl fmt::Display for Endpoint {
 }
 
 /// A claim about what the configuration does with a connection.
+///
+/// ```
+/// # use flowsnap_engine as flowsnap;
+/// use flowsnap::{Expectation, Protocol, Verdict};
+///
+/// let no_ssh = Expectation::new(Verdict::Deny, "203.0.113.9", "vm1", Protocol::TCP).with_port(22);
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Expectation {
     pub(crate) from: Endpoint,

@@ -5,6 +5,15 @@ use flowsnap_flow::Flow;
 use crate::Name;
 
 /// A user's own flows, for a bridge in mode `flows`.
+///
+/// ```
+/// # use flowsnap_engine as flowsnap;
+/// use flowsnap::FlowSet;
+///
+/// let set = FlowSet::new("br0", ["priority=0,actions=normal".parse()?, "udp,actions=drop".parse()?]);
+/// assert_eq!(set.flows().len(), 2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FlowSet {
     bridge: Name,

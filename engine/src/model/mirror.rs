@@ -29,6 +29,13 @@ impl MirrorDirection {
 }
 
 /// Copies the frames of some ports to a plain port of the same bridge.
+///
+/// ```
+/// # use flowsnap_engine as flowsnap;
+/// use flowsnap::{Mirror, MirrorDirection};
+///
+/// let sent_by_guests = Mirror::to("ids").port("vm1").port("vm2").with_direction(MirrorDirection::From);
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mirror {
     pub(crate) ports: Vec<Name>,

@@ -26,6 +26,17 @@ impl Host {
 }
 
 /// A layer 2 network.
+///
+/// ```
+/// # use flowsnap_engine as flowsnap;
+/// use flowsnap::{Bridge, Config, Host, Network};
+///
+/// let mut config = Config::new();
+/// config.put("rack1", Host::at([192, 0, 2, 1]));
+/// config.put("tenant", Network::overlay(100));
+/// config.put("br-ex", Bridge::external());
+/// config.put("public", Network::provided_by("br-ex", Some(200)));
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Network {
     pub(crate) vni: Option<u32>,

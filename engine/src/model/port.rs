@@ -6,6 +6,19 @@ use super::{Settings, insert_sorted};
 use crate::{Name, Prefix};
 
 /// A port: a guest's place on a network, or an ordinary port of a bridge.
+///
+/// ```
+/// # use flowsnap_engine as flowsnap;
+/// use flowsnap::Port;
+///
+/// // A hypervisor plugs the device, and marks it with this `iface-id`.
+/// let guest = Port::on("blue", "02:00:00:00:00:07".parse()?)
+///     .ip([10, 0, 0, 7])
+///     .group("web")
+///     .with_iface_id("vm7-eth0");
+/// let uplink = Port::plain("br-ex").with_interface("eth1").trunk(100);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Port {
     pub(crate) host: Option<Name>,

@@ -4,6 +4,16 @@ use super::{PortRange, Protocol};
 use crate::{Family, Name, Prefix};
 
 /// A security group: rules that its member ports share.
+///
+/// ```
+/// # use flowsnap_engine as flowsnap;
+/// use flowsnap::{Group, Protocol, Rule};
+///
+/// let web = Group::new()
+///     .rule(Rule::egress())
+///     .rule(Rule::ingress().with_protocol(Protocol::TCP).port(80).port(443));
+/// assert_eq!(web.rules()[1].to_string(), "allow ingress tcp 80,443");
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Group {
     rules: Vec<Rule>,
@@ -71,6 +81,16 @@ pub enum Remote {
 ///
 /// Inside a group it is normalised: a remote prefix or ICMPv6 has fixed the family, a prefix of
 /// length zero has become [`Remote::Any`], and ICMP on IPv6 has become ICMPv6.
+///
+/// ```
+/// # use flowsnap_engine as flowsnap;
+/// use flowsnap::{Prefix, Protocol, Rule};
+///
+/// let office: Prefix = "192.0.2.0/24".parse()?;
+/// let ssh = Rule::ingress().with_protocol(Protocol::TCP).port(22).with_remote(office);
+/// let blocklist = Rule::ingress().with_remote_set("banned").deny().with_priority(100);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rule {
     pub(crate) direction: Direction,

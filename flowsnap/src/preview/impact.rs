@@ -36,6 +36,23 @@ pub enum Effect {
 ///
 /// A connection runs between the ports that own its MACs, on whichever hosts they are. It works if
 /// its first packet arrives, and, where the capture has a reply, if that arrives too.
+///
+/// ```
+/// use flowsnap::preview::{Effect, Impact, Traffic};
+/// use flowsnap::{Config, ConfigError};
+///
+/// fn print_cuts(old: &Config, new: &Config, frames: &[Vec<u8>]) -> Result<(), ConfigError> {
+///     let mut traffic = Traffic::new();
+///     frames.iter().for_each(|frame| traffic.add(frame));
+///     let mut impact = Impact::new(old, new, None);
+///     for connection in traffic.connections() {
+///         if let Effect::Cut { after, .. } = impact.on(connection)? {
+///             println!("{connection} would be cut: {after}");
+///         }
+///     }
+///     Ok(())
+/// }
+/// ```
 #[derive(Debug)]
 pub struct Impact {
     sides: [(Fleet, Owners); 2],

@@ -45,6 +45,15 @@ use crate::{Packet, Program};
 const DUMPED_BRIDGE: &str = "the dump";
 
 /// Traces packets through a program, or through anybody's flows.
+///
+/// ```
+/// use flowsnap::trace::Tracer;
+///
+/// let tracer = Tracer::from_dump("priority=10,tcp,tp_dst=80 actions=output:2")?;
+/// let packet = tracer.packet("in_port=1,tcp,tp_dst=80")?;
+/// assert_eq!(tracer.trace(&packet, &[]).outputs(), ["2"]);
+/// # Ok::<(), flowsnap::flow::ParseError>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct Tracer {
     datapath: Datapath,

@@ -1,0 +1,9 @@
+//! flowsnap as an embedder sees it: the manual's examples here, and the released API in `tests/`.
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+mod readme {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedding.md")]
+mod embedding {}
