@@ -93,7 +93,7 @@ impl Prerequisite {
     }
 
     /// What to add to a match to satisfy it, in `ovs-ofctl` words.
-    pub const fn example(self) -> &'static str {
+    pub(crate) const fn example(self) -> &'static str {
         match self {
             Self::None => "",
             Self::Vlan => "`vlan_tci=0x1000/0x1000`",

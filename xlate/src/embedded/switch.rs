@@ -69,7 +69,6 @@ pub struct SwitchStats {
     /// Megaflows that handlers put into the cache.
     pub installs: u64,
     /// Megaflows in the cache now.
-    #[doc(hidden)]
     pub megaflows: usize,
     /// Connections that are remembered now.
     pub connections: usize,
@@ -222,6 +221,7 @@ impl EmbeddedSwitch {
     }
 
     /// The cached flows, in no particular order.
+    #[doc(hidden)]
     pub fn megaflows(&self) -> Vec<CachedFlow> {
         let flows = self.0.cache.entries();
         let copies = flows.iter().map(|cached| CachedFlow {

@@ -22,7 +22,7 @@ impl OutputSet {
 
 /// Which frames of a port are meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Side {
+pub(crate) enum Side {
     /// Those that come from it.
     From,
     /// Those that are sent to it.
@@ -40,7 +40,11 @@ pub struct Mirrors {
 impl Mirrors {
     /// Keeps `output` for copies, and copies the `watched` frames to it. Like the switch, it
     /// ignores outputs past the 32nd.
-    pub fn add(&mut self, output: OfPort, watched: impl IntoIterator<Item = (Side, OfPort)>) {
+    pub(crate) fn add(
+        &mut self,
+        output: OfPort,
+        watched: impl IntoIterator<Item = (Side, OfPort)>,
+    ) {
         if !self.is_output(output) && self.outputs.len() < u32::BITS as usize {
             self.outputs.push(output);
         }
@@ -51,7 +55,7 @@ impl Mirrors {
     }
 
     /// Whether `port` is kept for copies.
-    pub fn is_output(&self, port: OfPort) -> bool {
+    pub(crate) fn is_output(&self, port: OfPort) -> bool {
         self.outputs.contains(&port)
     }
 
