@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 
 use super::schema::{Column, Shape, Table};
 use super::words::Word;
-use super::{Mistake, Parsed, datum};
+use super::datum;
+use super::mistake::{Mistake, Parsed};
 
 pub(super) type Record = Map<String, Value>;
 

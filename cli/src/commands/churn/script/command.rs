@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::cell::{CellEdit, Change};
 use super::schema::{self, Shape, Table};
 use super::words::Word;
-use super::{Mistake, Parsed};
+use super::mistake::{Mistake, Parsed};
 
 /// What a line asks for.
 #[derive(Debug)]

@@ -8,10 +8,11 @@ mod command;
 mod datum;
 mod defer;
 mod evaluate;
+mod mistake;
+mod read;
 mod schema;
 mod words;
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -19,28 +20,12 @@ use std::sync::Arc;
 use flowsnap::Transaction;
 
 use self::command::Request;
+use self::mistake::Mistake;
+use self::read::Reading;
 use super::play::Step;
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
 use crate::input;
-
-const MOST_MISTAKES: usize = 10;
-
-type Parsed<T> = std::result::Result<T, Mistake>;
-
-/// Something wrong with some bytes of a script.
-#[derive(Debug)]
-struct Mistake {
-    span: Range<usize>,
-    cause: String,
-    help: String,
-}
-
-impl Mistake {
-    fn new(span: Range<usize>, cause: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { span, cause: cause.into(), help: help.into() }
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Script {
@@ -55,28 +40,12 @@ impl Script {
     pub(super) fn load(path: &Path) -> Result<Self> {
         let mut script =
             Self { file: input::name_of(path), text: input::read_text(path)?, lines: Vec::new() };
-        let (mut lines, mut mistakes, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
-        for words in words::Lines::of(&script.text) {
-            let line = words.and_then(|words| {
-                let span = words[0].span.start..words[words.len() - 1].span.end;
-                Ok(command::parse(&words, &mut warnings)?.map(|request| (span, request)))
-            });
-            match line {
-                Ok(line) => lines.extend(line),
-                Err(mistake) => mistakes.push(script.diagnose(mistake)),
-            }
-            if mistakes.len() == MOST_MISTAKES {
-                break;
-            }
-        }
-        if !mistakes.is_empty() {
-            return Err(Failure::BadInput(mistakes));
-        }
-        let mut said = HashSet::new();
-        for warning in warnings.into_iter().filter(|warning| said.insert(warning.cause.clone())) {
+        let Reading { lines, warnings } = read::read(&script.text).map_err(|mistakes| {
+            Failure::BadInput(mistakes.into_iter().map(|it| script.diagnose(it)).collect())
+        })?;
+        for warning in warnings {
             script.diagnose(warning).print_as_warning();
         }
-        defer::incomplete_types(lines.iter_mut().map(|(_, request)| request));
         script.lines = lines;
         Ok(script)
     }

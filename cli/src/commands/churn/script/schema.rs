@@ -2,7 +2,7 @@
 
 use flowsnap::Kind;
 
-use super::Parsed;
+use super::mistake::Parsed;
 use super::words::Word;
 use crate::words::list;
 

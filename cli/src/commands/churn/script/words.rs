@@ -5,7 +5,7 @@ use std::mem;
 use std::ops::Range;
 use std::str::CharIndices;
 
-use super::{Mistake, Parsed};
+use super::mistake::{Mistake, Parsed};
 
 /// A word with its quotes taken off, and the bytes of the script that it came from.
 #[derive(Debug)]
