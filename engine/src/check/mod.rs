@@ -2,6 +2,7 @@
 //!
 //! Errors name keys relative to the object; the caller adds its kind and name.
 
+pub(crate) mod action_set;
 pub(crate) mod mirror;
 mod port;
 mod rule;

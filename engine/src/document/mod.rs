@@ -4,7 +4,9 @@
 //! name a value only by its path; the path becomes a line and column afterwards, in [`Source`].
 
 mod read;
+mod screen;
 mod source;
+mod text;
 mod tree;
 mod values;
 mod write;
@@ -22,11 +24,15 @@ use crate::{Config, ConfigError, Kind, Object, check};
 
 const FORMAT_KEY: &str = "format";
 const FORMAT: u32 = 1;
+/// Where an editor finds the schema of a JSON document.
+const SCHEMA_KEY: &str = "$schema";
 
 impl Syntax {
-    /// No TOML document starts with a brace.
+    /// No TOML document starts with a brace or a slash.
     fn guess(text: &str) -> Self {
-        if text.trim_start().starts_with('{') { Self::Json } else { Self::Toml }
+        let mut lines = text.lines().map(str::trim_start);
+        let first = lines.find(|line| !line.is_empty() && !line.starts_with('#'));
+        if first.is_some_and(|line| line.starts_with(['{', '/'])) { Self::Json } else { Self::Toml }
     }
 }
 
@@ -34,28 +40,28 @@ impl Config {
     /// Reads a TOML or JSON file. Its `file` keys are relative to its directory.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let text = source::read_file(path)?;
+        let text = text::read_file(path)?;
         let is_json = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
         let syntax = if is_json { Syntax::Json } else { Syntax::guess(&text) };
-        Self::from_source(Source::new(syntax, Some(path), &text)?, path.parent())
+        Self::from_source(Source::new(syntax, Some(path), text)?, path.parent())
     }
 
     /// Reads TOML or JSON from a stream that errors call `name`. Its `file` keys are relative to
     /// `directory`, and refused without one.
     pub fn from_reader(input: impl Read, name: &str, directory: Option<&Path>) -> Result<Self> {
         let name = Path::new(name);
-        let text = source::read_text(input, name)?;
-        Self::from_source(Source::new(Syntax::guess(&text), Some(name), &text)?, directory)
+        let text = text::read(input, name)?;
+        Self::from_source(Source::new(Syntax::guess(&text), Some(name), text)?, directory)
     }
 
     /// Reads TOML. It opens no file, so `file` keys are refused.
     pub fn from_toml(text: &str) -> Result<Self> {
-        Self::from_source(Source::new(Syntax::Toml, None, text)?, None)
+        Self::from_source(Source::new(Syntax::Toml, None, text::take(text)?)?, None)
     }
 
     /// Reads JSON. It opens no file, so `file` keys are refused.
     pub fn from_json(text: &str) -> Result<Self> {
-        Self::from_source(Source::new(Syntax::Json, None, text)?, None)
+        Self::from_source(Source::new(Syntax::Json, None, text::take(text)?)?, None)
     }
 
     fn from_source(mut source: Source, directory: Option<&Path>) -> Result<Self> {
@@ -91,14 +97,15 @@ impl Config {
         let warnings = self.mirrors().iter().filter_map(|(name, mirror)| {
             Some(check::mirror::out_of_reach(self, mirror)?.in_object(Kind::Mirror, name))
         });
-        warnings.map(|warning| self.locate(warning)).collect()
+        let empty_files = self.source.iter().flat_map(|source| source.empty_files());
+        warnings.map(|warning| self.locate(warning)).chain(empty_files).collect()
     }
 }
 
 impl Object {
     /// Reads the object that a JSON document would have under `kind` and `name`.
     pub fn from_json(kind: Kind, name: &str, text: &str) -> Result<Self> {
-        let source = Source::new(Syntax::Json, None, text)?;
+        let source = Source::new(Syntax::Json, None, text::take(text)?)?;
         let object = source
             .parse()
             .and_then(|node| Reader::new(None).object(kind, &name.into(), &node))

@@ -1,21 +1,25 @@
 //! From a tree to objects.
 
+use std::cell::RefCell;
 use std::path::Path;
 
-use flowsnap_flow::{Flow, OfPort, Parser};
+use flowsnap_flow::{Flow, OfPort, ParseError, Parser};
 
-use super::source::{ListFile, read_file};
+use super::source::ListFile;
+use super::text::read_file;
 use super::tree::{Node, Value};
 use super::values::{
     Fields, address, entries, flag, keyword, list, mac, name, number, parse_prefix, port_ranges,
     prefix, protocol, settings, string, text,
 };
-use super::{FORMAT, FORMAT_KEY};
+use super::{FORMAT, FORMAT_KEY, SCHEMA_KEY};
 use crate::error::{Result, refuse};
 use crate::{
     AddressSet, Bridge, Config, ConfigError, Endpoint, Expectation, FlowSet, Group, Host, Kind,
     Mirror, Name, Network, Object, Port, Provider, Remote, Rule, Verdict,
 };
+
+const MAX_LISTED_ADDRESSES: usize = 5_000_000;
 
 /// Reads one document.
 pub(super) struct Reader<'a> {
@@ -36,7 +40,7 @@ impl<'a> Reader<'a> {
             check_format(&format.node).map_err(|error| error.in_key(FORMAT_KEY))?;
         }
         let mut keys: Vec<_> = Kind::ALL.iter().map(|kind| kind.key()).collect();
-        keys.push(FORMAT_KEY);
+        keys.extend([FORMAT_KEY, SCHEMA_KEY]);
         let fields = Fields::of(root, &keys)?;
         let mut objects = Vec::new();
         for &kind in Kind::ALL {
@@ -75,25 +79,46 @@ impl<'a> Reader<'a> {
         Ok(ListFile { flow_set: owner.cloned(), text: read_file(&path)?, path })
     }
 
-    fn address_set(&self, node: &Node) -> Result<AddressSet> {
+    fn address_set(&mut self, node: &Node) -> Result<AddressSet> {
         let fields = Fields::of(node, &["addresses", "file"])?;
         let mut addresses = fields.list("addresses", prefix)?;
-        fields.optional("file", |node| {
+        let file = fields.optional("file", |node| {
             let file = self.file(None, node)?;
-            for (span, line) in file.lines() {
-                addresses.push(parse_prefix(line).map_err(|error| file.blame(span, error))?);
+            for (index, (span, line)) in file.lines().enumerate() {
+                if index == MAX_LISTED_ADDRESSES {
+                    let error =
+                        ConfigError::new("the list passes the limit of 5,000,000 addresses");
+                    return Err(file.blame(span, error.suggest("join neighbours into prefixes")));
+                }
+                // A spreadsheet saves a column with quotes, and with a comma for an empty neighbour.
+                let address = line.trim_end_matches(',').trim_matches('"');
+                if !address.is_empty() {
+                    addresses.push(parse_prefix(address).map_err(|error| file.blame(span, error))?);
+                }
             }
-            Ok(())
+            Ok(file)
         })?;
+        // No later error points into a list of addresses, so only an empty one is kept.
+        self.files.extend(file.filter(ListFile::is_empty));
         Ok(addresses.into_iter().collect())
     }
 
     fn flow_set(&mut self, set: &Name, node: &Node) -> Result<FlowSet> {
         let fields = Fields::of(node, &["bridge", "flows", "file"])?;
         let bridge = fields.required("bridge", name)?;
+        let last_asked = RefCell::new(String::new());
         let number_of = |port: &str| {
+            port.clone_into(&mut last_asked.borrow_mut());
             let port = self.config.ports().get(port).filter(|port| port.bridge() == Some(&bridge));
             port?.ofport().map(OfPort::new)
+        };
+        let flow_error = |error: &ParseError| {
+            let name = error.token().trim_matches('"');
+            let port = self.config.ports().get(name).filter(|_| name == *last_asked.borrow());
+            port.and_then(|port| unnameable(name, port, &bridge)).unwrap_or_else(|| {
+                let usual = "write flows as `ovs-ofctl add-flow` takes them";
+                ConfigError::new(error.cause()).suggest(error.suggestion().unwrap_or(usual))
+            })
         };
         let parse = |text: &str| Parser::strict().ports(&number_of).flows(text);
         let inline = |node: &Node| parse(text(node)?).map_err(|error| flow_error(&error));
@@ -113,9 +138,17 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn flow_error(error: &flowsnap_flow::ParseError) -> ConfigError {
-    ConfigError::new(error.cause().to_string())
-        .suggest(error.suggestion().unwrap_or("write flows as `ovs-ofctl add-flow` takes them"))
+/// Why the flows of `bridge` cannot call this port by its name.
+fn unnameable(name: &str, port: &Port, bridge: &Name) -> Option<ConfigError> {
+    let (cause, suggestion) = if port.bridge() != Some(bridge) {
+        (format!("port `{name}` is not on bridge `{bridge}`"), "name one of that bridge's ports")
+    } else if port.ofport().is_none() {
+        let cause = format!("port `{name}` has no `ofport`, so a flow cannot know its number");
+        (cause, "give the port an `ofport`")
+    } else {
+        return None;
+    };
+    Some(ConfigError::new(cause).suggest(suggestion))
 }
 
 fn check_format(node: &Node) -> Result<()> {

@@ -2,24 +2,22 @@
 
 use std::cell::LazyCell;
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use flowsnap_flow::Flow;
 
-use super::tree::{self, Node, Syntax, Value};
+use super::screen::{is_odd_space, screen};
+use super::tree::{self, Node, Syntax, SyntaxError, Value};
 use crate::error::{Result, Step};
-use crate::{ConfigError, ConfigErrorKind, Kind, Location, Name, Prefix};
-
-/// The most that is read of one document or list, in bytes.
-const MAX_SIZE: usize = 64 << 20;
+use crate::{ConfigError, Kind, Location, Name, Prefix};
 
 pub(crate) struct Source {
-    pub(super) syntax: Syntax,
-    pub(super) path: Option<PathBuf>,
-    pub(super) text: String,
+    syntax: Syntax,
+    path: Option<PathBuf>,
+    text: String,
+    /// What is parsed in place of `text`, where that needed mending.
+    mended: Option<String>,
     pub(super) files: Vec<ListFile>,
 }
 
@@ -30,18 +28,20 @@ impl fmt::Debug for Source {
 }
 
 impl Source {
-    pub(super) fn new(syntax: Syntax, path: Option<&Path>, text: &str) -> Result<Self> {
-        check_size(text.len(), path)?;
-        let text = without_mark(text).to_owned();
-        Ok(Self { syntax, path: path.map(Path::to_owned), text, files: Vec::new() })
+    pub(super) fn new(syntax: Syntax, path: Option<&Path>, text: String) -> Result<Self> {
+        let path = path.map(Path::to_owned);
+        let mut source = Self { syntax, path, text, mended: None, files: Vec::new() };
+        source.mended = screen(syntax, &source.text).map_err(|error| source.blame(error))?;
+        Ok(source)
     }
 
     pub(super) fn parse(&self) -> Result<Node<'_>> {
-        tree::parse(self.syntax, &self.text).map_err(|error| {
-            ConfigError::new(error.cause)
-                .suggest("check the quotes, brackets, commas and keys here")
-                .located(self.location(error.span))
-        })
+        let text = self.mended.as_ref().unwrap_or(&self.text);
+        tree::parse(self.syntax, text).map_err(|error| self.blame(error))
+    }
+
+    fn blame(&self, SyntaxError { cause, suggestion, span }: SyntaxError) -> ConfigError {
+        ConfigError::new(cause).suggest(suggestion).located(self.location(span))
     }
 
     fn location(&self, span: Range<usize>) -> Location {
@@ -56,6 +56,14 @@ impl Source {
             self.locate_in_file(error.steps()).or_else(|| {
                 Some(self.location(follow(root.as_ref()?, error.steps(), error.blames_key())?))
             })
+        })
+    }
+
+    /// A failed export leaves an empty file, and a rule that denies its addresses then denies none.
+    pub(super) fn empty_files(&self) -> impl Iterator<Item = ConfigError> {
+        self.files.iter().filter(|file| file.is_empty()).map(|file| {
+            ConfigError::new(format!("{} lists nothing", file.path.display()))
+                .suggest("check that it was written whole, or leave out the `file` key")
         })
     }
 
@@ -113,56 +121,22 @@ pub(super) struct ListFile {
 }
 
 impl ListFile {
-    /// The lines that say something, without comments and outer spaces.
+    /// The lines that say something, without comments and outer spaces. Published block lists
+    /// start their comments with `;`.
     pub(super) fn lines(&self) -> impl Iterator<Item = (Range<usize>, &str)> {
         self.text.lines().filter_map(|line| {
-            let content = line.split_once('#').map_or(line, |(content, _)| content).trim();
+            let content = line.split(['#', ';']).next().unwrap_or(line);
+            let content = content.trim_matches(|c: char| c.is_whitespace() || is_odd_space(c));
             let start = content.as_ptr().addr() - self.text.as_ptr().addr();
             (!content.is_empty()).then_some((start..start + content.len(), content))
         })
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.lines().next().is_none()
+    }
+
     pub(super) fn blame(&self, span: Range<usize>, error: ConfigError) -> ConfigError {
         error.located(Location::new(Some(&self.path), &self.text, span))
     }
-}
-
-fn without_mark(text: &str) -> &str {
-    text.strip_prefix('\u{feff}').unwrap_or(text)
-}
-
-fn check_size(size: usize, path: Option<&Path>) -> Result<()> {
-    if size <= MAX_SIZE {
-        return Ok(());
-    }
-    let what = path.map_or("the document".into(), |path| path.display().to_string());
-    Err(ConfigError::new(format!("{what} is larger than the limit of {} MiB", MAX_SIZE >> 20))
-        .suggest("move long lists to files of their own, or send the objects in transactions"))
-}
-
-fn unreadable(path: &Path, error: &std::io::Error) -> ConfigError {
-    ConfigError::new(format!("cannot read {}: {error}", path.display()))
-        .of_kind(ConfigErrorKind::Unreadable)
-        .suggest("check the path and its permissions")
-}
-
-pub(super) fn read_file(path: &Path) -> Result<String> {
-    read_text(File::open(path).map_err(|error| unreadable(path, &error))?, path)
-}
-
-/// Reads no further than the limit, so an endless input is refused too.
-pub(super) fn read_text(input: impl Read, path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    let read = input.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes);
-    check_size(read.map_err(|error| unreadable(path, &error))?, Some(path))?;
-    let mut text = String::from_utf8(bytes).map_err(|error| {
-        let (bytes, good) = (error.as_bytes(), error.utf8_error().valid_up_to());
-        let utf16 = matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
-        let shown = String::from_utf8_lossy(&bytes[..good]);
-        ConfigError::new(if utf16 { "the file is UTF-16" } else { "the file is not UTF-8 text" })
-            .suggest("save it as UTF-8")
-            .located(Location::new(Some(path), &shown, good..good))
-    })?;
-    text.drain(..text.len() - without_mark(&text).len());
-    Ok(text)
 }

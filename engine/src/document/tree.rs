@@ -47,7 +47,14 @@ pub(super) struct Entry<'t> {
 
 pub(super) struct SyntaxError {
     pub(super) cause: String,
+    pub(super) suggestion: &'static str,
     pub(super) span: Range<usize>,
+}
+
+impl SyntaxError {
+    fn new(cause: String, span: Range<usize>) -> Self {
+        Self { cause, suggestion: "check the quotes, brackets, commas and keys here", span }
+    }
 }
 
 type Parsed<'t> = Result<Node<'t>, SyntaxError>;
@@ -69,9 +76,9 @@ impl Value<'_> {
 pub(super) fn parse(syntax: Syntax, text: &str) -> Parsed<'_> {
     match syntax {
         Syntax::Toml => {
-            let table = DeTable::parse(text).map_err(|error| SyntaxError {
-                cause: format!("not valid TOML: {}", error.message().trim()),
-                span: error.span().unwrap_or_default(),
+            let table = DeTable::parse(text).map_err(|error| {
+                let cause = format!("not valid TOML: {}", error.message().trim());
+                SyntaxError::new(cause, error.span().unwrap_or_default())
             })?;
             from_toml(Spanned::new(0..0, DeValue::Table(table.into_inner())), 0)
         }
@@ -79,22 +86,30 @@ pub(super) fn parse(syntax: Syntax, text: &str) -> Parsed<'_> {
     }
 }
 
-fn check_depth(depth: usize, span: &Range<usize>) -> Result<(), SyntaxError> {
+pub(super) fn check_depth(depth: usize, span: &Range<usize>) -> Result<(), SyntaxError> {
     if depth <= MAX_DEPTH {
         return Ok(());
     }
     let cause = format!("values are nested more than {MAX_DEPTH} deep");
-    Err(SyntaxError { cause, span: span.clone() })
+    Err(SyntaxError::new(cause, span.clone()))
 }
 
 fn table(mut entries: Vec<Entry<'_>>) -> Result<Value<'_>, SyntaxError> {
     entries.sort_by(|a, b| a.key.cmp(&b.key));
     match entries.array_windows().find(|[a, b]| a.key == b.key) {
-        Some([_, again]) => Err(SyntaxError {
-            cause: format!("duplicate key `{}`", excerpt(&again.key)),
-            span: again.key_span.clone(),
-        }),
+        Some([_, again]) => {
+            let cause = format!("duplicate key `{}`", excerpt(&again.key));
+            Err(SyntaxError::new(cause, again.key_span.clone()))
+        }
         None => Ok(Value::Table(entries)),
+    }
+}
+
+/// Programs that have only one type of number write 22 as `22.0`.
+fn fraction(number: &str) -> Value<'static> {
+    match number.strip_suffix(".0") {
+        Some(whole) => Value::Integer(whole.to_owned().into()),
+        None => Value::Other("a fraction"),
     }
 }
 
@@ -108,7 +123,7 @@ fn from_toml(value: Spanned<DeValue<'_>>, depth: usize) -> Parsed<'_> {
             Ok(number) => Value::Integer(number.to_string().into()),
             Err(_) => Value::Other("a huge number"),
         },
-        DeValue::Float(_) => Value::Other("a fraction"),
+        DeValue::Float(number) => fraction(number.as_str()),
         DeValue::Datetime(_) => Value::Other("a date or time"),
         DeValue::Array(items) => {
             let items = items.into_iter().map(|item| from_toml(item, depth + 1));
@@ -144,7 +159,7 @@ impl<'t> Json<'t> {
             let start = self.span(part).start + offset;
             let message = error.to_string();
             let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-            SyntaxError { cause: format!("not valid JSON: {cause}"), span: start..start + 1 }
+            SyntaxError::new(format!("not valid JSON: {cause}"), start..start + 1)
         })
     }
 
@@ -178,7 +193,7 @@ impl<'t> Json<'t> {
             b"null" => Value::Null,
             b"true" => Value::Bool(true),
             b"false" => Value::Bool(false),
-            _ if part.contains(['.', 'e', 'E']) => Value::Other("a fraction"),
+            _ if part.contains(['.', 'e', 'E']) => fraction(part),
             _ => Value::Integer(part.into()),
         };
         Ok(Node { span, value })

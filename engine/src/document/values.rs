@@ -151,7 +151,7 @@ pub(super) fn keyword<T: Keyword>(node: &Node) -> Result<T> {
 
 pub(super) fn mac(node: &Node) -> Result<MacAddr> {
     let text = text(node)?;
-    text.parse().or_else(|_| text.replace('-', ":").parse()).map_err(|_| {
+    text.parse().map_err(|_| {
         ConfigError::new(format!("`{}` is not a MAC address", excerpt(text)))
             .suggest("write six hexadecimal bytes, such as 02:00:00:00:00:01")
     })
@@ -216,12 +216,22 @@ fn port_range(text: &str) -> Result<PortRange> {
 }
 
 pub(super) fn settings(node: &Node) -> Result<Settings> {
-    let setting = |Entry { key, node, .. }: &Entry| {
+    let entry = |Entry { key, node, .. }: &Entry| {
         let value = match &node.value {
             Value::Bool(flag) => flag.to_string(),
-            _ => string(node).map_err(|error| error.in_key(key))?,
+            _ => setting(key, text(node).map_err(|error| error.in_key(key))?),
         };
         Ok((key.to_string(), value))
     };
-    entries(node)?.iter().map(setting).collect()
+    entries(node)?.iter().map(entry).collect()
+}
+
+/// A value as the switch spells it, since it ignores a dashed MAC without a word.
+fn setting(key: &str, text: &str) -> String {
+    let is_mac = key == "hwaddr" || key.ends_with("_mac");
+    match text.parse::<MacAddr>() {
+        Ok(mac) if is_mac => mac.to_string(),
+        _ if key == "enable" => text.to_ascii_lowercase(),
+        _ => text.to_owned(),
+    }
 }

@@ -69,7 +69,9 @@ impl Candidate<'_> {
             }
             self.index.providers.keys().try_for_each(|bridge| self.check_datapath(bridge))?;
         }
-        Ok(())
+        let sets = edits.iter().filter(|edit| edit.id.0 == Kind::FlowSet);
+        let sets = sets.filter_map(|edit| snapshot.flow_sets().get(&edit.id.1));
+        check::action_set::check(&snapshot.config, sets.map(|set| set.bridge()))
     }
 
     fn check_again(&self, mut ids: impl Iterator<Item = ObjectId>) -> Result<()> {

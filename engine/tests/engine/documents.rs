@@ -163,7 +163,7 @@ fn faults_in_json_have_lines_too() {
     for (text, line, cause) in [
         ("{\n\"networks\": {\n\"a\": {\"vni\": 0}}}", 3, "out of range"),
         ("{\n\"networks\": {\"a\": {},\n\"\\u0061\": {}}}", 3, "duplicate key `a`"),
-        ("{\n\"networks\": {},\n}", 3, "not valid JSON"),
+        ("{\n\"networks\": {},\n,}", 3, "not valid JSON"),
         (
             "{\"groups\": {\"g\": {\"rules\": [\n{\"direction\": \"egress\",\n\"remote\": null}]}}}",
             3,
@@ -185,7 +185,7 @@ fn faults_in_json_have_lines_too() {
 fn input_past_a_limit_is_refused() {
     let refusal = |input: &mut dyn Read| Config::from_reader(input, "-", None).unwrap_err();
     let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
-    assert!(refusal(&mut io::repeat(b' ')).cause().contains("64 MiB"));
+    assert!(refusal(&mut io::repeat(b' ')).cause().contains("256 MiB"));
     for text in [format!("{{\"a\": {}}}", nested(50_000)), format!("a = {}", nested(20))] {
         assert!(refusal(&mut text.as_bytes()).cause().contains("nested"));
     }
@@ -205,4 +205,56 @@ fn a_damaged_document_is_read_or_refused_with_a_place() {
             }
         }
     }
+}
+
+#[test]
+fn a_flow_says_why_it_cannot_name_a_port() {
+    for (flow, cause) in [
+        ("in_port=a actions=drop", "`a` has no `ofport`"),
+        ("actions=a", "`a` has no `ofport`"),
+        ("actions=output:far", "not on bridge `own`"),
+        ("actions=output:nobody", "no port of this name"),
+    ] {
+        let error = Config::from_toml(&format!(
+            "ports = {{ a.bridge = 'own', far = {{ bridge = 'other', ofport = 1 }} }}
+             flow_sets.s = {{ bridge = 'own', flows = '{flow}' }}"
+        ));
+        assert!(error.as_ref().unwrap_err().cause().contains(cause), "{error:?}");
+    }
+}
+
+/// Open vSwitch 3.1 was seen to abort, or not, on these.
+#[test]
+fn flows_that_would_abort_the_switch_are_refused_across_flow_sets() {
+    const FILL: &str = "ip actions=write_actions(output:2),goto_table:1";
+    for (first, second, aborts) in [
+        (FILL, "table=1,ip actions=ct(table=5)", true),
+        (FILL, "table=1,ip actions=clone(ct(table=5))", true),
+        (FILL, "table=1 actions=controller(pause)", true),
+        ("ip actions=resubmit(,1),ct(table=5)", "table=1 actions=write_actions(output:2)", true),
+        (FILL, "table=1,ip actions=ct(commit),controller", false),
+        (FILL, "table=1 actions=clear_actions,goto_table:2\ntable=2,ip actions=ct(table=5)", false),
+        ("ip actions=ct(table=5),write_actions(output:2)", "table=5 actions=output:2", false),
+        ("ip actions=ct(table=5)", "table=5 actions=write_actions(output:2)", false),
+        ("ip actions=write_actions(ct(table=5))", "table=5 actions=output:2", false),
+    ] {
+        let refusal = Snapshot::from_toml(&format!(
+            "bridges.own.mode = 'flows'
+             flow_sets.a = {{ bridge = 'own', flows = '''{first}''' }}
+             flow_sets.b = {{ bridge = 'own', flows = '''{second}''' }}"
+        ));
+        let says_so = refusal.err().map(|error| error.cause().contains("aborts"));
+        assert_eq!(says_so, aborts.then_some(true), "{first}; {second}");
+    }
+}
+
+#[test]
+fn mending_leaves_strings_and_line_numbers_alone() {
+    let clean = config("ports.p = { bridge = 'b', options.k = \"a\u{a0}b // c,]\" }");
+    let toml = "ports.p\u{a0}= { bridge = 'b', options.k =\u{a0}\"a\u{a0}b // c,]\" }";
+    let json = "{\"ports\":{\"p\":{\"bridge\":\"b\",\"options\":{\"k\":\"a\u{a0}b // c,]\",}}}}";
+    assert_eq!([config(toml), Config::from_json(json).unwrap()], [clean.clone(), clean]);
+    let error = Config::from_json("/* one\ntwo */ {\n\"prots\": {} // three\n}").unwrap_err();
+    let place = error.location().unwrap();
+    assert_eq!((place.line, place.text.as_str()), (3, "\"prots\": {} // three"));
 }
