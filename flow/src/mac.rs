@@ -14,6 +14,7 @@ impl MacAddr {
     /// `00:00:00:00:00:00`.
     pub const ZERO: Self = Self([0; 6]);
     /// The one bit that broadcast and multicast addresses have set.
+    #[doc(hidden)]
     pub const MULTICAST_BIT: Self = Self([1, 0, 0, 0, 0, 0]);
 
     /// The address with these bytes.
@@ -27,12 +28,14 @@ impl MacAddr {
     }
 
     /// The address in the low 48 bits of `bits`.
+    #[doc(hidden)]
     pub const fn from_bits(bits: u64) -> Self {
         let [_, _, octets @ ..] = bits.to_be_bytes();
         Self(octets)
     }
 
     /// The address as a number.
+    #[doc(hidden)]
     pub const fn to_bits(self) -> u64 {
         let [a, b, c, d, e, f] = self.0;
         u64::from_be_bytes([0, 0, a, b, c, d, e, f])
@@ -44,6 +47,7 @@ impl MacAddr {
     }
 
     /// The IPv6 link-local address that a host derives from this address (modified EUI-64).
+    #[doc(hidden)]
     pub const fn link_local(self) -> Ipv6Addr {
         let [a, b, c, d, e, f] = self.0;
         let interface = u64::from_be_bytes([a ^ 2, b, c, 0xff, 0xfe, d, e, f]);
@@ -53,7 +57,9 @@ impl MacAddr {
 
 /// The text was not an Ethernet address.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a MAC address is six hexadecimal bytes joined by colons, such as 02:00:00:00:00:01")]
+#[error(
+    "a MAC address is six hexadecimal bytes joined by colons or dashes, such as 02:00:00:00:00:01"
+)]
 #[non_exhaustive]
 pub struct ParseMacError;
 
@@ -61,7 +67,7 @@ impl FromStr for MacAddr {
     type Err = ParseMacError;
 
     fn from_str(text: &str) -> Result<Self, ParseMacError> {
-        let mut parts = text.split(':');
+        let mut parts = text.split([':', '-']);
         let mut octets = [0; 6];
         for octet in &mut octets {
             let part = parts.next().filter(|part| part.len() <= 2 && !part.starts_with('+'));

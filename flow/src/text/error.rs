@@ -23,6 +23,11 @@ impl<'t> Problem<'t> {
         Self { unmodelled: true, ..Self::new(token, format!("flowsnap does not model {what}")) }
     }
 
+    /// Marks it as something that a switch may well have printed.
+    pub(super) fn unmodelled_if(self, unmodelled: bool) -> Self {
+        Self { unmodelled, ..self }
+    }
+
     pub(super) fn suggest(mut self, suggestion: impl Into<String>) -> Self {
         self.suggestion = Some(suggestion.into());
         self
@@ -65,16 +70,30 @@ pub(super) fn require<'t>(
     if condition { Ok(()) } else { Err(Problem::new(token, cause).suggest(suggestion)) }
 }
 
+/// Whether `word` may be a name that a later switch knows. A slip for one in `known` is not.
+pub(super) fn may_be_new<'k>(word: &str, known: impl IntoIterator<Item = &'k str>) -> bool {
+    word.starts_with(|c: char| c.is_ascii_alphabetic())
+        && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && closest(word, known).is_none()
+}
+
 /// The name in `known` that `word` is a likely slip for.
-pub(super) fn closest<'k>(word: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
+fn closest<'k>(word: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
     const LONGER_THAN_ANY_NAME: usize = 64;
     if word.len() > LONGER_THAN_ANY_NAME {
         return None;
     }
     let word = word.to_ascii_lowercase();
-    let distances = known.into_iter().map(|name| (strsim::osa_distance(&word, name), name));
+    let most = (word.len() / 3).clamp(1, 2);
+    // An edit removes one letter at most. This spares a dump of unknown names most of the distances.
+    let letters = |text: &str| text.chars().fold(0_u64, |set, c| set | 1 << (c as u32 % 64));
+    let (ours, length) = (letters(&word), word.chars().count());
+    let near = known.into_iter().filter(|name| {
+        name.len().abs_diff(length) <= most && (ours & !letters(name)).count_ones() as usize <= most
+    });
+    let distances = near.map(|name| (strsim::osa_distance(&word, name), name));
     let (distance, name) = distances.min_by_key(|&(distance, _)| distance)?;
-    (distance <= (word.len() / 3).clamp(1, 2)).then_some(name)
+    (distance <= most).then_some(name)
 }
 
 /// Why a text could not be read, and where.

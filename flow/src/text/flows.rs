@@ -12,6 +12,15 @@ pub(super) const KEYWORDS: [&str; 7] =
     ["actions", "table", "priority", "cookie", "idle_timeout", "hard_timeout", "importance"];
 
 pub(super) fn flow<'t>(parser: Parser<'_>, line: &'t str) -> Parsed<'t, Flow> {
+    flow_with(parser, line, |_, problem| Err(problem))
+}
+
+/// Asks `unmodelled` whether to go on without an item of the match that is not modelled.
+pub(super) fn flow_with<'t>(
+    parser: Parser<'_>,
+    line: &'t str,
+    mut unmodelled: impl FnMut(Item<'t>, Problem<'t>) -> Parsed<'t, ()>,
+) -> Parsed<'t, Flow> {
     let key = FlowKey::new(TableId::FIRST, Flow::DEFAULT_PRIORITY, Match::new());
     let mut flow = Flow::new(key, []);
     let mut matches = MatchBuilder::new(parser);
@@ -24,8 +33,10 @@ pub(super) fn flow<'t>(parser: Parser<'_>, line: &'t str) -> Parsed<'t, Flow> {
             flow.actions = context.instructions(item.tail)?.into();
             return Ok(flow);
         }
-        if !property(parser, &mut flow, item)? {
-            matches.add(item)?;
+        let taken = property(parser, &mut flow, item);
+        match taken.and_then(|taken| if taken { Ok(()) } else { matches.add(item) }) {
+            Err(problem) if problem.unmodelled => unmodelled(item, problem)?,
+            result => result?,
         }
     }
     Err(Problem::new(line, "the flow has no actions").suggest("end it with `actions=...`"))

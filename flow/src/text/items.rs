@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::error::{Parsed, Problem};
+use super::error::{Parsed, Problem, require};
 
 /// A line without its comment, byte order mark and outer spaces.
 pub(super) fn content(line: &str) -> &str {
@@ -14,15 +14,33 @@ pub(super) fn content(line: &str) -> &str {
     line[..comment.unwrap_or(line.len())].trim_start_matches('\u{feff}').trim()
 }
 
-/// The lines that say something, with their numbers. A dump's reply headers do not.
-pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+/// Many times the text of the largest flow or group that fits an OpenFlow message.
+const LONGEST_LINE: usize = 4 << 20;
+const MOST_LINES: usize = 5_000_000;
+
+/// The lines that say something. A dump's reply headers do not.
+///
+/// The limits are checked first, since a parsed line takes many times the memory of its text.
+pub(super) fn lines(text: &str) -> Parsed<'_, impl Iterator<Item = &str>> {
     let is_header = |line: &str| {
         let start = line.get(..5).unwrap_or_default();
         ["OFPST", "NXST_"].iter().any(|prefix| start.eq_ignore_ascii_case(prefix))
     };
-    (1..)
-        .zip(text.lines().map(content))
-        .filter(move |(_, line)| !line.is_empty() && !is_header(line))
+    let lines = text.lines().flat_map(|line| line.split('\r'));
+    if text.len() > LONGEST_LINE {
+        for (index, line) in lines.clone().enumerate() {
+            check_length(line)?;
+            let cause = "the text passes the limit of 5,000,000 lines";
+            require(index < MOST_LINES, line, cause, "leave out some tables")?;
+        }
+    }
+    Ok(lines.map(content).filter(move |line| !line.is_empty() && !is_header(line)))
+}
+
+pub(super) fn check_length(line: &str) -> Parsed<'_, ()> {
+    let start = &line[..line.floor_char_boundary(20)];
+    let cause = "the line is longer than the limit of 4 MiB";
+    require(line.len() <= LONGEST_LINE, start, cause, "check that this is the right file")
 }
 
 /// One element of a list.

@@ -4,8 +4,10 @@
 //! simply where its token lies in that input.
 
 mod actions;
+mod changes;
 mod conntrack;
 mod datapath;
+mod dump;
 mod error;
 mod flows;
 mod groups;
@@ -71,23 +73,18 @@ impl<'a> Parser<'a> {
 
     /// One flow a line, up to the first error. The header lines of a dump are skipped.
     pub fn flows(self, text: &str) -> Result<Vec<Flow>, ParseError> {
-        self.numbered_flows(text).map(|flow| Ok(flow?.1)).collect()
+        each_line(text, |line| flows::flow(self, line))
     }
 
-    /// Each flow with the number of its line, from 1, or the line's error.
-    pub fn numbered_flows(
-        self,
-        text: &'a str,
-    ) -> impl Iterator<Item = Result<(usize, Flow), ParseError>> {
-        items::lines(text).map(move |(number, line)| {
-            flows::flow(self, line).map(|flow| (number, flow)).map_err(|error| error.locate(text))
-        })
+    /// As [`flows`](Self::flows), but a match on an unknown field, or a table's name, is no error:
+    /// every packet that it could concern reaches an [`Action::Unmodelled`].
+    pub fn dump(self, text: &str) -> Result<Vec<Flow>, ParseError> {
+        dump::dump(self, text).map_err(|error| error.locate(text))
     }
 
     /// One group a line, as `dump-groups` prints them.
     pub fn groups(self, text: &str) -> Result<Vec<Group>, ParseError> {
-        let group = |(_, line)| groups::group(self, line).map_err(|error| error.locate(text));
-        items::lines(text).map(group).collect()
+        each_line(text, |line| groups::group(self, line))
     }
 
     /// A match, with no table or priority.
@@ -116,7 +113,16 @@ fn whole<'t, T>(
     text: &'t str,
     parse: impl FnOnce(&'t str) -> Parsed<'t, T>,
 ) -> Result<T, ParseError> {
-    parse(items::content(text)).map_err(|error| error.locate(text))
+    let parsed = items::check_length(text).and_then(|()| parse(items::content(text)));
+    parsed.map_err(|error| error.locate(text))
+}
+
+fn each_line<'t, T>(
+    text: &'t str,
+    parse: impl Fn(&'t str) -> Parsed<'t, T>,
+) -> Result<Vec<T>, ParseError> {
+    let parsed = items::lines(text).and_then(|lines| lines.map(parse).collect());
+    parsed.map_err(|error| error.locate(text))
 }
 
 /// Writes `ovs-ofctl` text with ports by name. For numbers, `Display` does the same.

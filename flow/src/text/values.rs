@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::error::{Parsed, Problem};
+use super::error::{Parsed, Problem, may_be_new};
 use super::{Parser, names};
 use crate::field::ones;
 use crate::{Field, FieldValue, Format, MacAddr, OfPort, Subfield, TableId};
@@ -24,8 +24,13 @@ const UNMODELLED_FIELDS: [&str; 13] = [
     "dl_vlan_pcp1",
 ];
 
+fn unquoted(text: &str) -> Option<&str> {
+    text.strip_prefix('"')?.strip_suffix('"')
+}
+
 /// A number of at most `bits` bits. As in `ovs-ofctl`, a leading zero means octal.
 pub(super) fn bits(text: &str, bits: u8) -> Parsed<'_, u128> {
+    let text = unquoted(text).unwrap_or(text);
     let (digits, radix) = match text.as_bytes() {
         [b'0', b'x' | b'X', ..] => (&text[2..], 16),
         [b'0', _, ..] => (&text[1..], 8),
@@ -49,13 +54,15 @@ pub(super) fn number<T: TryFrom<u128>>(text: &str) -> Parsed<'_, T> {
 
 pub(super) fn table(text: &str) -> Parsed<'_, TableId> {
     let table = number(text).ok().map(TableId::new).filter(|&table| table <= TableId::MAX);
-    let is_name = text.starts_with(char::is_alphabetic);
+    let is_name = text.trim_start_matches('"').starts_with(char::is_alphabetic);
     let mend = if is_name {
         "use its number, 0 to 253, as a dump with --no-names does"
     } else {
         "use 0 to 253"
     };
-    table.ok_or_else(|| Problem::new(text, "there is no such table").suggest(mend))
+    table.ok_or_else(|| {
+        Problem::new(text, "there is no such table").suggest(mend).unmodelled_if(is_name)
+    })
 }
 
 /// Bytes such as `00.1f.02`.
@@ -81,9 +88,11 @@ pub(super) fn port<'t>(parser: Parser<'_>, text: &'t str) -> Parsed<'t, OfPort> 
             },
         );
     }
-    let quoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
     let named = |name: &str| parser.ports.and_then(|number| number(name));
-    let port = match quoted {
+    let port = match unquoted(text) {
+        Some(digits) if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) => {
+            return named(digits).map_or_else(|| port(parser, digits), Ok);
+        }
         Some(name) => named(&name.replace("\\\"", "\"").replace("\\\\", "\\")),
         None => OfPort::from_reserved_name(text).or_else(|| named(text)),
     };
@@ -104,11 +113,10 @@ pub(super) fn field(name: &str) -> Parsed<'_, Field> {
         }
         let fields = Field::ALL.iter().flat_map(|field| field.names()).copied();
         let others = names::PROTOCOLS.iter().map(|row| row.0).chain(super::flows::KEYWORDS);
-        Problem::new(name, "unknown field").suggest_among(
-            name,
-            fields.chain(others),
-            "ovs-fields(7) lists the fields",
-        )
+        let known = fields.chain(others);
+        Problem::new(name, "unknown field")
+            .suggest_among(name, known.clone(), "ovs-fields(7) lists the fields")
+            .unmodelled_if(may_be_new(name, known))
     })
 }
 
@@ -145,8 +153,13 @@ pub(super) fn masked<'t>(
     field: Field,
     text: &'t str,
 ) -> Parsed<'t, (u128, u128)> {
-    let numeric = text.starts_with(|c: char| c.is_ascii_digit());
     let format = field.format();
+    let text = unquoted(text).filter(|_| format != Format::Port).unwrap_or(text);
+    let numeric = text.starts_with(|c: char| c.is_ascii_digit());
+    let is_wide = |part: &str| part.strip_prefix("0x").is_some_and(|digits| digits.len() > 8);
+    if field == Field::TunMetadata0 && text.split('/').any(is_wide) {
+        return Err(Problem::unmodelled(text, "tunnel options of more than 32 bits"));
+    }
     let (value, mask) = match text.split_once('/') {
         _ if text == "*" => (0, 0),
         _ if format == Format::Frag => fragment(text)?,

@@ -14,8 +14,9 @@ impl Datapath {
     /// A dump does not list ports. So every number counts as a port, and a flood reaches the local
     /// port and those that the dump mentions. A name that the bridge does not know gets a number
     /// from the top of the range. On an error nothing changes.
+    #[doc(hidden)]
     pub fn load_dump(&mut self, bridge: &str, text: &str) -> Result<BridgeId, ParseError> {
-        let flows = self.parse_naming_ports(bridge, |parser| parser.flows(text))?;
+        let flows = self.parse_naming_ports(bridge, |parser| parser.dump(text))?;
         let mut mentioned = BTreeSet::from([OfPort::LOCAL]);
         let loaded = self.put_bridge(bridge);
         loaded.has_every_port = true;
@@ -29,6 +30,7 @@ impl Datapath {
     }
 
     /// Adds the groups of a dump, as [`load_dump`](Self::load_dump) adds flows.
+    #[doc(hidden)]
     pub fn load_group_dump(&mut self, bridge: &str, text: &str) -> Result<BridgeId, ParseError> {
         let groups = self.parse_naming_ports(bridge, |parser| parser.groups(text))?;
         let mut mentioned = BTreeSet::new();
@@ -54,6 +56,8 @@ impl Datapath {
         let named = RefCell::new(HashMap::new());
         let number = |name: &str| {
             self.port_number(id, name).or_else(|| {
+                // A number in quotes is that number.
+                name.parse::<u16>().err()?;
                 let mut named = named.borrow_mut();
                 *named.entry(name.to_owned()).or_insert_with(|| free.borrow_mut().next())
             })
