@@ -31,6 +31,7 @@ fn seeds(target: &str) -> Vec<Vec<u8>> {
             let all = include_str!("../samples/server.jsonl");
             owned(&all.lines().chain([all]).collect::<Vec<_>>())
         }
+        "pcap" => captures(),
         "script" => owned(&[
             include_str!("../samples/forms.churn"),
             include_str!("../../benches/churn/guests.churn"),
@@ -43,7 +44,24 @@ fn seeds(target: &str) -> Vec<Vec<u8>> {
 
 fn configurations() -> Vec<Vec<u8>> {
     let both = |toml: &str| [toml.into(), Config::from_toml(toml).unwrap().to_json().into()];
-    [include_str!("../samples/start.toml"), include_str!("../../examples/shop.toml")].map(both).concat()
+    [include_str!("../samples/start.toml"), include_str!("../../examples/shop.toml")]
+        .map(both)
+        .concat()
+}
+
+/// A frame of four bytes in pcap, and in each of pcapng's blocks, in both byte orders.
+fn captures() -> Vec<Vec<u8>> {
+    let pcap = [0xa1b2_c3d4, 0x0004_0002, 0, 0, 65_535, 1, 9, 9, 4, 4, 7];
+    let pcapng = [
+        &[0x0a0d_0d0a, 28, 0x1a2b_3c4d, 1, !0, !0, 28][..],
+        &[1, 28, 0x0001_0001, 0, 0x0001_0009, 9, 28],
+        &[6, 36, 0, 0, 9, 4, 4, 7, 36],
+        &[3, 20, 4, 7, 20],
+    ];
+    let in_order = |bytes: fn(u32) -> [u8; 4]| {
+        [pcap.to_vec(), pcapng.concat()].map(|words| words.into_iter().flat_map(bytes).collect())
+    };
+    [in_order(u32::to_le_bytes), in_order(u32::to_be_bytes)].concat()
 }
 
 /// Each flow with its own match for a packet, alone and after a group.
@@ -89,7 +107,11 @@ fn frames() -> Vec<Vec<u8>> {
         let datagram = there.payload([7; 40]).udp(1, 53);
         exchanges.push(datagram.fragments(24));
         for datagrams in [
-            [there.tcp(1, 22, tcp::SYN), back.tcp(22, 1, tcp::SYN | tcp::ACK), there.tcp(1, 22, tcp::FIN)],
+            [
+                there.tcp(1, 22, tcp::SYN),
+                back.tcp(22, 1, tcp::SYN | tcp::ACK),
+                there.tcp(1, 22, tcp::FIN),
+            ],
             [datagram.clone(), back.port_unreachable(&datagram), back.udp(53, 1)],
             [there.echo_request(1), back.echo_reply(1), there.sctp(1, 2)],
         ] {
@@ -105,7 +127,7 @@ fn frames() -> Vec<Vec<u8>> {
 
 #[test]
 fn every_target_accepts_most_of_its_seeds() {
-    for name in ["config", "flows", "frames", "openflow", "ovsdb", "script"] {
+    for name in ["config", "flows", "frames", "openflow", "ovsdb", "pcap", "script"] {
         let (target, seeds) = (flowsnap_fuzz::target(name).unwrap(), seeds(name));
         let accepted = seeds.iter().filter(|seed| target(seed)).count();
         assert!(accepted * 10 > seeds.len() * 9, "{name}: {accepted} of {}", seeds.len());

@@ -13,6 +13,9 @@ mod openflow;
 #[path = "../../ofconn/src/ovsdb/mod.rs"]
 mod ovsdb;
 #[allow(dead_code, reason = "the command uses the rest")]
+#[path = "../../cli/src/pcap/format.rs"]
+mod pcap;
+#[allow(dead_code, reason = "the command uses the rest")]
 mod script;
 #[allow(dead_code, reason = "the connector uses the rest")]
 #[path = "../../ofconn/src/session.rs"]
@@ -37,6 +40,7 @@ pub fn target(name: &str) -> Option<Target> {
         "frames" => targets::frames::run,
         "openflow" => targets::openflow::run,
         "ovsdb" => targets::ovsdb::run,
+        "pcap" => targets::pcap::run,
         "script" => script::run,
         _ => return None,
     })

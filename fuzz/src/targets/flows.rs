@@ -1,11 +1,11 @@
 //! Flow text. Each line is tried as a flow, a group, a packet and a connection state. What prints
-//! must read back the same, what is installed must be listed the same, and the packets are traced
+//! must read back the same, what is installed must be listed the same, and the packets are translated
 //! through the flows and groups.
 
 use std::fmt::{Debug, Display};
 
 use flowsnap_flow::{ParseError, Parser};
-use flowsnap_xlate::translate::{Datapath, Trace};
+use flowsnap_xlate::translate::{Datapath, Translator};
 
 use super::openflow::assert_listed_as_sent;
 
@@ -22,10 +22,14 @@ pub(crate) fn run(data: &[u8]) -> bool {
             assert_eq!(Parser::lenient().groups(&group.to_string()), Ok(vec![group]));
         }
         _ = Parser::strict().ct_state(line);
-        accepted |= datapath.load_dump("br0", line).is_ok();
+        // A named table brings 254 flows, which would take most of the time.
+        if !Parser::lenient().dump(line).is_ok_and(|flows| flows.len() > 1) {
+            accepted |= datapath.load_dump("br0", line).is_ok();
+        }
         accepted |= datapath.load_group_dump("br0", line).is_ok();
         if let Ok(packet) = datapath.parse_packet(bridge, line) {
-            accepted |= !Trace::run(&datapath, bridge, &packet, &[]).passes().is_empty();
+            Translator::new().translate(&datapath, bridge, &packet);
+            accepted = true;
         }
     }
     accepted

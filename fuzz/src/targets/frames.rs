@@ -25,7 +25,7 @@ static DATAPATH: LazyLock<Datapath> = LazyLock::new(|| {
 pub(crate) fn run(mut data: &[u8]) -> bool {
     // A mutation breaks a checksum, and would never get into connection tracking.
     let mut switch = EmbeddedSwitch::with_datapath(DATAPATH.clone());
-    if data.len() % 8 != 0 {
+    if !data.len().is_multiple_of(8) {
         switch = switch.trusting_checksums();
     }
     let (mut handler, mut now, mut delivered) = (switch.handler(), Duration::ZERO, false);

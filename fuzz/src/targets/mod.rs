@@ -5,3 +5,4 @@ pub(crate) mod flows;
 pub(crate) mod frames;
 pub(crate) mod openflow;
 pub(crate) mod ovsdb;
+pub(crate) mod pcap;
