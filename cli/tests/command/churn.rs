@@ -107,7 +107,11 @@ fn a_line_that_is_refused_each_time_is_shown_once_and_counted_each_time() {
 fn a_mistake_names_its_line_and_its_mend() {
     for (line, phrases) in [
         ("ad-port br0 p", &["unknown command `ad-port`", "did you mean `add-port`?"][..]),
-        ("set-controller br0 ptcp:", &["unknown command", "add-br, del-br"]),
+        ("emer-reset", &["unknown command", "add-br, del-br"]),
+        ("set-controller br0 ptcp:", &["no `set-controller`", "flow set"]),
+        ("set Bridge br0 stp_enable=true", &["cannot turn `stp_enable` on"]),
+        ("set Port p vlan_mode=native-tagged", &["no VLAN mode", "`access`"]),
+        ("set Port p trunks=0-65535", &["0-65535", "4095"]),
         ("set Interface p tpye=patch", &["unknown column `tpye` of Interface", "`type`"]),
         ("set Interface p t=patch", &["unknown column `t`"]),
         ("set Brigde br0 mode=flows", &["unknown table", "`Bridge`"]),

@@ -1,12 +1,15 @@
 //! Edits of one column of a record, where a record is an object's JSON.
 
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
 use flowsnap::Object;
 use serde_json::{Map, Value, json};
 
-use super::schema::{Column, Shape, Table};
-use super::words::Word;
 use super::datum;
 use super::mistake::{Mistake, Parsed};
+use super::schema::{Column, Shape, Table};
+use super::words::Word;
 
 pub(super) type Record = Map<String, Value>;
 
@@ -26,6 +29,21 @@ pub(super) enum Change {
     Remove(Value),
     /// Removes keys: whatever their value, or only if they have the one given.
     RemoveKeys(Vec<(String, Option<String>)>),
+}
+
+impl Change {
+    /// A script keeps its ranges of VLANs short until their line's turn comes.
+    fn with_ranges_spelt_out(&self, column: &str) -> Option<Self> {
+        let (change, ranges): (fn(_) -> _, _) = match self {
+            _ if column != "trunks" => return None,
+            Self::Set(ranges) => (Self::Set, ranges),
+            Self::Add(ranges) => (Self::Add, ranges),
+            Self::Remove(ranges) => (Self::Remove, ranges),
+            Self::SetKey(..) | Self::RemoveKeys(_) => return None,
+        };
+        let vlans = BTreeSet::from_iter(ranges.as_array()?.iter().filter_map(vlans).flatten());
+        Some(change(vlans.into_iter().collect()))
+    }
 }
 
 fn malformed(word: &Word, column: &Column, cause: String) -> Mistake {
@@ -51,7 +69,8 @@ impl CellEdit {
             Shape::Map if has_key => datum::key_and_rest(rest)
                 .and_then(|(key, value)| Ok(Change::SetKey(key, datum::text(value)?)))
                 .map_err(|cause| malformed(word, column, cause))?,
-            Shape::Single | Shape::Set | Shape::Records | Shape::FailMode if has_key => {
+            Shape::Unused(_) => Change::Set(Value::Null),
+            _ if has_key => {
                 return Err(malformed(word, column, format!("`{}` has no keys", column.key)));
             }
             _ => Change::Set(value(table, column, rest, word)?),
@@ -86,13 +105,18 @@ impl CellEdit {
     pub(super) fn apply(&self, record: &mut Record) -> Result<(), String> {
         let key = self.column.key;
         let cell = record.entry(key).or_insert(Value::Null);
-        match (&self.change, &mut *cell) {
+        let spelt = self.change.with_ranges_spelt_out(key);
+        match (spelt.as_ref().unwrap_or(&self.change), &mut *cell) {
             (Change::Set(new), cell) | (Change::Add(new), cell @ Value::Null) => {
                 *cell = new.clone();
             }
             (Change::SetKey(key, value), cell) => cell[key] = value.as_str().into(),
             (Change::Add(Value::Array(more)), Value::Array(members)) => {
                 members.extend_from_slice(more);
+                if key == "trunks" {
+                    members.sort_by_key(Value::as_u64);
+                    members.dedup();
+                }
             }
             (Change::Add(Value::Object(more)), Value::Object(map)) => {
                 more.iter().for_each(|(key, value)| _ = map.entry(key).or_insert(value.clone()));
@@ -120,12 +144,25 @@ impl CellEdit {
 
 /// Reads a value, checks it as a configuration's, and gives it in the spelling that records have.
 fn value(table: &Table, column: &Column, text: &str, word: &Word) -> Parsed<Value> {
-    let mut value =
-        datum::read(column.shape, text).map_err(|cause| malformed(word, column, cause))?;
-    if let ("trunks", Value::Array(vlans)) = (column.key, &mut value) {
-        *vlans = vlans.iter().flat_map(spelt_out).collect();
-    }
+    let value = datum::read(column.shape, text).map_err(|cause| malformed(word, column, cause))?;
     match column.shape {
+        Shape::Set if column.key == "trunks" && value != json!([]) => {
+            match value.as_array().into_iter().flatten().find(|item| vlans(item).is_none()) {
+                Some(item) => Err(word.mistake(
+                    format!("{:.60} is not a VLAN or a range of them", item.to_string()),
+                    "write numbers up to 4095, such as `5,10-12`",
+                )),
+                None => Ok(value),
+            }
+        }
+        Shape::VlanMode if !matches!(value.as_str(), None | Some("access" | "trunk")) => {
+            let cause = format!("flowsnap has no VLAN mode {:.60}", value.to_string());
+            Err(word.mistake(cause, "use `access` with a `tag`, or `trunk` with `trunks`"))
+        }
+        // To go on without, say, spanning tree could make a loop on a real switch.
+        Shape::Off if !matches!(value.as_str(), None | Some("false")) => {
+            Err(word.mistake(format!("flowsnap cannot turn `{}` on", column.key), "remove it"))
+        }
         Shape::FailMode if !matches!(value.as_str(), None | Some("secure" | "standalone")) => {
             Err(word.mistake(format!("unknown fail mode {value}"), "use `secure` or `standalone`"))
         }
@@ -147,13 +184,12 @@ fn value(table: &Table, column: &Column, text: &str, word: &Word) -> Parsed<Valu
     }
 }
 
-/// The members of a range such as `10-12`. Anything else is left for the configuration to judge.
-fn spelt_out(item: &Value) -> Vec<Value> {
-    let ends = item.as_str().and_then(|text| text.split_once('-'));
-    match ends.map(|(first, last)| (first.parse::<u16>(), last.parse())) {
-        Some((Ok(first), Ok(last))) if first <= last => (first..=last).map(Value::from).collect(),
-        _ => vec![item.clone()],
-    }
+/// The VLANs of `5` or `10-12`.
+fn vlans(item: &Value) -> Option<RangeInclusive<u16>> {
+    let text = item.as_str()?;
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
+        .filter(|range| !range.is_empty() && *range.end() <= 4095)
 }
 
 pub(super) fn record_of(name: &str, object: &Object) -> Record {

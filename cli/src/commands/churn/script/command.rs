@@ -7,9 +7,9 @@ use flowsnap::{Kind, Name};
 use serde_json::Value;
 
 use super::cell::{CellEdit, Change};
+use super::mistake::{Mistake, Parsed};
 use super::schema::{self, Shape, Table};
 use super::words::Word;
-use super::mistake::{Mistake, Parsed};
 
 /// What a line asks for.
 #[derive(Debug)]
@@ -62,6 +62,24 @@ const USAGES: &[(&str, &str, &str)] = &[
 const PROGRAM_OPTIONS: &[&str] =
     &["--no-wait", "--timeout", "--retry", "--no-syslog", "--oneline", "--verbose", "--log-file"];
 
+/// Commands that change nothing that flowsnap holds, and why.
+const WITHOUT_EFFECT: &[(&str, &str)] = &[
+    (
+        "show list find get list-br list-ports list-ifaces br-exists port-to-br iface-to-br \
+         get-fail-mode get-controller br-get-external-id",
+        "a script prints nothing but its report",
+    ),
+    ("init comment", "remove it"),
+    ("del-controller", "flowsnap's bridges have no controller"),
+    ("br-set-external-id", "flowsnap keeps no labels"),
+];
+
+/// Commands for what flowsnap does not do, and what to do instead.
+const NOT_OFFERED: &[(&str, &str)] = &[
+    ("set-controller", "flowsnap writes its bridges' flows itself: put yours in a flow set"),
+    ("add-bond", "bond the devices in the kernel, and add that device as a port"),
+];
+
 /// Reads a line. `warnings` gets what is accepted and has no effect.
 pub(super) fn parse(words: &[Word], warnings: &mut Vec<Mistake>) -> Parsed<Option<Request>> {
     let is = |word: &Word, program| word.text.rsplit('/').next() == Some(program);
@@ -73,6 +91,12 @@ pub(super) fn parse(words: &[Word], warnings: &mut Vec<Mistake>) -> Parsed<Optio
             warnings.push(flags.mistake("shell options have no effect", help));
             return Ok(None);
         }
+        [echo, ..] if echo.text == "echo" => {
+            warnings.push(
+                echo.mistake("`echo` has no effect", "a script prints nothing but its report"),
+            );
+            return Ok(None);
+        }
         [sleep, rest @ ..] if sleep.text == "sleep" => return seconds(sleep, rest).map(Some),
         [wait] if wait.text == "wait" => return Ok(Some(Request::Wait)),
         [sudo, program, rest @ ..] if is(sudo, "sudo") && is(program, "ovs-vsctl") => {
@@ -82,9 +106,12 @@ pub(super) fn parse(words: &[Word], warnings: &mut Vec<Mistake>) -> Parsed<Optio
         [first, ..] => (first, words),
         [] => return Ok(None),
     };
-    let mut reader = Reader { warnings };
+    let (warned, mut reader) = (warnings.len(), Reader { warnings });
     let commands = words.split(|word| word.text == "--").map(|words| reader.command(words));
     let commands: Vec<_> = commands.filter_map(Result::transpose).collect::<Parsed<_>>()?;
+    if commands.is_empty() && warnings.len() > warned {
+        return Ok(None);
+    }
     if commands.is_empty() {
         return Err(first.mistake("the line has no command", "add one, such as `add-br br0`"));
     }
@@ -137,6 +164,10 @@ impl Reader<'_> {
             };
             return options.first().map(stray).map_or(Ok(None), Err);
         };
+        if let Some(warning) = without_effect(name, arguments) {
+            self.warnings.push(warning);
+            return Ok(None);
+        }
         let Some(&(verb, lenience, usage)) = USAGES.iter().find(|usage| usage.0 == name.text)
         else {
             return Err(unknown_command(name));
@@ -229,14 +260,30 @@ impl Reader<'_> {
         let mut edits = Vec::new();
         for word in words {
             let edit = read(word)?;
-            let Shape::Unused(why) = edit.column.shape else {
-                edits.push(edit);
-                continue;
+            let why = match edit.column.shape {
+                Shape::Unused(why) => why,
+                Shape::Off => "it is off on the bridges that flowsnap makes",
+                _ => {
+                    edits.push(edit);
+                    continue;
+                }
             };
             self.warnings.push(word.mistake(format!("`{}` has no effect", edit.column.key), why));
         }
         Ok(edits)
     }
+}
+
+fn without_effect(name: &Word, arguments: &[Word]) -> Option<Mistake> {
+    if let ("set" | "add" | "remove" | "clear", [table, ..]) = (name.text.as_str(), arguments)
+        && schema::is_root(table)
+    {
+        let help = "flowsnap leaves the switch's own settings alone: set them with ovs-vsctl";
+        return Some(table.mistake("a change of `Open_vSwitch` has no effect", help));
+    }
+    let is_it = |names: &str| names.split_whitespace().any(|it| it == name.text);
+    let (_, why) = WITHOUT_EFFECT.iter().find(|(names, _)| is_it(names))?;
+    Some(name.mistake(format!("`{}` has no effect", name.text), *why))
 }
 
 fn clearing(table: &Table, column: &str, word: &Word) -> Parsed<CellEdit> {
@@ -264,6 +311,9 @@ fn unknown_command(word: &Word) -> Mistake {
             format!("`{}` is no part of a transaction", word.text),
             "give it a line of its own",
         );
+    }
+    if let Some((name, instead)) = NOT_OFFERED.iter().find(|(name, _)| *name == word.text) {
+        return word.mistake(format!("flowsnap has no `{name}`"), *instead);
     }
     let known = USAGES.iter().map(|usage| usage.0).chain(["sleep", "wait"]);
     word.mistake(format!("unknown command `{:.60}`", word.text), schema::suggest(&word.text, known))

@@ -12,7 +12,8 @@ type Read<T> = Result<T, String>;
 pub(super) fn read(shape: Shape, text: &str) -> Read<Value> {
     let mut cursor = Cursor(text);
     let value = match shape {
-        Shape::Single | Shape::FailMode => return single(text),
+        Shape::Single => return single(text),
+        Shape::FailMode | Shape::VlanMode | Shape::Off => return single(&text.to_lowercase()),
         Shape::Unused(_) => return Ok(Value::Null),
         Shape::Set => cursor.items(['[', ']'], |cursor| cursor.atom(""))?.into(),
         Shape::Map => cursor.map()?,

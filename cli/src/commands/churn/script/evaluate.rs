@@ -212,10 +212,24 @@ impl Line<'_> {
                 return Err(ConfigError::at(kind, &name, cause)
                     .suggest(format!("add it to `{networks_bridge}`")));
             }
+            settle_vlan_mode(&mut record);
             let object = Object::from_json(kind, &name, &Value::from(record).to_string())?;
             self.change.put(name, object);
         }
         Ok(self.change)
+    }
+}
+
+/// A port has no mode of its own: an access port is one with a tag, and a trunk one without.
+fn settle_vlan_mode(record: &mut Record) {
+    match record.remove("vlan_mode").as_ref().and_then(Value::as_str) {
+        Some("trunk") => _ = record.remove("tag"),
+        // A guest's port is an access port of its network already.
+        Some("access") if !record.contains_key("network") => {
+            record.remove("trunks");
+            record.entry("tag").or_insert(0.into());
+        }
+        _ => {}
     }
 }
 

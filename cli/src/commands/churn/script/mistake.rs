@@ -13,7 +13,11 @@ pub(super) struct Mistake {
 }
 
 impl Mistake {
-    pub(super) fn new(span: Range<usize>, cause: impl Into<String>, help: impl Into<String>) -> Self {
+    pub(super) fn new(
+        span: Range<usize>,
+        cause: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Self {
         Self { span, cause: cause.into(), help: help.into() }
     }
 }

@@ -27,6 +27,8 @@ use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
 use crate::input;
 
+const LARGEST_SCRIPT: u64 = 256 << 20;
+
 #[derive(Debug)]
 pub(super) struct Script {
     file: String,
@@ -38,8 +40,8 @@ pub(super) struct Script {
 impl Script {
     /// Reads and checks a script, and prints its warnings.
     pub(super) fn load(path: &Path) -> Result<Self> {
-        let mut script =
-            Self { file: input::name_of(path), text: input::read_text(path)?, lines: Vec::new() };
+        let text = input::read_text(path, LARGEST_SCRIPT)?;
+        let mut script = Self { file: input::name_of(path), text, lines: Vec::new() };
         let Reading { lines, warnings } = read::read(&script.text).map_err(|mistakes| {
             Failure::BadInput(mistakes.into_iter().map(|it| script.diagnose(it)).collect())
         })?;

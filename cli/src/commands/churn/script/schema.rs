@@ -19,6 +19,10 @@ pub(super) enum Shape {
     Records,
     /// The switch's `fail_mode`, which stands for a bridge's `mode`.
     FailMode,
+    /// The switch's `vlan_mode`, which says whether a port's `tag` or its `trunks` count.
+    VlanMode,
+    /// A feature of the switch that is off, and that flowsnap cannot turn on.
+    Off,
     /// Common in scripts, and without bearing on what flowsnap does. Holds the reason.
     Unused(&'static str),
 }
@@ -51,6 +55,9 @@ const BRIDGE_COLUMNS: &[Column] = &[
     column("mode", Shape::Single),
     column("external", Shape::Single),
     column("fail_mode", Shape::FailMode),
+    column("stp_enable", Shape::Off),
+    column("rstp_enable", Shape::Off),
+    column("mcast_snooping_enable", Shape::Off),
     column("protocols", Shape::Unused("flowsnap chooses the OpenFlow versions of its bridges")),
     LABELS,
 ];
@@ -64,6 +71,7 @@ const PORT_COLUMNS: &[Column] = &[
     renamed("mtu", "mtu_request", Shape::Single),
     column("tag", Shape::Single),
     column("trunks", Shape::Set),
+    column("vlan_mode", Shape::VlanMode),
     column("network", Shape::Single),
     column("mac", Shape::Single),
     column("ips", Shape::Set),
@@ -104,6 +112,11 @@ const TABLES: &[&Table] = &[
     &table("Group", Kind::Group, &[column("rules", Shape::Records)]),
     &table("Address_Set", Kind::AddressSet, &[column("addresses", Shape::Set)]),
 ];
+
+/// Whether `word` names the table of the switch's own settings, which are not flowsnap's.
+pub(super) fn is_root(word: &Word) -> bool {
+    find(&word.text, [("Open_vSwitch", ())].into_iter()).is_some()
+}
 
 impl Table {
     pub(super) fn named(word: &Word) -> Parsed<&'static Self> {

@@ -122,7 +122,9 @@ impl Iterator for Lines<'_> {
                 }
                 None => return None,
                 Some('#') => self.skip_to_end_of_line(),
-                Some(gap) if gap.is_whitespace() || gap == ';' => _ = self.rest.next(),
+                Some(gap) if gap.is_whitespace() || matches!(gap, ';' | '\u{feff}') => {
+                    self.rest.next();
+                }
                 Some(_) => match self.word() {
                     Ok(word) => words.push(word),
                     Err(found) => _ = mistake.get_or_insert(found),
