@@ -37,12 +37,15 @@ impl Place {
     fn of(file: &str, text: &str, Range { start, end }: Range<usize>) -> Self {
         let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
         let line_end = text[start..].find(['\r', '\n']).map_or(text.len(), |end| start + end);
+        // A file with no line breaks is one line, and is not to be printed whole.
+        let line_end = line_end.min(text.floor_char_boundary(start + 1000));
+        let shown = line_start.max(text.floor_char_boundary(start.saturating_sub(1000)));
         Self {
             file: file.to_owned(),
             line: text[..start].matches('\n').count() + 1,
             column: text[line_start..start].chars().count() + 1,
-            text: text[line_start..line_end].to_owned(),
-            span: start - line_start..end.min(line_end) - line_start,
+            text: text[shown..line_end].to_owned(),
+            span: start - shown..end.min(line_end) - shown,
         }
     }
 

@@ -11,8 +11,10 @@ use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
 use crate::words::some_of;
 
-/// Several million flows with their statistics. A wrong file, such as a disk image, ends here.
-const LARGEST_TEXT: u64 = 1 << 30;
+/// Two million flows with their statistics. A wrong file, such as a disk image, ends here.
+const LARGEST_DUMP: u64 = 512 << 20;
+/// The longest line of a file that is read as a stream, and so may be endless.
+const LONGEST_LINE: usize = 64 << 10;
 
 /// Which machine a configuration is read for.
 #[derive(Debug, clap::Args)]
@@ -101,23 +103,58 @@ pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Failure {
     Failure::bad_input(format!("cannot read {}: {error}", name_of(path)))
 }
 
-/// Reads a whole text file with `parser`.
+/// Reads a whole dump with `parser`.
 pub(crate) fn parse<T>(
     path: &Path,
     parser: impl FnOnce(&str) -> Result<T, ParseError>,
 ) -> Result<T> {
-    let text = read_text(path)?;
+    let text = read_text(path, LARGEST_DUMP)?;
     parser(&text)
         .map_err(|error| Failure::bad_input(Diagnostic::of_text(&error, &name_of(path), 1, &text)))
 }
 
-/// Reads a whole text file, less its byte order mark.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    let mut stream = open(path)?.take(LARGEST_TEXT);
+/// Each line of a text file as soon as it has come.
+pub(crate) fn lines(path: &Path) -> Result<impl Iterator<Item = Result<String>>> {
+    let mut stream = open(path)?;
+    // No UTF-8 starts so, and nobody types UTF-16 and waits for the answer.
+    if let [0xfe | 0xff, ..] = stream.fill_buf().map_err(|error| unreadable(path, &error))? {
+        stream = Box::new(io::Cursor::new(text_of(stream, path, LARGEST_DUMP)?));
+    }
+    let (mut bytes, mut after_cr) = (stream.bytes(), false);
+    Ok(std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        while line.len() <= LONGEST_LINE {
+            let byte = match bytes.next() {
+                None if line.is_empty() => return None,
+                None => break,
+                Some(Ok(byte)) => byte,
+                Some(Err(error)) => return Some(Err(unreadable(path, &error))),
+            };
+            match (std::mem::replace(&mut after_cr, byte == b'\r'), byte) {
+                (true, b'\n') => {}
+                (_, b'\r' | b'\n') => break,
+                _ => line.push(byte),
+            }
+        }
+        let too_long = || format!("a line of {} is longer than the limit of 64 KiB", name_of(path));
+        Some(match line.len() {
+            ..=LONGEST_LINE => Ok(String::from_utf8_lossy(&line).into_owned()),
+            _ => Err(Failure::bad_input(too_long())),
+        })
+    }))
+}
+
+/// Reads a whole text file of at most `limit` bytes, less its byte order mark.
+pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String> {
+    text_of(open(path)?, path, limit)
+}
+
+fn text_of(stream: impl Read, path: &Path, limit: u64) -> Result<String> {
+    let (mut bytes, mut stream) = (Vec::new(), stream.take(limit + 1));
     stream.read_to_end(&mut bytes).map_err(|error| unreadable(path, &error))?;
     if stream.limit() == 0 {
-        return Err(Failure::bad_input(format!("{} is larger than 1 GiB", name_of(path))));
+        let cause = format!("{} is larger than the limit of {} MiB", name_of(path), limit >> 20);
+        return Err(Failure::bad_input(cause));
     }
     let mut text = decode(bytes);
     text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());

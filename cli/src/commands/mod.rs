@@ -9,6 +9,7 @@ mod diff;
 mod fleet;
 mod handover;
 mod replay;
+mod schema;
 mod serve;
 mod status;
 mod target;
@@ -28,6 +29,7 @@ pub(crate) enum Command {
     Capture(capture::Capture),
     Serve(serve::Serve),
     Status(status::Status),
+    Schema(schema::Schema),
     Completions(completions::Completions),
 }
 
@@ -43,6 +45,7 @@ impl Command {
             Self::Capture(capture) => capture.run(output),
             Self::Serve(serve) => serve.run(output),
             Self::Status(status) => status.run(output),
+            Self::Schema(schema) => schema.run(output),
             Self::Completions(completions) => completions.run(output),
         }
     }

@@ -2,7 +2,6 @@
 
 pub(crate) mod print;
 
-use std::io::BufRead;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -151,8 +150,8 @@ impl Trace {
         } else {
             output.begin("Tracing packets");
         }
-        for (number, line) in (1..).zip(input::open(batch)?.lines()) {
-            let line = line.map_err(|error| input::unreadable(batch, &error))?;
+        for (number, line) in (1..).zip(input::lines(batch)?) {
+            let line = line?;
             let text = line.trim_start_matches('\u{feff}').trim_end();
             if text.is_empty() || text.trim_start().starts_with('#') {
                 continue;

@@ -12,7 +12,9 @@ use super::distinct_keys::DistinctKeys;
 use super::{Answer, Refusal, offload};
 
 /// As for a configuration in a file.
-const MOST_BYTES: usize = 64 << 20;
+const MOST_BYTES: usize = 256 << 20;
+/// Of JSON that is no configuration, whose reader has limits of its own.
+const MOST_VALUES: usize = 4_000_000;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// Parsing this much takes less time than handing it to another thread.
 const SMALL: usize = 4 << 10;
@@ -91,11 +93,32 @@ impl Body {
 /// Reads a JSON object.
 pub(super) fn members(text: &str) -> Answer<Map<String, Value>> {
     let text = text.trim_start_matches('\u{feff}');
+    if values_in(text) > MOST_VALUES {
+        let cause = "the body is over the limit of 4,000,000 values";
+        return Err(
+            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, cause).help("send it as several changes")
+        );
+    }
     match serde_json::from_str(text).and_then(|DistinctKeys| serde_json::from_str(text)) {
         Ok(Value::Object(members)) => Ok(members),
         Ok(_) => Err(Refusal::bad("", "the body is not a JSON object")),
         Err(error) => Err(Refusal::bad("", format!("not valid JSON: {error}"))),
     }
+}
+
+/// Counts without parsing, since a parsed value takes many times the memory of its text.
+fn values_in(json: &str) -> usize {
+    let (mut in_string, mut escaped) = (false, false);
+    let starts_one = |byte: &u8| {
+        let was_escaped = std::mem::take(&mut escaped);
+        match byte {
+            b'\\' => escaped = !was_escaped,
+            b'"' => in_string ^= !was_escaped,
+            _ => {}
+        }
+        !in_string && matches!(byte, b',' | b'[' | b'{')
+    };
+    json.bytes().filter(starts_one).count()
 }
 
 /// Reads a JSON object that may have only these keys, and gives their values.

@@ -83,8 +83,10 @@ fn each_mistake_is_named_and_changes_nothing() {
 #[test]
 fn a_body_that_is_too_large_or_too_deep_is_refused_with_the_limit() {
     let service = embedded();
-    let reply = service.request("PUT /v1/config", " ".repeat((64 << 20) + 1));
-    assert_mentions(&reply.with_code(413).to_string(), &["64 MiB"]);
+    let reply = service.request("PUT /v1/config", " ".repeat((256 << 20) + 1));
+    assert_mentions(&reply.with_code(413).to_string(), &["256 MiB"]);
+    let reply = service.request("PATCH /v1/config", format!("[{}1]", "1,".repeat(4_000_000)));
+    assert_mentions(&reply.with_code(413).to_string(), &["4,000,000 values"]);
 
     let mut asks_first = service.connect().unwrap();
     let head =
