@@ -214,6 +214,8 @@ fn in_any_flood_order(actions: &str, mut tags: Vec<String>, through_patch: bool)
             }
             Some(("set", _)) => steps.push((false, action.to_owned())),
             None if action == "pop_vlan" => drop(tags.pop()),
+            // It does not look at the frame, so it meets whatever tags the last port left.
+            None if action == "ct_clear" => steps.push((through_patch, action.to_owned())),
             other => steps.push((other.is_none() || through_patch, format!("{action} {tags:?}"))),
         }
     }
