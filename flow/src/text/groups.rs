@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::actions::Context;
-use super::error::{Parsed, Problem};
+use super::error::{Parsed, Problem, require};
 use super::items::{Item, items};
 use super::{Parser, Printer, print_match, values};
 use crate::{Bucket, Field, Group, GroupId, GroupKind, Match, OfPort, Selection};
@@ -45,9 +45,10 @@ pub(super) fn group<'t>(parser: Parser<'_>, line: &'t str) -> Parsed<'t, Group> 
     let buckets = starts.iter().enumerate().map(|(index, start)| {
         let next = starts.get(index + 1).map(|next| next.text.as_ptr().addr());
         let length = next.map_or(start.tail.len(), |next| next - start.tail.as_ptr().addr());
-        bucket(parser, index as u32, start.tail.get(..length).unwrap_or(start.value))
+        bucket(parser, &kind, index as u32, start.tail.get(..length).unwrap_or(start.value))
     });
-    Ok(Group::new(id, kind, buckets.collect::<Parsed<_>>()?))
+    let buckets = buckets.collect::<Parsed<_>>()?;
+    Ok(Group::new(id, kind, buckets))
 }
 
 fn selection(
@@ -77,13 +78,25 @@ fn hashed_fields<'t>(parser: Parser<'_>, text: &'t str) -> Parsed<'t, Vec<(Field
     items(text).map(field).collect()
 }
 
-fn bucket<'t>(parser: Parser<'_>, index: u32, text: &'t str) -> Parsed<'t, Bucket> {
+fn bucket<'t>(
+    parser: Parser<'_>,
+    kind: &GroupKind,
+    index: u32,
+    text: &'t str,
+) -> Parsed<'t, Bucket> {
     let mut bucket = Bucket::new(index, []);
     for item in items(text) {
         let item = item?;
         match &*item.keyword() {
             "bucket_id" => bucket.id = values::number(item.required_value()?)?,
-            "weight" => bucket.weight = values::number(item.required_value()?)?,
+            "weight" if matches!(kind, GroupKind::Select(_)) => {
+                bucket.weight = values::number(item.required_value()?)?;
+            }
+            // As in the switch, where zero stands for no weight.
+            "weight" => {
+                let cause = "only a select group's buckets have weights";
+                require(item.value == "0", item.text, cause, "remove it, or use `type=select`")?;
+            }
             "watch_port" => {
                 let port = values::port(parser, item.required_value()?)?;
                 bucket.watch_port = Some(port).filter(|&port| port != OfPort::NONE);

@@ -66,3 +66,10 @@ fn endless_nesting_is_refused() {
     let text = format!("actions={}{}", "clone(".repeat(5000), ")".repeat(5000));
     assert_eq!(Parser::lenient().flow(&text).unwrap_err().cause(), "actions are nested too deeply");
 }
+
+#[test]
+fn only_a_select_group_has_weights() {
+    let group = |kind| format!("group_id=1,type={kind},bucket=weight:2,actions=output:1");
+    assert_eq!(Parser::lenient().groups(&group("select")).unwrap()[0].buckets[0].weight, 2);
+    assert_eq!(Parser::lenient().groups(&group("all")).unwrap_err().token(), "weight:2");
+}
