@@ -1,29 +1,42 @@
 //! The `flowsnap` command, run as a user runs it.
 
-use std::path::PathBuf;
 use std::process::Command;
-use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use flowsnap_testkit::Switch;
 use serde_json::Value;
 
-/// The command that was built beside this program.
-pub fn flowsnap() -> Command {
-    let path: PathBuf = env::current_exe().expect("this program's path").with_file_name("flowsnap");
+use crate::measure::Cost;
+
+/// A program that was built beside this one.
+fn sibling(name: &str) -> Command {
+    let path = env::current_exe().expect("this program's path").with_file_name(name);
     assert!(path.exists(), "{} is not built: run scripts/bench", path.display());
     Command::new(path)
 }
 
-/// One whole `flowsnap apply` process.
-#[derive(Debug)]
-pub struct Applied {
-    /// From the start of the process to its end.
-    pub time: Duration,
-    summary: Value,
+/// The command.
+pub fn flowsnap() -> Command {
+    sibling("flowsnap")
 }
 
-impl Applied {
+/// Runs a command that must succeed, and gives what it prints.
+pub fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+/// One whole `flowsnap` process.
+#[derive(Debug)]
+pub struct Finished {
+    /// From the start of the process to its end.
+    pub cost: Cost,
+    /// What it printed.
+    pub summary: Value,
+}
+
+impl Finished {
     /// One of the counters that the command printed, such as `flow_mods`.
     pub fn count(&self, counter: &str) -> usize {
         let count = self.summary[counter].as_u64().and_then(|count| count.try_into().ok());
@@ -31,16 +44,20 @@ impl Applied {
     }
 }
 
+/// Runs [`flowsnap`] with its arguments and `--json`, and measures it.
+pub fn metered(command: &Command) -> Finished {
+    let mut meter = sibling("meter");
+    let output = output(meter.arg(command.get_program()).args(command.get_args()).arg("--json"));
+    let (summary, cost) = output.trim_end().rsplit_once('\n').expect("a summary and a cost");
+    Finished {
+        cost: Cost::parse(cost).expect("the meter's line"),
+        summary: serde_json::from_str(summary).expect("JSON from flowsnap"),
+    }
+}
+
 /// Applies a configuration to the switch.
-pub fn apply(switch: &Switch, toml: &str) -> Applied {
+pub fn apply(switch: &Switch, toml: &str) -> Finished {
     let file = switch.path("flowsnap.toml");
     fs::write(&file, toml).expect("room for the configuration");
-    let mut command = flowsnap();
-    command.args(["apply", "--json"]).arg(file).arg("--ovs").arg(switch.dir());
-
-    let start = Instant::now();
-    let output = command.output().expect("flowsnap runs");
-    let time = start.elapsed();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Applied { time, summary: serde_json::from_slice(&output.stdout).expect("JSON from flowsnap") }
+    metered(flowsnap().arg("apply").arg(file).arg("--ovs").arg(switch.dir()))
 }

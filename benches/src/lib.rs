@@ -3,10 +3,15 @@
 //!
 //! To add one, write a module in `suite` that fills a [`report::Report`], and list it there.
 
+pub mod chart;
 pub mod command;
+pub mod figure;
 pub mod fleet;
+pub mod floor;
 pub mod library;
+pub mod machine;
 pub mod measure;
+pub mod page;
 pub mod report;
 pub mod stream;
 pub mod suite;

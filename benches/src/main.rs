@@ -1,8 +1,13 @@
 //! Runs benchmarks by name, and prints a table for each.
 
+use std::fs;
+
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use flowsnap_benches::suite::{ALL, Options};
+use flowsnap_benches::page::{self, Page};
+use flowsnap_benches::report::Report;
+use flowsnap_benches::suite::{ALL, Options, scaling};
+use flowsnap_benches::{chart, machine};
 use serde_json::json;
 
 /// Benchmarks of flowsnap beside its peers.
@@ -17,12 +22,21 @@ struct Arguments {
     /// Print one line of JSON for each benchmark
     #[arg(long)]
     json: bool,
+    /// Also put each table into docs/benchmarks.md, and draw its chart again
+    #[arg(long, conflicts_with_all = ["size", "runs"])]
+    write: bool,
+    /// One measurement for `scaling`
+    #[arg(long, hide = true)]
+    own_cost: Option<String>,
     #[command(flatten)]
     options: Options,
 }
 
 fn main() {
-    let Arguments { names, list, json, options } = Arguments::parse();
+    let Arguments { names, list, json, write, own_cost, options } = Arguments::parse();
+    if let Some(workload) = own_cost {
+        return println!("{}", scaling::own_cost(&workload, options.size).expect("a workload"));
+    }
     if cfg!(debug_assertions) && !list {
         eprintln!("warning: this is a debug build, so its times mean nothing; run scripts/bench");
     }
@@ -31,14 +45,24 @@ fn main() {
         let (name, about) = (benchmark.name, benchmark.about);
         if list {
             println!("{name:20} {about}");
-        } else if json {
-            println!(
-                "{}",
-                json!({ "benchmark": name, "rows": (benchmark.run)(options).to_json() })
-            );
+            continue;
+        }
+        let report = (benchmark.run)(options);
+        if json {
+            println!("{}", json!({ "benchmark": name, "rows": report.to_json() }));
         } else {
-            println!("## {name}\n");
-            println!("{}", (benchmark.run)(options));
+            println!("## {name}\n\n{report}");
+        }
+        if write {
+            put_into_the_manual(name, &report);
         }
     }
+}
+
+fn put_into_the_manual(name: &str, report: &Report) {
+    let mut page = Page::read();
+    page.set_table("machine", &machine::table());
+    page.set_table(name, &report.to_string());
+    page.write();
+    fs::write(page::path(chart::FILE), chart::draw(&page)).expect("room for the chart");
 }

@@ -1,67 +1,10 @@
 //! What a benchmark found: flowsnap's figures, each beside a peer's and a goal.
 
 use std::fmt::{self, Display};
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
-/// A measured quantity.
-#[derive(Clone, Copy, Debug)]
-pub enum Figure {
-    /// Seconds.
-    Time(f64),
-    /// Flows, messages or the like.
-    Count(usize),
-    /// Bytes of memory.
-    Memory(u64),
-    /// Things a second: the only kind of which more is better.
-    Rate(f64),
-}
-
-impl From<Duration> for Figure {
-    fn from(time: Duration) -> Self {
-        Self::Time(time.as_secs_f64())
-    }
-}
-
-impl From<usize> for Figure {
-    fn from(count: usize) -> Self {
-        Self::Count(count)
-    }
-}
-
-impl Figure {
-    fn value(self) -> f64 {
-        match self {
-            Self::Time(value) | Self::Rate(value) => value,
-            Self::Count(count) => count as f64,
-            Self::Memory(bytes) => bytes as f64,
-        }
-    }
-
-    /// How many times better this is than `other`.
-    fn advantage_over(self, other: Self) -> f64 {
-        match self {
-            Self::Rate(rate) => rate / other.value(),
-            _ => other.value() / self.value(),
-        }
-    }
-}
-
-impl Display for Figure {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match *self {
-            Self::Time(seconds) if seconds >= 1.0 => write!(f, "{seconds:.2} s"),
-            Self::Time(seconds) if seconds >= 1e-3 => write!(f, "{:.1} ms", seconds * 1e3),
-            Self::Time(seconds) => write!(f, "{:.2} µs", seconds * 1e6),
-            Self::Count(count) => write!(f, "{count}"),
-            Self::Memory(bytes) => write!(f, "{:.1} MiB", bytes as f64 / f64::from(1 << 20)),
-            Self::Rate(rate) if rate >= 1e9 => write!(f, "{:.2} G/s", rate / 1e9),
-            Self::Rate(rate) if rate >= 1e6 => write!(f, "{:.2} M/s", rate / 1e6),
-            Self::Rate(rate) => write!(f, "{rate:.0}/s"),
-        }
-    }
-}
+use crate::figure::{Figure, rounded};
 
 /// What a figure is meant to reach.
 #[derive(Clone, Copy, Debug)]
@@ -77,8 +20,9 @@ pub enum Goal {
 impl Display for Goal {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Bound(rate @ Figure::Rate(_)) => write!(f, "at least {rate}"),
+            Self::Bound(rate) if rate.more_is_better() => write!(f, "at least {rate}"),
             Self::Bound(figure) => write!(f, "at most {figure}"),
+            Self::Beat(1.0) => f.write_str("no worse"),
             Self::Beat(times) => write!(f, "{times}× better"),
             Self::Within(times) => write!(f, "within {times}×"),
         }
@@ -114,7 +58,7 @@ impl Row {
     fn met(&self) -> Option<bool> {
         let advantage = || self.advantage().expect("a goal that speaks of a peer has one");
         self.goal.map(|goal| match goal {
-            Goal::Bound(Figure::Rate(least)) => self.ours.value() >= least,
+            Goal::Bound(least) if least.more_is_better() => self.ours.value() >= least.value(),
             Goal::Bound(most) => self.ours.value() <= most.value(),
             Goal::Beat(times) => advantage() >= times,
             Goal::Within(times) => advantage() * times >= 1.0,
@@ -124,10 +68,10 @@ impl Row {
     fn cells(&self) -> [String; 5] {
         let peer = self.peer.as_ref().map(|(name, figure)| format!("{name}: {figure}"));
         let ratio = self.advantage().map(|times| match times {
-            1.0.. => format!("{times:.1}× better"),
-            _ => format!("{:.2}× worse", times.recip()),
+            1.0.. => format!("{}× better", rounded(times)),
+            _ => format!("{}× worse", rounded(times.recip())),
         });
-        let verdict = if self.met() == Some(true) { "met" } else { "MISSED" };
+        let verdict = if self.met() == Some(true) { "met" } else { "**missed**" };
         let goal = self.goal.map(|goal| format!("{goal}: {verdict}"));
         [Some(self.what.clone()), Some(self.ours.to_string()), peer, ratio, goal]
             .map(Option::unwrap_or_default)
@@ -165,15 +109,23 @@ impl Report {
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let heading = ["", "flowsnap", "Peer", "Ratio", "Goal"].map(String::from);
-        let mut lines = vec![heading];
-        lines.extend(self.rows.iter().map(Row::cells));
+        let mut lines = vec![["", "flowsnap", "Beside", "Ratio", "Goal"].map(String::from)];
+        let mut subject = None;
+        for row in &self.rows {
+            let cells = lines.push_mut(row.cells());
+            // One figure beside several peers is written once.
+            if subject.replace(&row.what) == Some(&row.what) {
+                cells[..2].fill(String::new());
+            }
+        }
         let widths: [usize; 5] = std::array::from_fn(|column| {
-            lines.iter().map(|cells| cells[column].chars().count()).max().unwrap_or_default()
+            let widths = || lines.iter().map(|cells| cells[column].chars().count());
+            let is_used = widths().skip(1).any(|width| width > 0);
+            widths().max().filter(|_| is_used).unwrap_or_default()
         });
         lines.insert(1, widths.map(|width| "-".repeat(width)));
         for cells in lines {
-            for (cell, width) in cells.iter().zip(widths) {
+            for (cell, width) in cells.iter().zip(widths).filter(|(_, width)| *width > 0) {
                 write!(f, "| {cell:width$} ")?;
             }
             writeln!(f, "|")?;

@@ -10,12 +10,15 @@ use flowsnap_testkit::{Ovn, Switch};
 
 use super::Options;
 use crate::command::apply;
-use crate::measure::{median, timed};
+use crate::figure::Figure;
+use crate::floor::Bundle;
+use crate::measure::{Cost, median, timed};
 use crate::report::{Goal, Report};
 
 /// One run of one side.
 struct Install {
     time: Duration,
+    peak_memory: u64,
     flows: usize,
 }
 
@@ -23,17 +26,23 @@ pub(super) fn run(options: Options) -> Report {
     let workload = AddressSet { addresses: options.size.unwrap_or(10_000) };
     let (mut ours, mut ovn, mut floor) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..options.runs {
-        let (install, flows) = on_flowsnap(workload);
-        ours.push(install);
-        floor.push(ready_made(&flows));
+        // These two are close, and cheap to repeat.
+        for _ in 0..3 {
+            let (install, flows) = on_flowsnap(workload);
+            ours.push(install);
+            floor.push(ready_made(&flows));
+        }
         ovn.push(on_ovn(workload));
     }
     let time = |runs: &[Install]| median(runs.iter().map(|run| run.time));
+    let memory = |runs: &[Install]| Figure::Memory(median(runs.iter().map(|run| run.peak_memory)));
     let (one_address, one_rule) = further_flow_mods(workload);
 
     let mut report = Report::default();
     report.row("Install", time(&ours)).beside("OVN", time(&ovn)).goal(Goal::Beat(12.0));
-    report.row("Install", time(&ours)).beside("ovs-vsctl and ovs-ofctl", median(floor));
+    let install = report.row("Install", time(&ours));
+    install.beside("ovs-vsctl and ovs-ofctl", median(floor)).goal(Goal::Beat(1.0));
+    report.row("Peak memory", memory(&ours)).beside("OVN", memory(&ovn)).goal(Goal::Beat(10.0));
     let budget = Goal::Bound((workload.addresses + 500).into());
     report.row("Flows", ours[0].flows).beside("OVN", ovn[0].flows).goal(budget);
     report.row("Flow-mods for one more address", one_address).goal(Goal::Bound(1.into()));
@@ -41,12 +50,19 @@ pub(super) fn run(options: Options) -> Report {
     report
 }
 
+/// What the whole `apply` costs flowsnap.
+pub(super) fn own_cost(addresses: usize) -> Cost {
+    let applied = apply(&Switch::start(), &AddressSet { addresses }.toml());
+    assert!(applied.count("flow_mods") > addresses);
+    applied.cost
+}
+
 /// Also gives the flows that the switch ends with.
 fn on_flowsnap(workload: AddressSet) -> (Install, Vec<String>) {
     let switch = Switch::start();
-    let time = apply(&switch, &workload.toml()).time;
+    let Cost { time, peak_memory, .. } = apply(&switch, &workload.toml()).cost;
     let flows = switch.dump_flows("br-int");
-    (Install { time, flows: flows.len() }, flows)
+    (Install { time, peak_memory, flows: flows.len() }, flows)
 }
 
 fn on_ovn(workload: AddressSet) -> Install {
@@ -54,7 +70,7 @@ fn on_ovn(workload: AddressSet) -> Install {
     let ovn = Ovn::start(&switch);
     workload.prepare_ovn(&ovn);
     let time = timed(|| workload.install_on_ovn(&ovn));
-    Install { time, flows: switch.flow_count("br-int") }
+    Install { time, peak_memory: ovn.peak_memory(), flows: switch.flow_count("br-int") }
 }
 
 /// The floor: OVS's own tools, given the bridge and ports in one transaction and the flows as text.
@@ -64,10 +80,10 @@ fn ready_made(flows: &[String]) -> Duration {
         (1..=AddressSet::PORTS).map(|port| format!(" -- add-port br-int {}", workload::name(port)));
     let bridge =
         format!("add-br br-int -- set-fail-mode br-int secure{}", ports.collect::<String>());
-    let flows = flows.join("\n");
+    let bundle = Bundle::of(&switch, flows);
     timed(|| {
         switch.vsctl(bridge);
-        switch.add_flows("br-int", &flows);
+        bundle.install();
     })
 }
 

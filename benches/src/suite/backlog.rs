@@ -12,8 +12,9 @@ use flowsnap_testkit::workload::{AddressSet, scattered};
 use flowsnap_testkit::{Switch, wait_until};
 
 use super::Options;
+use crate::floor::Bundle;
 use crate::library::{await_installed, start};
-use crate::measure::{median, timed};
+use crate::measure::{Cost, median, timed};
 use crate::report::{Goal, Report};
 
 const LATE_CHANGES: usize = 1000;
@@ -46,23 +47,34 @@ pub(super) fn run(options: Options) -> Report {
     report
 }
 
-fn on_flowsnap(size: usize) -> Run {
+/// What the large change and the late ones cost this process.
+pub(super) fn own_cost(addresses: usize) -> Cost {
     let switch = Switch::start();
-    let flowsnap = start(&switch, &AddressSet { addresses: 0 }.toml());
+    load(&start(&switch, &AddressSet { addresses: 0 }.toml()), addresses)
+}
+
+fn load(flowsnap: &Flowsnap, size: usize) -> Cost {
     let mut addresses = scattered().map(|address| Prefix::from(IpAddr::from(address)));
     let mut large = Transaction::new();
     large.add_addresses("big", addresses.by_ref().take(size));
-    let counters = || flowsnap.stats().ovs;
-
-    let idle = counters();
-    let time = timed(|| {
+    let encodes = || flowsnap.stats().ovs.encodes;
+    let idle = encodes();
+    Cost::of(|| {
         flowsnap.submit(large).wait().expect("a valid change");
-        wait_until("the bundle to be on its way", || counters().encodes > idle.encodes);
+        wait_until("the bundle to be on its way", || encodes() > idle);
         for (index, address) in addresses.take(LATE_CHANGES).enumerate() {
-            flowsnap.submit(late_change(&flowsnap, index, address)).wait().expect("a valid change");
+            flowsnap.submit(late_change(flowsnap, index, address)).wait().expect("a valid change");
         }
-        await_installed(&flowsnap);
-    });
+        await_installed(flowsnap);
+    })
+}
+
+fn on_flowsnap(size: usize) -> Run {
+    let switch = Switch::start();
+    let flowsnap = start(&switch, &AddressSet { addresses: 0 }.toml());
+    let counters = || flowsnap.stats().ovs;
+    let idle = counters();
+    let time = load(&flowsnap, size).time;
     let program = flowsnap.program();
     let flows =
         Vec::from_iter(program.tables().values().flat_map(|it| it.iter()).map(|it| it.to_string()));
@@ -91,7 +103,6 @@ fn ready_made(flows: &[String]) -> Duration {
     let switch = Switch::start();
     switch.add_bridge("br-int");
     switch.add_ports("br-int", (1..=AddressSet::PORTS).map(|port| (format!("p{port}"), port)));
-    let file = switch.path("flows");
-    std::fs::write(&file, flows.join("\n")).expect("a scratch file");
-    timed(|| drop(switch.ofctl(["--bundle", "add-flows", "br-int", &file.to_string_lossy()])))
+    let bundle = Bundle::of(&switch, flows);
+    timed(|| bundle.install())
 }

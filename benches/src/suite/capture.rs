@@ -9,8 +9,9 @@ use flowsnap_testkit::{Daemon, Namespace, Switch, wait_until};
 
 use super::Options;
 use crate::command::flowsnap;
+use crate::figure::Figure;
 use crate::measure::median;
-use crate::report::{Figure, Goal, Report};
+use crate::report::{Goal, Report};
 use crate::stream::bits_per_second;
 
 /// A tool's command, and what it prints once it records.
@@ -18,13 +19,13 @@ type Tool = fn(&Namespace, &Switch) -> (Command, &'static str);
 
 pub(super) fn run(options: Options) -> Report {
     let tools: [Option<Tool>; 3] = [None, Some(ours), Some(ovs_tcpdump)];
-    let runs = Vec::from_iter((0..options.runs).map(|_| tools.map(throughput)));
+    let runs = Vec::from_iter((0..options.runs.max(7)).map(|_| tools.map(throughput)));
     let [alone, ours, theirs] =
-        [0, 1, 2].map(|tool| Figure::Rate(median(runs.iter().map(|run| run[tool])) as f64));
+        [0, 1, 2].map(|tool| Figure::Throughput(median(runs.iter().map(|run| run[tool]))));
 
     let mut report = Report::default();
-    report.row("Bits, while captured", ours).beside("no capture", alone);
-    report.row("Bits, while captured", ours).beside("ovs-tcpdump", theirs).goal(Goal::Beat(1.0));
+    report.row("The watched port", ours).beside("no capture", alone);
+    report.row("The watched port", ours).beside("ovs-tcpdump", theirs).goal(Goal::Beat(1.0));
     report
 }
 

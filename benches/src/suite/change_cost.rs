@@ -2,19 +2,19 @@
 //!
 //! A translator exists throughout, so each program's classifiers are built too.
 
-use std::process::{Command, Stdio};
+use std::fs;
+use std::process::Command;
 use std::time::Duration;
-use std::{fs, thread};
 
 use flowsnap::{Config, Flowsnap, Transaction};
 use flowsnap_engine::block_on;
-use serde_json::Value;
 
 use super::Options;
-use crate::command::flowsnap;
+use crate::command::{Finished, flowsnap, metered};
+use crate::figure::{Figure, grouped};
 use crate::fleet;
 use crate::measure::{median, timed};
-use crate::report::{Figure, Goal, Report};
+use crate::report::{Goal, Report};
 
 const FEW: usize = 300;
 const LONE_CHANGES: usize = 1000;
@@ -31,11 +31,11 @@ pub(super) fn run(options: Options) -> Report {
     drop(hosts);
     let [beside_many, beside_few] = [0, 1].map(|side| median(times.iter().map(|run| run[side])));
     report
-        .row(format!("One port's change beside {many} ports"), beside_many)
+        .row(format!("One port's change beside {} ports", grouped(many)), beside_many)
         .beside(&format!("beside {FEW}"), beside_few)
         .goal(Goal::Within(3.0));
 
-    let bursts: Vec<_> = runs().map(|_| burst()).collect();
+    let bursts: Vec<_> = (0..options.runs.max(7)).map(|_| burst()).collect();
     let rate = |stage: usize| {
         Figure::Rate(
             2.0 * BURST_PORTS as f64 / median(bursts.iter().map(|run| run[stage])).as_secs_f64(),
@@ -115,48 +115,30 @@ fn script_of_arrivals_and_departures() -> Duration {
     fs::write(&script, lines.collect::<String>()).expect("room for the script");
     let mut command = flowsnap();
     command.arg("churn").arg(config).arg("--script").arg(script);
-    timed(|| _ = churn(command, 2 * BURST_PORTS))
+    churn(&command, 2 * BURST_PORTS).cost.time
 }
 
 /// With no translator thread, so that the writer and the compiler have a core each.
 fn random_burst(options: Options) -> Figure {
     const CHANGES: usize = 200_000;
-    let times = (0..options.runs).map(|_| random(CHANGES, 0).playing);
+    let seconds = || random(CHANGES, 0).summary["seconds"].as_f64().expect("a time");
+    let times = (0..options.runs).map(|_| Duration::from_secs_f64(seconds()));
     Figure::Rate(CHANGES as f64 / median(times).as_secs_f64())
 }
 
 fn peak_memory(changes: usize) -> Figure {
-    Figure::Memory(random(changes, 1).peak_memory)
+    Figure::Memory(random(changes, 1).cost.peak_memory)
 }
 
-fn random(changes: usize, threads: u8) -> Churned {
+fn random(changes: usize, threads: u8) -> Finished {
     let mut command = flowsnap();
     command.args(["churn", &format!("--random={changes}"), &format!("--threads={threads}")]);
-    churn(command, changes)
-}
-
-struct Churned {
-    playing: Duration,
-    peak_memory: u64,
+    churn(&command, changes)
 }
 
 /// Runs the command, and checks that all its transactions took effect.
-fn churn(mut command: Command, transactions: usize) -> Churned {
-    let mut child = command.arg("--json").stdout(Stdio::piped()).spawn().expect("flowsnap runs");
-    let mut peak = 0;
-    while child.try_wait().expect("its state").is_none() {
-        peak = resident_peak(child.id()).unwrap_or(peak);
-        thread::sleep(Duration::from_millis(2));
-    }
-    let output = child.wait_with_output().expect("its output");
-    let summary: Value = serde_json::from_slice(&output.stdout).expect("JSON from flowsnap");
-    assert!(summary["transactions"] == transactions && summary["refused"] == 0, "{summary}");
-    let playing = Duration::from_secs_f64(summary["seconds"].as_f64().expect("a time"));
-    Churned { playing, peak_memory: peak }
-}
-
-fn resident_peak(process: u32) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+fn churn(command: &Command, transactions: usize) -> Finished {
+    let churned = metered(command);
+    assert_eq!([churned.count("transactions"), churned.count("refused")], [transactions, 0]);
+    churned
 }

@@ -11,6 +11,7 @@ use flowsnap_flow::{Action, Field, Flow, FlowKey, Key, Match, OfPort, TableId};
 use flowsnap_xlate::translate::{BridgeId, Datapath, HashTrie, Port, PortKind, Translator};
 
 use super::Options;
+use crate::figure::{Figure, grouped};
 use crate::measure::{median, timed};
 use crate::report::Report;
 
@@ -40,9 +41,10 @@ pub(super) fn run(options: Options) -> Report {
         let runs = |measure: fn(&Datapath, u32)| {
             median((0..options.runs).map(|_| timed(|| measure(&datapath, size))))
         };
-        report.row(format!("{size} flows: translating a packet"), runs(look_up) / LOOKUPS);
-        report.row(format!("{size} flows: a new version with one more"), runs(change) / CHANGES);
-        report.row(format!("{size} flows: loading, for each"), load / size);
+        let flows = grouped(size as usize);
+        report.row(format!("{flows} flows: translating a packet"), runs(look_up) / LOOKUPS);
+        report.row(format!("{flows} flows: a new version with one more"), runs(change) / CHANGES);
+        report.row(format!("{flows} flows: loading, for each"), load / size);
         compare_maps(&mut report, size);
     }
     report
@@ -86,6 +88,7 @@ fn compare_maps(report: &mut Report, size: u32) {
     type Hashing = BuildHasherDefault<Unhashed>;
     let key = |index: u32| u64::from(index).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
     let entries = || (0..size).map(|index| (key(index), index));
+    let keys = grouped(size as usize);
     let mut trie = HashTrie::default();
     entries().for_each(|(key, value)| trie.insert(key, value));
     let ordered: imbl::OrdMap<u64, u32> = entries().collect();
@@ -97,7 +100,7 @@ fn compare_maps(report: &mut Report, size: u32) {
     let probes: Vec<u64> = (0..LOOKUPS).map(|index| key(address(index) % (2 * size))).collect();
     let probe = |has: &dyn Fn(u64) -> bool| {
         let all = || black_box(probes.iter().filter(|&&key| has(key)).count());
-        median((0..5).map(|_| timed(|| _ = all()))) / (LOOKUPS / 1000)
+        Figure::Time(median((0..5).map(|_| timed(|| _ = all()))).as_secs_f64() / f64::from(LOOKUPS))
     };
     let ours = probe(&|key| trie.get(key).is_some());
     for (name, theirs) in [
@@ -105,7 +108,7 @@ fn compare_maps(report: &mut Report, size: u32) {
         ("imbl HashMap", probe(&|key| hashed.contains_key(&key))),
         ("std HashMap", probe(&|key| flat.contains_key(&key))),
     ] {
-        report.row(format!("{size} keys: 1,000 probes"), ours).beside(name, theirs);
+        report.row(format!("{keys} keys: a probe"), ours).beside(name, theirs);
     }
     let version = |make: &dyn Fn()| timed(|| (0..100).for_each(|_| make())) / 100;
     let ours = version(&|| black_box(trie.clone()).insert(key(size), 0));
@@ -113,6 +116,6 @@ fn compare_maps(report: &mut Report, size: u32) {
         ("imbl HashMap", version(&|| _ = black_box(hashed.clone()).insert(key(size), 0))),
         ("std HashMap", version(&|| _ = black_box(flat.clone()).insert(key(size), 0))),
     ] {
-        report.row(format!("{size} keys: a new version"), ours).beside(name, theirs);
+        report.row(format!("{keys} keys: a new version"), ours).beside(name, theirs);
     }
 }

@@ -13,8 +13,9 @@ use serde_json::json;
 
 use super::Options;
 use crate::command::flowsnap;
+use crate::figure::{Figure, grouped};
 use crate::measure::{median, timed};
-use crate::report::{Figure, Goal, Report};
+use crate::report::{Goal, Report};
 
 const CLIENTS: usize = 64;
 const CHANGES_EACH: usize = 50;
@@ -81,7 +82,7 @@ fn crowd(service: &Service, addresses: &[Ipv4Addr], report: &mut Report) {
         usize::try_from(service.count("store_writes") - writes_before).expect("few writes");
     let rate = Figure::Rate(addresses.len() as f64 / time.as_secs_f64());
     report.row(format!("Stored changes, from {CLIENTS} clients"), rate);
-    report.row(format!("Durable writes for those {}", addresses.len()), writes);
+    report.row(format!("Durable writes for those {}", grouped(addresses.len())), writes);
 }
 
 fn idle_cpu_time(service: &Service) -> Duration {
@@ -123,7 +124,7 @@ pub(super) fn one_more_port(options: Options) -> Report {
 
     let mut report = Report::default();
     report
-        .row(format!("One more port beside {ports}"), ours)
+        .row(format!("One more port beside {}", grouped(ports.into())), ours)
         .beside("OVN", theirs)
         .goal(Goal::Beat(20.0));
     report
@@ -149,8 +150,8 @@ pub(super) fn restart(options: Options) -> Report {
             flow_mods += usize::try_from(service.count("flow_mods")).expect("few flow-mods");
         }
         report
-            .row(format!("Restart with {ports} ports"), median(ours))
-            .beside("dump-flows and list interface", median(tools))
+            .row(format!("Restart with {} ports", grouped(ports.into())), median(ours))
+            .beside("reading the switch", median(tools))
             .goal(Goal::Within(2.0));
         report.row("Flow-mods of those restarts", flow_mods).goal(Goal::Bound(0.into()));
     }

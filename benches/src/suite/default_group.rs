@@ -10,7 +10,8 @@ use flowsnap_testkit::{Ovn, Switch};
 
 use super::Options;
 use crate::command::apply;
-use crate::measure::{median, timed};
+use crate::figure::grouped;
+use crate::measure::{Cost, median, timed};
 use crate::report::{Goal, Report};
 
 /// One run of one side.
@@ -21,8 +22,18 @@ struct Install {
 }
 
 pub(super) fn run(options: Options) -> Report {
-    let ports = options.size.unwrap_or(120).try_into().expect("fewer than 65,536 ports");
-    let workload = DefaultGroup { ports };
+    let mut report = Report::default();
+    for ports in options.size.map_or(vec![120, 1000], |ports| vec![ports]) {
+        compare(workload(ports), options, &mut report);
+    }
+    report
+}
+
+fn workload(ports: usize) -> DefaultGroup {
+    DefaultGroup { ports: ports.try_into().expect("fewer than 65,536 ports") }
+}
+
+fn compare(workload: DefaultGroup, options: Options, report: &mut Report) {
     let (mut ours, mut ovn, mut flow_mods) = (Vec::new(), Vec::new(), 0);
     for _ in 0..options.runs {
         let (install, one_more) = on_flowsnap(workload);
@@ -33,15 +44,40 @@ pub(super) fn run(options: Options) -> Report {
     let time = |runs: &[Install]| median(runs.iter().map(|run| run.time));
     let one_more = |runs: &[Install]| median(runs.iter().map(|run| run.one_more));
 
-    let mut report = Report::default();
-    report.row(format!("Install {ports} ports"), time(&ours)).beside("OVN", time(&ovn));
-    let flows = report.row("Flows", ours[0].flows).beside("OVN", ovn[0].flows);
-    if ports == 120 {
-        flows.goal(Goal::Bound(2000.into()));
+    let ports = grouped(workload.ports.into());
+    let install =
+        report.row(format!("Install {ports} ports"), time(&ours)).beside("OVN", time(&ovn));
+    if workload.ports == 1000 {
+        install.goal(Goal::Beat(20.0));
     }
+    let flows = report.row(format!("Flows for {ports} ports"), ours[0].flows);
+    flows.beside("OVN", ovn[0].flows).goal(Goal::Bound((15 * usize::from(workload.ports)).into()));
     report.row("One more port, by a whole `apply`", one_more(&ours)).beside("OVN", one_more(&ovn));
-    report.row("Flow-mods for one more port", flow_mods).goal(Goal::Bound(24.into()));
-    report
+    report.row("Its flow-mods", flow_mods).goal(Goal::Bound(24.into()));
+}
+
+/// What the whole `apply` costs flowsnap. Plugging takes the switch far longer, so it is done once
+/// for several.
+pub(super) fn own_cost(ports: usize) -> Cost {
+    let (switch, empty) = (plugged(workload(ports)), DefaultGroup { ports: 0 }.toml());
+    Cost::median((0..3).map(|_| {
+        apply(&switch, &empty);
+        let applied = apply(&switch, &workload(ports).toml());
+        assert!(applied.count("flow_mods") > ports);
+        applied.cost
+    }))
+}
+
+/// A switch with the group's rules, and with the workload's interfaces but not its ports.
+fn plugged(workload: DefaultGroup) -> Switch {
+    // More would not fit on one command line.
+    const INTERFACES_IN_A_CALL: usize = 2500;
+    let switch = Switch::start();
+    apply(&switch, &DefaultGroup { ports: 0 }.toml());
+    for interfaces in Vec::from_iter(workload.interfaces()).chunks(INTERFACES_IN_A_CALL) {
+        switch.plug("br-int", interfaces);
+    }
+    switch
 }
 
 fn grown(workload: DefaultGroup) -> DefaultGroup {
@@ -50,14 +86,11 @@ fn grown(workload: DefaultGroup) -> DefaultGroup {
 
 /// Also gives the flow-mods that one more port took.
 fn on_flowsnap(workload: DefaultGroup) -> (Install, usize) {
-    let switch = Switch::start();
-    apply(&switch, &DefaultGroup { ports: 0 }.toml());
-    switch.plug("br-int", grown(workload).interfaces());
-
-    let time = apply(&switch, &workload.toml()).time;
+    let switch = plugged(grown(workload));
+    let time = apply(&switch, &workload.toml()).cost.time;
     let flows = switch.flow_count("br-int");
     let one_more = apply(&switch, &grown(workload).toml());
-    (Install { time, flows, one_more: one_more.time }, one_more.count("flow_mods"))
+    (Install { time, flows, one_more: one_more.cost.time }, one_more.count("flow_mods"))
 }
 
 fn on_ovn(workload: DefaultGroup) -> Install {

@@ -11,9 +11,10 @@ use flowsnap_testkit::{Etcd, Service, Switch};
 use serde_json::{Value, json};
 
 use super::Options;
-use crate::command::flowsnap;
+use crate::command::{flowsnap, output};
+use crate::figure::{Figure, grouped};
 use crate::measure::{median, timed};
-use crate::report::{Figure, Goal, Report};
+use crate::report::{Goal, Report};
 
 const PORTS_ON_A_HOST: usize = 100;
 const PORTS_ON_A_NETWORK: usize = 200;
@@ -68,13 +69,9 @@ pub(super) fn run(options: Options) -> Report {
     let (etcd, switch, mut report) = (Etcd::start(), Switch::start(), Report::default());
     let file = switch.path("fleet.json");
     fs::write(&file, config(ports).to_string()).expect("room for the configuration");
-    let apply = || {
-        let output = flowsnap().arg("apply").arg(&file).args(["--etcd", &etcd.url()]).output();
-        let output = output.expect("flowsnap runs");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    };
-    let hosts = ports.div_ceil(PORTS_ON_A_HOST);
-    report.row(format!("`apply` of {ports} ports on {hosts} hosts"), timed(apply));
+    let apply = || drop(output(flowsnap().arg("apply").arg(&file).args(["--etcd", &etcd.url()])));
+    let [all, hosts] = [ports, ports.div_ceil(PORTS_ON_A_HOST)].map(grouped);
+    report.row(format!("`apply` of {all} ports on {hosts} hosts"), timed(apply));
     report.row("The same `apply` again", timed(apply));
 
     let flags = format!("--ovs {} --etcd {} --host h0", switch.dir().display(), etcd.url());
@@ -108,10 +105,10 @@ fn changes(etcd: &Etcd, daemon: &Service, fresh: std::ops::Range<usize>, report:
         |index, host, network| (format!("/flowsnap/ports/vm{index}"), port(index, host, network));
     let rule =
         time(&|index| ("/flowsnap/groups/net0".to_owned(), group(0, 1000 + index - fresh.start)));
-    report.row("A changed rule, from write to installed", rule);
-    report.row("A new remote port, from write to installed", time(&|index| new_port(index, 1, 0)));
+    report.row("A changed rule", rule);
+    report.row("A new remote port", time(&|index| new_port(index, 1, 0)));
     let local = time(&|index| new_port(index + fresh.len(), 0, 0));
-    report.row("A new local port, from write to installed", local);
+    report.row("A new local port", local);
 
     let before = daemon.count("flow_mods");
     let foreign =

@@ -12,6 +12,7 @@ mod overlay;
 mod port_burst;
 mod repair;
 mod revalidation;
+pub mod scaling;
 mod under_churn;
 mod wiring;
 
@@ -48,8 +49,18 @@ pub const ALL: &[Benchmark] = &[
     },
     Benchmark {
         name: "default-group",
-        about: "120 ports in a group that admits its own members, beside OVN",
+        about: "120 and 1,000 ports in a group that admits its own members, beside OVN",
         run: default_group::run,
+    },
+    Benchmark {
+        name: "revalidation",
+        about: "Cached flows translated again on OVN's pipeline for 20 ports, beside ovs-vswitchd",
+        run: revalidation::run,
+    },
+    Benchmark {
+        name: "scaling",
+        about: "flowsnap's own time and memory at ten times the size of five workloads",
+        run: scaling::run,
     },
     Benchmark {
         name: "under-churn",
@@ -105,11 +116,6 @@ pub const ALL: &[Benchmark] = &[
         name: "capture",
         about: "A watched port's throughput, beside no capture and ovs-tcpdump",
         run: capture::run,
-    },
-    Benchmark {
-        name: "revalidation",
-        about: "Cached flows translated again on OVN's pipeline for 20 ports, beside ovs-vswitchd",
-        run: revalidation::run,
     },
     Benchmark {
         name: "classifier",

@@ -4,7 +4,6 @@
 //! flows. The peer is given those flows ready-made. For both, the bridge and its ports exist already.
 
 use std::fmt::Write;
-use std::fs;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -13,6 +12,8 @@ use flowsnap_testkit::workload::{ipv4, ipv6, mac, name};
 
 use super::Options;
 use crate::command::apply;
+use crate::figure::grouped;
+use crate::floor::Bundle;
 use crate::measure::{median, timed};
 use crate::report::{Goal, Report};
 
@@ -38,7 +39,7 @@ pub(super) fn run(options: Options) -> Report {
         let runs: Vec<_> = (0..options.runs).map(|_| measure(&fleet(ports, hosts))).collect();
         report
             .row(
-                format!("{ports} remote ports on {hosts} hosts"),
+                format!("{} remote ports on {hosts} hosts", grouped(ports.into())),
                 median(runs.iter().map(|run| run.ours)),
             )
             .beside("ovs-ofctl --bundle", median(runs.iter().map(|run| run.ready_made)))
@@ -64,17 +65,15 @@ fn measure(fleet: &str) -> Run {
     };
     let switch = prepared();
     let before = switch.dump_flows("br-int");
-    let ours = apply(&switch, fleet).time;
+    let ours = apply(&switch, fleet).cost.time;
     let mut flows = switch.dump_flows("br-int");
     let added = flows.len() - before.len();
     flows.retain(|flow| before.binary_search(flow).is_err());
     drop(switch);
 
     let switch = prepared();
-    let file = switch.path("flows");
-    fs::write(&file, flows.join("\n")).expect("room for the flows");
-    let command = format!("--no-names --bundle add-flows br-int {}", file.display());
-    Run { ours, ready_made: timed(|| drop(switch.ofctl(command))), added }
+    let bundle = Bundle::of(&switch, &flows);
+    Run { ours, ready_made: timed(|| bundle.install()), added }
 }
 
 fn fleet(ports: u16, hosts: u16) -> String {

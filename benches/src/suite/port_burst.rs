@@ -11,7 +11,7 @@ use flowsnap_testkit::workload::{self, DefaultGroup};
 
 use super::Options;
 use crate::library::{await_installed, start};
-use crate::measure::{median, timed};
+use crate::measure::{Cost, median, timed};
 use crate::report::{Goal, Report};
 
 /// The times to add all ports, and to remove them again.
@@ -33,7 +33,7 @@ pub(super) fn run(options: Options) -> Report {
     let mut report = Report::default();
     for (phase, verb) in ["Add", "Remove"].into_iter().enumerate() {
         let time = |runs: &[Times]| median(runs.iter().map(|times| times[phase]));
-        for (kind, runs) in [("plain ports", &plain), ("guests, with their flows", &guests)] {
+        for (kind, runs) in [("guests, with their flows", &guests), ("plain ports", &plain)] {
             let row = report.row(format!("{verb} {kind}"), time(runs));
             row.beside("one ovs-vsctl transaction", time(&floor)).goal(Goal::Within(1.5));
         }
@@ -42,6 +42,17 @@ pub(super) fn run(options: Options) -> Report {
     }
     report.row("Most OVSDB transactions to add and remove", transactions);
     report
+}
+
+/// What adding so many guests, and removing them again, costs this process.
+pub(super) fn own_cost(ports: usize) -> Cost {
+    let ports = ports.try_into().expect("at most 65,535 ports");
+    let switch = Switch::start();
+    let flowsnap = start(&switch, &DefaultGroup { ports: 0 }.toml());
+    Cost::of(|| {
+        burst(&flowsnap, ports, |it, n| it.put_port(workload::name(n), guest(n)));
+        burst(&flowsnap, ports, |it, n| it.delete(Kind::Port, workload::name(n)));
+    })
 }
 
 fn guest(number: u16) -> Port {

@@ -6,9 +6,11 @@ use flowsnap_testkit::workload::AddressSet;
 use flowsnap_testkit::{Switch, wait_until};
 
 use super::Options;
+use crate::figure::Figure;
+use crate::floor::Bundle;
 use crate::library::start;
 use crate::measure::{median, timed};
-use crate::report::{Figure, Goal, Report};
+use crate::report::{Goal, Report};
 
 pub(super) fn run(options: Options) -> Report {
     let workload = AddressSet { addresses: options.size.unwrap_or(10_000) }.toml();
@@ -24,10 +26,10 @@ pub(super) fn run(options: Options) -> Report {
         assert_eq!(switch.dump_flows("br-int"), flows);
 
         drop(flowsnap);
-        let flows = flows.join("\n");
+        let bundle = Bundle::of(&switch, &flows);
         floor.push(timed(|| {
             switch.ofctl("del-flows br-int");
-            switch.add_flows("br-int", &flows);
+            bundle.install();
         }));
     }
     let mut report = Report::default();

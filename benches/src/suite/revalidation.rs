@@ -2,9 +2,8 @@
 //!
 //! Both sides have the same flow tables and see the same packets. ovs-vswitchd's figure is the CPU
 //! time that its one revalidator spends on rounds after a change, less that of rounds with none.
-//! flowsnap's is the whole time of a sweep on one thread, with nothing taken off.
+//! flowsnap's is the whole time of a sweep, with nothing taken off.
 
-use std::hint::black_box;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -12,46 +11,57 @@ use flowsnap_flow::OfPort;
 use flowsnap_testkit::workload::{DefaultGroup, ipv4, mac, name};
 use flowsnap_testkit::{Frame, Ovn, Switch};
 use flowsnap_xlate::embedded::EmbeddedSwitch;
-use flowsnap_xlate::translate::{Datapath, Port, PortKind, Translator};
+use flowsnap_xlate::translate::{Datapath, Port, PortKind};
 
 use super::Options;
-use crate::measure::{median, timed};
+use crate::measure::{Cost, median, timed};
 use crate::report::{Goal, Report};
 
-const PACKETS: usize = 2000;
+const PACKETS_OF_A_PORT: usize = 100;
 const ROUNDS: u32 = 10;
-const SWEEPS: u32 = 50;
+const SWEEPS: u32 = 20;
 
 /// A packet's ingress port, and its bytes.
 type Packet = (String, Vec<u8>);
 
 pub(super) fn run(options: Options) -> Report {
-    let ports = options.size.map_or(20, |size| u16::try_from(size.max(2)).expect("fewer ports"));
+    let ports = options.size.unwrap_or(20);
     let switch = Switch::start();
-    let ovn = Ovn::start(&switch);
-    let group = DefaultGroup { ports };
+    let (datapath, packets) = (install_ovn(&switch, ports), traffic(ports));
+    fill_switch(&switch, &packets);
+    let caches = [1, 2].map(|threads| fill_embedded(&datapath, &packets, threads));
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for run in 0..options.runs.max(5) {
+        theirs.push(on_switch(&switch, packets.len(), run));
+        ours.extend((0..5).map(|_| caches.each_ref().map(|cache| on_embedded(cache, &datapath))));
+    }
+    let [one_core, two_cores] = [0, 1].map(|cache| median(ours.iter().map(|run| run[cache])));
+
+    let mut report = Report::default();
+    let row = report.row("One cached flow, on one core", one_core);
+    row.beside("ovs-vswitchd", median(theirs)).goal(Goal::Beat(5.0));
+    report.row("On two cores", two_cores).beside("on one", one_core).goal(Goal::Beat(1.7));
+    report.row("Cached flows", caches[0].stats().megaflows);
+    report
+}
+
+/// What sweeps on one thread cost this process, which also holds the tables and the cache.
+pub(super) fn own_cost(ports: usize) -> Cost {
+    let datapath = install_ovn(&Switch::start(), ports);
+    let embedded = fill_embedded(&datapath, &traffic(ports), 1);
+    Cost::median((0..5).map(|_| Cost::of(|| _ = on_embedded(&embedded, &datapath))))
+}
+
+/// Leaves OVN's flows in the switch, and gives a copy of them.
+fn install_ovn(switch: &Switch, ports: usize) -> Datapath {
+    let ovn = Ovn::start(switch);
+    let group = DefaultGroup { ports: ports.try_into().expect("fewer than 65,536 ports") };
     DefaultGroup::prepare_ovn(&ovn);
     ovn.plug(group.interfaces());
     group.install_on_ovn(&ovn);
     ovn.nbctl("--wait=hv sync");
-    ovn.controller().kill();
-
-    let (datapath, packets) = (mirror(&switch, group), traffic(ports));
-    fill_switch(&switch, &packets);
-    let embedded = fill_embedded(&datapath, &packets);
-    let (mut ours, mut theirs, mut alone) = (Vec::new(), Vec::new(), Vec::new());
-    for run in 0..options.runs {
-        theirs.push(on_switch(&switch, run));
-        ours.push(on_embedded(&embedded, &datapath));
-        alone.push(translation_alone(&embedded, &datapath));
-    }
-
-    let mut report = Report::default();
-    let row = report.row("Revalidating one cached flow", median(ours));
-    row.beside("ovs-vswitchd", median(theirs)).goal(Goal::Beat(3.0));
-    report.row("Of which translation", median(alone));
-    report.row("Cached flows", embedded.stats().megaflows);
-    report
+    drop(ovn);
+    mirror(switch, group)
 }
 
 fn mirror(switch: &Switch, group: DefaultGroup) -> Datapath {
@@ -65,14 +75,18 @@ fn mirror(switch: &Switch, group: DefaultGroup) -> Datapath {
     datapath
 }
 
-/// New UDP connections between every pair of ports.
-fn traffic(ports: u16) -> Vec<Packet> {
-    let pairs = (1..=ports).flat_map(|from| (1..=ports).map(move |to| (from, to)));
+/// New UDP connections from each port in turn: to its neighbour, then to the one after, and so on.
+fn traffic(ports: usize) -> Vec<Packet> {
+    assert!(ports >= 2, "a packet needs two ports");
+    let pair = |turn: usize| {
+        let (from, distance) = (turn % ports, 1 + turn / ports % (ports - 1));
+        (1 + from as u16, 1 + ((from + distance) % ports) as u16)
+    };
     let packet = |(source_port, (from, to))| {
         let frame = Frame::between(mac(from), mac(to)).ip(ipv4(from), ipv4(to));
         (name(from), frame.udp(source_port, 53).to_vec())
     };
-    (1024..).zip(pairs.filter(|(from, to)| from != to).cycle()).take(PACKETS).map(packet).collect()
+    (1024..=u16::MAX).cycle().zip((0..ports * PACKETS_OF_A_PORT).map(pair)).map(packet).collect()
 }
 
 /// Without megaflows each packet leaves a flow for each pass, which is enough to time.
@@ -86,8 +100,8 @@ fn fill_switch(switch: &Switch, packets: &[Packet]) {
     }
 }
 
-fn fill_embedded(datapath: &Datapath, packets: &[Packet]) -> EmbeddedSwitch {
-    let embedded = EmbeddedSwitch::with_datapath(datapath.clone()).with_revalidators(1);
+fn fill_embedded(datapath: &Datapath, packets: &[Packet], threads: usize) -> EmbeddedSwitch {
+    let embedded = EmbeddedSwitch::with_datapath(datapath.clone()).with_revalidators(threads);
     embedded.set_time(Duration::ZERO);
     for (port, frame) in packets {
         assert_eq!(embedded.inject(port.as_str(), frame).ports().len(), 1, "OVN admits the packet");
@@ -95,7 +109,7 @@ fn fill_embedded(datapath: &Datapath, packets: &[Packet]) -> EmbeddedSwitch {
     embedded
 }
 
-fn on_switch(switch: &Switch, run: u8) -> Duration {
+fn on_switch(switch: &Switch, packets: usize, run: u8) -> Duration {
     let translations = || -> u32 {
         switch.appctl("coverage/read-counter xlate_actions").trim().parse().expect("a count")
     };
@@ -124,7 +138,7 @@ fn on_switch(switch: &Switch, run: u8) -> Duration {
             &format!("table=200,reg0={round},reg1={run},actions=drop"),
         ]);
     });
-    assert!(count as usize >= PACKETS, "the switch revalidated only {count} flows");
+    assert!(count as usize >= packets, "the switch revalidated only {count} flows");
     full.saturating_sub(plain) / count
 }
 
@@ -138,14 +152,4 @@ fn on_embedded(embedded: &EmbeddedSwitch, datapath: &Datapath) -> Duration {
     });
     assert_eq!(flows, SWEEPS as usize * embedded.stats().megaflows, "every flow is translated");
     time / flows as u32
-}
-
-fn translation_alone(embedded: &EmbeddedSwitch, datapath: &Datapath) -> Duration {
-    let (flows, mut translator) = (embedded.megaflows(), Translator::new());
-    let time = timed(|| {
-        for flow in (0..SWEEPS).flat_map(|_| &flows) {
-            black_box(translator.translate(datapath, flow.start(), flow.packet()));
-        }
-    });
-    time / SWEEPS / flows.len() as u32
 }

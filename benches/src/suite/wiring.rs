@@ -5,8 +5,9 @@ use flowsnap_testkit::{Namespace, Switch};
 
 use super::Options;
 use crate::command::apply;
+use crate::figure::Figure;
 use crate::measure::median;
-use crate::report::{Figure, Report};
+use crate::report::Report;
 use crate::stream::bits_per_second;
 
 const RECEIVER: [u8; 4] = [10, 0, 0, 2];
@@ -20,13 +21,13 @@ enum Wiring {
 }
 
 pub(super) fn run(options: Options) -> Report {
-    let rate = |wiring| Figure::Rate(median((0..options.runs).map(|_| measure(wiring))) as f64);
+    let rate = |wiring| Figure::Throughput(median((0..options.runs).map(|_| measure(wiring))));
     let mut report = Report::default();
     report
-        .row("Bits across two bridges, by patch ports", rate(Wiring::PatchPorts))
+        .row("Across two bridges, by patch ports", rate(Wiring::PatchPorts))
         .beside("a veth pair", rate(Wiring::VethPair));
     report
-        .row("Bits into an internal port", rate(Wiring::IntoInternalPort))
+        .row("Into an internal port", rate(Wiring::IntoInternalPort))
         .beside("a veth", rate(Wiring::IntoVeth));
     report
 }

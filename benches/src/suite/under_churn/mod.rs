@@ -21,8 +21,9 @@ use nix::unistd::Pid;
 
 use self::designs::{Design, FullCopy, Locked, Snapshots};
 use super::Options;
+use crate::figure::Figure;
 use crate::fleet;
-use crate::report::{Figure, Goal, Report};
+use crate::report::{Goal, Report};
 
 const CHANGES_A_SECOND: u32 = 5000;
 const STRETCH: Duration = Duration::from_secs(1);
@@ -88,7 +89,7 @@ pub(super) fn run(options: Options) -> Report {
 
     let mut report = Report::default();
     let rate = |measured: &Measured| Figure::Rate(measured.rate());
-    let goal = Goal::Bound(Figure::Rate((0.85 * rest.rate()).round()));
+    let goal = Goal::Within(1.17);
     report.row("Translations under churn", rate(&churn)).beside("at rest", rate(&rest)).goal(goal);
     let peers = [("read-write lock", &locked), ("full copy", &copied)];
     for (name, peer) in peers {
@@ -99,8 +100,7 @@ pub(super) fn run(options: Options) -> Report {
     for (name, peer) in peers {
         report.row("Changes taken", churn.change_rate()).beside(name, peer.change_rate());
     }
-    for (label, quantile) in [("median", 0.5), ("99%", 0.99), ("99.9%", 0.999), ("99.99%", 0.9999)]
-    {
+    for (label, quantile) in [("median", 0.5), ("99%", 0.99), ("99.99%", 0.9999)] {
         for (name, peer) in [("at rest", &rest)].iter().chain(&peers) {
             let what = format!("One translation, {label}");
             report.row(what, churn.quantile(quantile)).beside(name, peer.quantile(quantile));
