@@ -310,6 +310,7 @@ impl Snapshot {
     }
 
     /// Reads and validates TOML, for a host with no name.
+    #[doc(hidden)]
     pub fn from_toml(text: &str) -> Result<Self> {
         Self::new(&Config::from_toml(text)?, None)
     }
