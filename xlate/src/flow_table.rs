@@ -11,6 +11,7 @@
 
 use std::borrow::Borrow;
 use std::cmp::Ordering;
+use std::slice;
 use std::sync::Arc;
 
 use flowsnap_engine::Map;
@@ -116,19 +117,54 @@ impl FlowTable {
     }
 
     /// Takes in `edits`, which are sorted by [`Edit::by_key`].
-    pub(crate) fn apply(&mut self, edits: &[Edit]) {
-        for edits in edits.chunk_by(|a, b| a.wish.flow.key == b.wish.flow.key) {
-            let key = &edits[0].wish.flow.key;
-            let old = self.wishes(key);
-            let new = edited(old, edits);
-            if *old != *new {
-                for flow in flows_for(old) {
-                    self.entries.remove(&flow.key);
-                }
-                for flow in flows_for(&new) {
-                    let entry = Entry { flow: Arc::clone(&flow), wishes: Arc::clone(&new) };
-                    self.entries.insert(ByKey(flow), entry);
-                }
+    pub(crate) fn apply(&mut self, edits: Vec<Edit>) {
+        let (mut edits, mut of_a_key) = (edits.into_iter().peekable(), Vec::new());
+        while let Some(edit) = edits.next() {
+            let is_last = edits.peek().is_none_or(|next| next.wish.flow.key != edit.wish.flow.key);
+            if is_last && of_a_key.is_empty() {
+                self.apply_alone(edit);
+                continue;
+            }
+            of_a_key.push(edit);
+            if is_last {
+                self.apply_to_a_key(&of_a_key);
+                of_a_key.clear();
+            }
+        }
+    }
+
+    /// Most keys have one owner, who comes or goes. Taking that for granted saves a search; if it
+    /// proves wrong, the entry is put back.
+    fn apply_alone(&mut self, Edit { sign, wish }: Edit) {
+        let (other, wish) = match sign {
+            Sign::Plus => {
+                let entry = Entry { flow: Arc::clone(&wish.flow), wishes: Arc::new([wish]) };
+                let key = ByKey(Arc::clone(&entry.flow));
+                let Some(other) = self.entries.insert(key, entry) else { return };
+                let wish = self.wishes(&other.flow.key)[0].clone();
+                (Some(other), wish)
+            }
+            Sign::Minus => match self.entries.remove(&wish.flow.key) {
+                Some(entry) if *entry.wishes == *slice::from_ref(&wish) => return,
+                other => (other, wish),
+            },
+        };
+        if let Some(other) = other {
+            self.entries.insert(ByKey(Arc::clone(&other.flow)), other);
+        }
+        self.apply_to_a_key(&[Edit { sign, wish }]);
+    }
+
+    fn apply_to_a_key(&mut self, edits: &[Edit]) {
+        let old = self.wishes(&edits[0].wish.flow.key);
+        let new = edited(old, edits);
+        if *old != *new {
+            for flow in flows_for(old) {
+                self.entries.remove(&flow.key);
+            }
+            for flow in flows_for(&new) {
+                let entry = Entry { flow: Arc::clone(&flow), wishes: Arc::clone(&new) };
+                self.entries.insert(ByKey(flow), entry);
             }
         }
     }
@@ -140,9 +176,6 @@ impl FlowTable {
 
 /// The sorted list `wishes` after `edits`. One wish may stand in it several times.
 fn edited(wishes: &[Wish], edits: &[Edit]) -> Arc<[Wish]> {
-    if let ([], [Edit { sign: Sign::Plus, wish }]) = (wishes, edits) {
-        return Arc::new([wish.clone()]);
-    }
     let with = |sign| edits.iter().filter(move |edit| edit.sign == sign).map(|edit| &edit.wish);
     let mut made: Vec<_> = wishes.iter().chain(with(Sign::Plus)).collect();
     let mut withdrawn: Vec<_> = with(Sign::Minus).collect();
@@ -175,10 +208,18 @@ fn flows_for(wishes: &[Wish]) -> Vec<Arc<Flow>> {
     (0..).zip(clauses.chunks(CLAUSES_IN_A_FLOW)).map(part).collect()
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Eq)]
 struct Entry {
     flow: Arc<Flow>,
     wishes: Arc<[Wish]>,
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        // A diff meets many entries that were only copied, and need not read what they point to.
+        self.flow == other.flow
+            && (Arc::ptr_eq(&self.wishes, &other.wishes) || self.wishes == other.wishes)
+    }
 }
 
 /// A flow that stands for its key, so that the key is stored once and is cheap to clone.
@@ -193,7 +234,7 @@ impl Borrow<FlowKey> for ByKey {
 
 impl Ord for ByKey {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.0.key.cmp(&other.0.key)
+        if Arc::ptr_eq(&self.0, &other.0) { Ordering::Equal } else { self.0.key.cmp(&other.0.key) }
     }
 }
 

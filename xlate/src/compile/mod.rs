@@ -1,7 +1,7 @@
 //! The incremental compiler: from one snapshot's flows to the next one's.
 //!
-//! The flows of a snapshot are the sum of small [units](unit::Unit): a port, an address of a set,
-//! a group's rules for one profile. A unit's flows are a pure function of a [`Scope`], which is a
+//! The flows of a snapshot are the sum of small units: a [guest](Guest), or [another](Unit) such as
+//! an address of a set or a group's rules for one profile. A unit's flows are a pure function of a [`Scope`], which is a
 //! snapshot and the [plan](plan::Plan) of ids and indexes that goes with it. To advance:
 //!
 //! 1. [`update`] brings the plan up to the new snapshot, and names the units that may differ.
@@ -21,6 +21,7 @@ mod unit;
 mod update;
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::LazyLock;
 
 use flowsnap_engine::{Map, Name, Snapshot};
@@ -29,9 +30,11 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 pub(crate) use keys::CHUNKS;
+use pipeline::Sink;
 pub use pipeline::{Ruling, Stage};
-use plan::{Plan, Scope};
+use plan::{Guest, Plan, Scope};
 use unit::Unit;
+use update::Stale;
 
 use crate::flow_table::{Edit, Sign};
 use crate::{FlowTable, ZoneOwner, zone};
@@ -56,7 +59,7 @@ pub(crate) struct Compiled {
 /// What is derived from `new`, given what was `compiled` from `old`.
 pub(crate) fn advance(old: &Snapshot, compiled: &Compiled, new: &Snapshot) -> Compiled {
     let before = Scope { snapshot: old, plan: &compiled.plan };
-    let Some((plan, units)) = update::update(before, new) else {
+    let Some((plan, stale)) = update::update(before, new) else {
         return advance(&Snapshot::default(), &Compiled::default(), new);
     };
     let after = Scope { snapshot: new, plan: &plan };
@@ -64,9 +67,9 @@ pub(crate) fn advance(old: &Snapshot, compiled: &Compiled, new: &Snapshot) -> Co
 
     let mut tables = compiled.tables.clone();
     let mut work = 0;
-    for (bridge, edits) in sorted_edits(&units, sides) {
+    for (bridge, edits) in sorted_edits(&stale, sides) {
         work += edits.len();
-        tables.get_or_default(bridge.clone()).apply(&edits);
+        tables.get_or_default(bridge.clone()).apply(edits);
     }
     for change in old.bridges().diff(new.bridges()) {
         if change.new.is_some_and(|bridge| !bridge.is_external()) {
@@ -75,22 +78,40 @@ pub(crate) fn advance(old: &Snapshot, compiled: &Compiled, new: &Snapshot) -> Co
             tables.remove(change.key);
         }
     }
-    let zones = updated_zones(compiled.zones.clone(), &units, sides);
+    let zones = updated_zones(compiled.zones.clone(), &stale.guests, new);
     Compiled { plan, tables, zones, work }
 }
 
 type Sides<'a> = [(Sign, Scope<'a>); 2];
 type EditsByBridge<'a> = BTreeMap<&'a Name, Vec<Edit>>;
 
-fn sorted_edits<'a>(units: &'a [Unit], sides: Sides<'a>) -> EditsByBridge<'a> {
-    if units.len() > UNITS_IN_A_TASK
+/// A share of the deriving, on one side.
+#[derive(Clone, Copy)]
+enum Task<'a> {
+    Units(&'a [Unit]),
+    Guests(&'a [Guest<'a>]),
+}
+
+fn sorted_edits<'a>(stale: &'a Stale<'a>, sides: Sides<'a>) -> EditsByBridge<'a> {
+    let tasks = sides.into_iter().zip(&stale.guests).flat_map(|(side, guests)| {
+        let units = stale.units.chunks(UNITS_IN_A_TASK).map(Task::Units);
+        units.chain(guests.chunks(UNITS_IN_A_TASK).map(Task::Guests)).map(move |task| (side, task))
+    });
+    let size = stale.units.len() + stale.guests.iter().map(Vec::len).sum::<usize>();
+    if size > UNITS_IN_A_TASK
         && let Some(pool) = &*POOL
     {
+        let tasks = Vec::from_iter(tasks);
         return pool.install(|| {
-            let tasks = units.par_chunks(UNITS_IN_A_TASK).map(|units| derive(units, sides));
-            let mut all = tasks.reduce(EditsByBridge::new, |mut all, more| {
-                for (bridge, edits) in more {
-                    all.entry(bridge).or_default().extend(edits);
+            let shares = tasks.into_par_iter().fold(EditsByBridge::new, derive);
+            let mut all = shares.reduce(EditsByBridge::new, |mut all, more| {
+                for (bridge, mut edits) in more {
+                    let held = all.entry(bridge).or_default();
+                    // Order does not matter yet, so the shorter list is the one to be copied.
+                    if held.len() < edits.len() {
+                        mem::swap(held, &mut edits);
+                    }
+                    held.extend(edits);
                 }
                 all
             });
@@ -98,18 +119,27 @@ fn sorted_edits<'a>(units: &'a [Unit], sides: Sides<'a>) -> EditsByBridge<'a> {
             all
         });
     }
-    let mut all = derive(units, sides);
+    let mut all = tasks.fold(EditsByBridge::new(), derive);
     all.values_mut().for_each(|edits| edits.sort_by(Edit::by_key));
     all
 }
 
-fn derive<'a>(units: &'a [Unit], sides: Sides<'a>) -> EditsByBridge<'a> {
-    let mut all = EditsByBridge::new();
-    for (sign, scope) in sides {
-        for unit in units {
-            if let Some(bridge) = unit.bridge(scope) {
-                let edits = all.entry(bridge).or_default();
-                unit.derive(scope, &mut pipeline::Sink::new(sign, edits));
+fn derive<'a>(
+    mut all: EditsByBridge<'a>,
+    ((sign, scope), task): ((Sign, Scope<'a>), Task<'a>),
+) -> EditsByBridge<'a> {
+    match task {
+        Task::Units(units) => {
+            for unit in units {
+                if let Some(bridge) = unit.bridge(scope) {
+                    unit.derive(scope, &mut Sink::new(sign, all.entry(bridge).or_default()));
+                }
+            }
+        }
+        Task::Guests(guests) => {
+            if let Some(bridge) = scope.snapshot.networks_bridge() {
+                let mut sink = Sink::new(sign, all.entry(bridge).or_default());
+                guests.iter().for_each(|guest| pipeline::guest(&mut sink, guest));
             }
         }
     }
@@ -118,19 +148,16 @@ fn derive<'a>(units: &'a [Unit], sides: Sides<'a>) -> EditsByBridge<'a> {
 
 fn updated_zones(
     mut zones: Map<OfPort, ZoneOwner>,
-    units: &[Unit],
-    sides: Sides<'_>,
+    [gone, come]: &[Vec<Guest<'_>>; 2],
+    new: &Snapshot,
 ) -> Map<OfPort, ZoneOwner> {
-    for (sign, scope) in sides {
-        for unit in units {
-            if let Unit::Port(name) = unit
-                && let Some(guest) = scope.guest(name)
-                && let Some(number) = guest.number
-                && let Some(incarnation) = scope.snapshot.incarnation(name)
-            {
-                let owner = ZoneOwner { cookie: zone::cookie(name, guest.port), incarnation };
-                zones.set(&number, (sign == Sign::Plus).then_some(owner));
-            }
+    gone.iter().filter_map(|guest| guest.number).for_each(|number| _ = zones.remove(&number));
+    for guest in come {
+        if let Some(number) = guest.number
+            && let Some(incarnation) = new.incarnation(guest.name)
+        {
+            let cookie = zone::cookie(guest.name, guest.port);
+            zones.insert(number, ZoneOwner { cookie, incarnation });
         }
     }
     zones

@@ -72,7 +72,30 @@ pub(super) struct Guest<'a> {
     pub(super) exit: Exit,
 }
 
-impl Guest<'_> {
+impl<'a> Guest<'a> {
+    /// The port `name`, if it concerns this host. Reads only the plan's ids.
+    pub(super) fn of(name: &'a Name, snapshot: &'a Snapshot, plan: &Plan) -> Option<Self> {
+        let port = snapshot.ports().get(name)?;
+        let network_name = port.network()?;
+        let network = plan.networks.id(network_name)?;
+        if !snapshot.is_local(port) {
+            let exit = Scope { snapshot, plan }
+                .exit_to_remote(port, snapshot.networks().get(network_name)?);
+            return Some(Self { name, port, network, number: None, profile: None, exit });
+        }
+        let number = snapshot.number(&DeviceId::Port(name.clone()));
+        let profile = match Profile::of(port) {
+            Some(profile) => Some(plan.profiles.id(&profile)?),
+            None => None,
+        };
+        let exit = match (number, profile) {
+            (None, _) => Exit::Nowhere,
+            (Some(number), None) => Exit::Open(number),
+            (Some(number), Some(profile)) => Exit::Secured { number, profile },
+        };
+        Some(Self { name, port, network, number, profile, exit })
+    }
+
     /// The MACs that it sends from and receives at. One may come more than once.
     pub(super) fn macs(&self) -> impl Iterator<Item = MacAddr> {
         self.port.mac().into_iter().chain(self.port.address_pairs().iter().map(|pair| pair.mac()))
@@ -86,29 +109,7 @@ pub(super) struct Scope<'a> {
     pub(super) plan: &'a Plan,
 }
 
-impl<'a> Scope<'a> {
-    /// The port `name`, if it concerns this host. Reads only the plan's ids.
-    pub(super) fn guest(self, name: &'a Name) -> Option<Guest<'a>> {
-        let port = self.snapshot.ports().get(name)?;
-        let network_name = port.network()?;
-        let network = self.plan.networks.id(network_name)?;
-        if !self.snapshot.is_local(port) {
-            let exit = self.exit_to_remote(port, self.snapshot.networks().get(network_name)?);
-            return Some(Guest { name, port, network, number: None, profile: None, exit });
-        }
-        let number = self.snapshot.number(&DeviceId::Port(name.clone()));
-        let profile = match Profile::of(port) {
-            Some(profile) => Some(self.plan.profiles.id(&profile)?),
-            None => None,
-        };
-        let exit = match (number, profile) {
-            (None, _) => Exit::Nowhere,
-            (Some(number), None) => Exit::Open(number),
-            (Some(number), Some(profile)) => Exit::Secured { number, profile },
-        };
-        Some(Guest { name, port, network, number, profile, exit })
-    }
-
+impl Scope<'_> {
     /// The number of the one port that serves every overlay.
     pub(super) fn tunnel_port(self) -> Option<OfPort> {
         self.snapshot.number(&DeviceId::Tunnel)

@@ -5,9 +5,7 @@ use flowsnap_flow::MacAddr;
 
 use super::ids::Id;
 use super::keys::{Audience, Chunk};
-use super::pipeline::{
-    self, Sink, entry, flooding, overlay, port_security, provider, rules, switching,
-};
+use super::pipeline::{self, Sink, flooding, overlay, provider, rules, switching};
 use super::plan::Scope;
 use crate::Origin;
 
@@ -17,7 +15,6 @@ pub(super) enum Unit {
     /// What a bridge has in its mode, whatever else is configured.
     Bridge(Name),
     FlowSet(Name),
-    Port(Name),
     /// A network's ways in and the first step of its floods.
     Network(Id),
     Station(Id, MacAddr),
@@ -60,12 +57,6 @@ impl Unit {
                 for flow in snapshot.flow_sets().get(name)?.flows() {
                     sink.wish(Origin::FlowSet(name.clone()), flow.clone());
                 }
-            }
-            Self::Port(name) => {
-                let guest = scope.guest(name)?;
-                entry::guest(sink, &guest);
-                port_security::sources(sink, &guest);
-                overlay::arp_requests(sink, &guest);
             }
             &Self::Network(id) => {
                 let name = plan.networks.key(id)?;

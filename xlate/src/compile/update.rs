@@ -10,17 +10,25 @@ use flowsnap_engine::{Change, DeviceId, Name, Network, Port, SetChange, Snapshot
 
 use super::ids::Id;
 use super::keys::{Addresses, Conjunction, Profile};
-use super::plan::{Plan, Scope};
+use super::plan::{Guest, Plan, Scope};
 use super::unit::Unit;
 use crate::flow_table::Sign;
 
 type PortChange<'a> = Change<'a, Name, Arc<Port>>;
 
-/// The plan for `new` and the units to derive again, each once.
+/// What has to be derived again, each once.
+pub(super) struct Stale<'a> {
+    pub(super) units: Vec<Unit>,
+    /// As they were, to withdraw, and then as they are. They come resolved, since that is costly and
+    /// the plan has needed it already.
+    pub(super) guests: [Vec<Guest<'a>>; 2],
+}
+
+/// The plan for `new`, and what is stale.
 ///
 /// `None` if nearly every flow may differ, so that it is best to start from nothing: the networks
 /// have moved to another bridge, the host is another, or a hash collision has moved an id.
-pub(super) fn update(before: Scope<'_>, new: &Snapshot) -> Option<(Plan, Vec<Unit>)> {
+pub(super) fn update<'a>(before: Scope<'a>, new: &'a Snapshot) -> Option<(Plan, Stale<'a>)> {
     let old = before.snapshot;
     if let Some(bridge) = old.networks_bridge()
         && (new.networks_bridge().is_some_and(|new| new != bridge) || old.host() != new.host())
@@ -32,12 +40,12 @@ pub(super) fn update(before: Scope<'_>, new: &Snapshot) -> Option<(Plan, Vec<Uni
     update.count_local_ports(&ports);
     update.rules()?;
     update.addresses(&ports)?;
-    update.guests(&ports)?;
+    let guests = update.guests(&ports)?;
     update.bridges();
     let Update { plan, mut units, .. } = update;
     units.sort_unstable();
     units.dedup();
-    Some((plan, units))
+    Some((plan, Stale { units, guests }))
 }
 
 struct Update<'a> {
@@ -139,18 +147,18 @@ impl<'a> Update<'a> {
         Some(())
     }
 
-    /// Follows whatever changes a [`Guest`](super::plan::Guest) to its flows and the ways to it.
-    fn guests(&mut self, ports: &[PortChange<'_>]) -> Option<()> {
+    /// Follows whatever changes a [`Guest`] to its flows and the ways to it.
+    fn guests(&mut self, ports: &[PortChange<'a>]) -> Option<[Vec<Guest<'a>>; 2]> {
         let (old, new) = (self.before.snapshot, self.new);
-        let mut guests: BTreeSet<Name> = ports.iter().map(|change| change.key.clone()).collect();
+        let mut names: Vec<&Name> = ports.iter().map(|change| change.key).collect();
         let mut networks = self.changed_networks()?;
         for Change { key: host, .. } in old.hosts().diff(new.hosts()) {
             self.units.push(Unit::Host(host.clone()));
-            guests.extend(new.ports_of(host).iter().cloned());
+            names.extend(new.ports_of(host).iter());
         }
         for device in self.changed_devices() {
             match device {
-                DeviceId::Port(port) => drop(guests.insert(port.clone())),
+                DeviceId::Port(port) => names.push(port),
                 DeviceId::PatchAt(_) => {}
                 DeviceId::PatchTo(bridge) => networks.extend(self.networks_where(|network| {
                     network.provider().is_some_and(|provider| provider.bridge() == bridge)
@@ -164,11 +172,16 @@ impl<'a> Update<'a> {
         }
         for (id, network) in networks {
             self.units.push(Unit::Network(id));
-            guests.extend(new.ports_on(&network).iter().cloned());
+            names.extend(new.ports_on(&network).iter());
         }
+        // A stable sort, since it only has to merge a few sorted runs.
+        names.sort();
+        names.dedup();
+        let guests = [(old, self.before.plan), (new, &self.plan)].map(|(snapshot, plan)| {
+            names.iter().filter_map(|name| Guest::of(name, snapshot, plan)).collect()
+        });
         self.ways(&guests);
-        self.units.extend(guests.into_iter().map(Unit::Port));
-        Some(())
+        Some(guests)
     }
 
     /// The networks that came to this host, left it, or changed while on it.
@@ -197,17 +210,11 @@ impl<'a> Update<'a> {
             .collect()
     }
 
-    fn ways(&mut self, guests: &BTreeSet<Name>) {
+    fn ways(&mut self, [gone, come]: &[Vec<Guest<'_>>; 2]) {
         let older = &self.before.plan.ways;
         let mut ways = older.clone();
-        let after = Scope { snapshot: self.new, plan: &self.plan };
-        for name in guests {
-            for (sign, scope) in [(Sign::Plus, after), (Sign::Minus, self.before)] {
-                if let Some(guest) = scope.guest(name) {
-                    ways.count(sign, &guest);
-                }
-            }
-        }
+        come.iter().for_each(|guest| ways.count(Sign::Plus, guest));
+        gone.iter().for_each(|guest| ways.count(Sign::Minus, guest));
         let stations = ways.stations.changed_keys(&older.stations);
         self.units.extend(stations.map(|&(network, mac)| Unit::Station(network, mac)));
         let floods = ways.floods.changed_keys(&older.floods);

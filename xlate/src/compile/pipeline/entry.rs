@@ -26,9 +26,9 @@ pub(super) fn fixed_flows(sink: &mut Sink<'_>) {
 }
 
 /// Lets in what a local guest sends.
-pub(in crate::compile) fn guest(sink: &mut Sink<'_>, guest: &Guest<'_>) {
+pub(super) fn guest(sink: &mut Sink<'_>, guest: &Guest<'_>) {
     let Some(number) = guest.number else { return };
-    let mut actions = Vec::new();
+    let mut actions = Vec::with_capacity(4);
     if let Some(profile) = guest.profile {
         actions.extend([Action::set(PORT, number), Action::set(PROFILE, profile.get())]);
     }

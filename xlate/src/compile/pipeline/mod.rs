@@ -3,13 +3,13 @@
 //! `docs/pipeline.md` has the diagram. Tables are joined by resubmits that only go forward, and each
 //! ends in a flow that matches everything.
 
-pub(super) mod entry;
+mod entry;
 mod exemptions;
 mod firewall;
 pub(super) mod flooding;
 mod matches;
 pub(super) mod overlay;
-pub(super) mod port_security;
+mod port_security;
 pub(super) mod provider;
 mod registers;
 pub(super) mod rules;
@@ -25,6 +25,8 @@ pub use ruling::Ruling;
 pub(super) use sink::Sink;
 pub use stage::Stage;
 
+use super::plan::Guest;
+
 /// What the networks' bridge has even when it is empty.
 pub(super) fn fixed_flows(sink: &mut Sink<'_>) {
     entry::fixed_flows(sink);
@@ -37,6 +39,13 @@ pub(super) fn fixed_flows(sink: &mut Sink<'_>) {
     switching::fixed_flows(sink);
     flooding::fixed_flows(sink);
     overlay::fixed_flows(sink);
+}
+
+/// The flows that a guest has for itself alone.
+pub(super) fn guest(sink: &mut Sink<'_>, guest: &Guest<'_>) {
+    entry::guest(sink, guest);
+    port_security::sources(sink, guest);
+    overlay::arp_requests(sink, guest);
 }
 
 /// All that a bridge in mode `learning` has.

@@ -63,7 +63,7 @@ pub(in crate::compile) fn key(sink: &mut Sink<'_>, name: &Name, network: Id, vni
 }
 
 /// Aims ARP requests for a remote guest's addresses at its host.
-pub(in crate::compile) fn arp_requests(sink: &mut Sink<'_>, guest: &Guest<'_>) {
+pub(super) fn arp_requests(sink: &mut Sink<'_>, guest: &Guest<'_>) {
     let Exit::Tunnel(tunnel) = guest.exit else { return };
     for &address in guest.port.ips().iter().filter(|address| address.is_ipv4()) {
         let asked =

@@ -39,7 +39,7 @@ pub(super) fn fixed_flows(sink: &mut Sink<'_>) {
 }
 
 /// The MACs and pairs that a local guest may use.
-pub(in crate::compile) fn sources(sink: &mut Sink<'_>, guest: &Guest<'_>) {
+pub(super) fn sources(sink: &mut Sink<'_>, guest: &Guest<'_>) {
     let (Some(number), Some(_), Some(mac)) = (guest.number, guest.profile, guest.port.mac()) else {
         return;
     };
