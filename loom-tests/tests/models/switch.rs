@@ -65,7 +65,8 @@ impl Switch {
 
     fn sweep(&self) {
         let Installed { generation, program } = *self.installed.load();
-        for entry in self.cache.begin_sweep(generation) {
+        self.cache.begin_sweep(generation);
+        for entry in (0..2).flat_map(|shard| self.cache.entries(shard)) {
             if entry.generation() < generation {
                 (0..2).for_each(|shard| self.cache.remove(shard, &entry));
                 self.cache.insert(0, Entry::new(program, generation));
@@ -74,7 +75,7 @@ impl Switch {
     }
 
     fn holds_only(&self, version: u32) -> bool {
-        self.cache.entries().iter().all(|entry| entry.flow == version)
+        (0..2).flat_map(|shard| self.cache.entries(shard)).all(|entry| entry.flow == version)
     }
 }
 

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
+use std::hint::black_box;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -100,6 +101,21 @@ impl Megaflow {
 
     pub(super) fn used(&self) -> Duration {
         Duration::from_millis(self.used_millis.load(Relaxed))
+    }
+
+    /// Reads a little of each cache line that revalidating it will need. Done for several flows in a
+    /// row, their waits for memory overlap.
+    pub(super) fn preload(&self) {
+        const WORDS_IN_A_LINE: usize = 8;
+        for key in [&self.packet, self.translation.mask()] {
+            black_box(key.words().iter().step_by(WORDS_IN_A_LINE).fold(0, |all, word| all | word));
+        }
+        black_box(self.used_millis.load(Relaxed));
+        self.translation.actions().iter().for_each(|action| _ = black_box(*action));
+        self.translation.continuations().iter().for_each(Continuation::preload);
+        if let Pass::Resumed(_, continuation) = &self.ingress.pass {
+            continuation.preload();
+        }
     }
 
     pub(super) fn touch(&self, now: Duration) {

@@ -7,6 +7,7 @@
 //!
 //! This file uses nothing of its crate but `super::sync`, so the loom models can compile it as it is.
 
+use std::hint::black_box;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -122,17 +123,18 @@ impl<T: Table> Cache<T> {
         lock(&self.shards[shard]).remove(entry);
     }
 
-    /// Every flow.
-    pub fn entries(&self) -> Vec<Arc<Entry<T::Flow>>> {
-        let mut entries = Vec::new();
-        self.shards.iter().for_each(|shard| entries.extend(lock(shard).entries().cloned()));
-        entries
+    /// The flows of one shard.
+    pub fn entries(&self, shard: usize) -> Vec<Arc<Entry<T::Flow>>> {
+        self.read(shard, |table| {
+            // Plain reads wait for memory side by side; the atomic steps of cloning would in turn.
+            table.entries().for_each(|entry| _ = black_box(Arc::strong_count(entry)));
+            table.entries().cloned().collect()
+        })
     }
 
-    /// Begins the sweep for a generation, and gives its flows. Once each is confirmed or removed,
-    /// the cache holds no older flow, and never will again.
-    pub fn begin_sweep(&self, generation: u64) -> Vec<Arc<Entry<T::Flow>>> {
+    /// Begins the sweep for a generation. Once the [`entries`](Self::entries) of each shard have
+    /// been taken, and confirmed or removed, the cache holds no older flow and never will again.
+    pub fn begin_sweep(&self, generation: u64) {
         self.floor.fetch_max(generation, Relaxed);
-        self.entries()
     }
 }

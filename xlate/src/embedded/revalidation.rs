@@ -6,15 +6,15 @@ use std::time::Duration;
 use rayon::prelude::*;
 
 use super::macs::Recording;
-use super::megaflow::{Cached, Megaflow};
+use super::megaflow::{Cached, Megaflow, SHARDS};
 use super::protocol::{Entry, Installed};
 use super::switch::{Loaded, Shared};
 use crate::translate::Translator;
 
 /// How long a flow stays without a packet, as in the switch.
 pub(super) const MAX_IDLE: Duration = Duration::from_secs(10);
-/// The flows in one piece of work. A cache with no more is swept on the caller's thread.
-const BATCH: usize = 256;
+/// No more flows than these are worth sharing with another thread.
+const FEW_FLOWS: usize = 256;
 
 /// What a sweep did with the cached flows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -45,11 +45,32 @@ pub(super) fn sweep(shared: &Shared) -> Revalidation {
     let installed = shared.installed.load();
     let sweep = Sweep { shared, installed: &installed, now: shared.clock.now() };
     shared.conntrack.expire(sweep.now);
-    let flows = shared.cache.begin_sweep(installed.generation);
-    match (flows.len() > BATCH).then(|| shared.revalidators()).flatten() {
-        Some(pool) => pool.install(|| flows.par_chunks(BATCH).map(|it| sweep.batch(it)).sum()),
-        None => sweep.batch(&flows),
-    }
+    shared.cache.begin_sweep(installed.generation);
+    let pool = (shared.cached_flows() > FEW_FLOWS).then(|| shared.revalidators()).flatten();
+    let Some(pool) = pool else {
+        let mut translator = Translator::new();
+        let shards = (0..SHARDS).map(|shard| shared.cache.entries(shard));
+        return shards.map(|flows| sweep.batch(&mut translator, &flows)).sum();
+    };
+    // Each thread lists the shards that it takes, since listing waits for the same memory.
+    let shard = |translator: &mut Translator, shard| {
+        let flows = shared.cache.entries(shard);
+        if flows.len() <= FEW_FLOWS {
+            return sweep.batch(translator, &flows);
+        }
+        flows.par_chunks(FEW_FLOWS).map_init(Translator::new, |own, it| sweep.batch(own, it)).sum()
+    };
+    // Small pieces let the threads finish together.
+    let shards = (0..SHARDS).into_par_iter().with_max_len(2);
+    pool.install(|| shards.map_init(Translator::new, shard).sum())
+}
+
+/// The flows, each few of them fetched from memory together before the first of those is used.
+fn preloaded(flows: &[Cached]) -> impl Iterator<Item = &Cached> {
+    flows.chunks(8).flat_map(|few| {
+        few.iter().for_each(|cached| cached.flow.preload());
+        few
+    })
 }
 
 struct Sweep<'a> {
@@ -59,11 +80,11 @@ struct Sweep<'a> {
 }
 
 impl Sweep<'_> {
-    fn batch(&self, flows: &[Cached]) -> Revalidation {
+    fn batch(&self, translator: &mut Translator, flows: &[Cached]) -> Revalidation {
         let (Shared { cache, macs, .. }, now) = (self.shared, self.now);
         let Installed { generation, program } = self.installed;
-        let (mut translator, mut done) = (Translator::new(), Revalidation::default());
-        for cached in flows {
+        let mut done = Revalidation::default();
+        for cached in preloaded(flows) {
             let Megaflow { ingress, packet, translation, lookups, .. } = &cached.flow;
             if now.saturating_sub(cached.flow.used()) >= MAX_IDLE {
                 cache.remove(ingress.shard(), cached);

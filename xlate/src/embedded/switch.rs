@@ -107,6 +107,10 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    pub(super) fn cached_flows(&self) -> usize {
+        (0..SHARDS).map(|shard| self.cache.read(shard, Megaflows::len)).sum()
+    }
+
     /// Our own pool, since we live in someone else's process. `None` if no thread can be started.
     pub(super) fn revalidators(&self) -> Option<&ThreadPool> {
         self.revalidators.get_or_init(|| pool(0)).as_ref()
@@ -223,8 +227,8 @@ impl EmbeddedSwitch {
     /// The cached flows, in no particular order.
     #[doc(hidden)]
     pub fn megaflows(&self) -> Vec<CachedFlow> {
-        let flows = self.0.cache.entries();
-        let copies = flows.iter().map(|cached| CachedFlow {
+        let flows = (0..SHARDS).flat_map(|shard| self.0.cache.entries(shard));
+        let copies = flows.map(|cached| CachedFlow {
             pass: cached.flow.ingress.pass.clone(),
             packet: cached.flow.packet.clone(),
             translation: cached.flow.translation.clone(),
@@ -234,7 +238,7 @@ impl EmbeddedSwitch {
 
     /// Counts of the work so far.
     pub fn stats(&self) -> SwitchStats {
-        let Shared { counters, cache, conntrack, .. } = &*self.0;
+        let Shared { counters, conntrack, .. } = &*self.0;
         SwitchStats {
             frames: counters.frames.load(Relaxed),
             delivered: counters.delivered.load(Relaxed),
@@ -242,7 +246,7 @@ impl EmbeddedSwitch {
             hits: counters.hits.load(Relaxed),
             translations: counters.translations.load(Relaxed),
             installs: counters.installs.load(Relaxed),
-            megaflows: (0..SHARDS).map(|shard| cache.read(shard, Megaflows::len)).sum(),
+            megaflows: self.0.cached_flows(),
             connections: conntrack.len(),
         }
     }

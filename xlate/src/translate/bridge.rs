@@ -44,7 +44,7 @@ pub struct Bridge {
     name: Arc<str>,
     fragment_mode: FragmentMode,
     pub(super) external: bool,
-    tables: Vec<Option<Arc<Classifier>>>,
+    tables: Vec<Classifier>,
     flow_count: usize,
     mirrors: Option<Arc<Mirrors>>,
     groups: HashTrie<Arc<InstalledGroup>>,
@@ -110,15 +110,15 @@ impl Bridge {
 
     #[inline]
     pub(super) fn table(&self, table: TableId) -> Option<&Classifier> {
-        self.tables.get(usize::from(table.get()))?.as_deref()
+        self.tables.get(usize::from(table.get()))
     }
 
     fn table_mut(&mut self, table: TableId) -> &mut Classifier {
         let index = usize::from(table.get());
         if self.tables.len() <= index {
-            self.tables.resize(index + 1, None);
+            self.tables.resize_with(index + 1, Classifier::default);
         }
-        Arc::make_mut(self.tables[index].get_or_insert_default())
+        &mut self.tables[index]
     }
 
     /// Adds a flow, and returns the one with the same key that it replaces.
@@ -135,14 +135,9 @@ impl Bridge {
         removed
     }
 
-    /// The flow with this key.
-    pub fn flow(&self, key: &FlowKey) -> Option<&Arc<Flow>> {
-        self.table(key.table)?.get(key)
-    }
-
     /// Its flows, table by table.
     pub fn flows(&self) -> impl Iterator<Item = &Arc<Flow>> {
-        self.tables.iter().flatten().flat_map(|table| table.flows())
+        self.tables.iter().flat_map(|table| table.flows())
     }
 
     /// How many flows it has.

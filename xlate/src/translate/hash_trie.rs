@@ -1,12 +1,16 @@
 //! A persistent map from 64-bit keys, built for lookups.
 //!
-//! A node is a short sorted array, or a 32-way branch on the key's next five bits, highest first.
-//! Nodes hold their children's pointers inline, so a lookup is one load for each level and a scan
-//! of at most eight keys. A change copies only the nodes on its path that a clone still shares.
-//! Keys should be well spread, as hashes are; iteration is in key order whatever the history.
+//! A node is one entry, a short sorted array, or a 32-way branch on the key's next five bits,
+//! highest first. Nodes hold their children inline, so a lookup is one load for each level and a scan
+//! of at most eight keys. A change copies only the nodes on its path that a clone still shares, and
+//! edits the others in place. Keys should be well spread, as hashes are; iteration is in key order
+//! whatever the history.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::{array, mem};
+
+use arrayvec::ArrayVec;
 
 const BITS: u32 = 5;
 const WIDTH: usize = 1 << BITS;
@@ -18,7 +22,8 @@ const LEAF_CAPACITY: usize = 8;
 pub enum HashTrie<V> {
     #[default]
     Empty,
-    Leaf(Arc<[(u64, V)]>),
+    One(u64, V),
+    Leaf(Arc<ArrayVec<(u64, V), LEAF_CAPACITY>>),
     Branch(Arc<[HashTrie<V>; WIDTH]>),
 }
 
@@ -28,64 +33,126 @@ fn slot(key: u64, level: u32) -> usize {
 
 impl<V: Clone> HashTrie<V> {
     /// The value at `key`.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: u64) -> Option<&V> {
         let (mut node, mut rest) = (self, key);
-        loop {
-            match node {
-                Self::Leaf(entries) => {
-                    return entries.iter().find(|entry| entry.0 == key).map(|entry| &entry.1);
-                }
-                Self::Branch(children) => (node, rest) = (&children[slot(rest, 0)], rest << BITS),
-                Self::Empty => return None,
+        while let Self::Branch(children) = node {
+            (node, rest) = (&children[slot(rest, 0)], rest << BITS);
+        }
+        match node {
+            Self::One(only, value) => (*only == key).then_some(value),
+            Self::Leaf(entries) => {
+                entries.iter().find(|entry| entry.0 == key).map(|entry| &entry.1)
             }
+            _ => None,
         }
     }
 
     pub(super) fn get_mut(&mut self, key: u64) -> Option<&mut V> {
-        let Self::Leaf(entries) = self.leaf_mut(key).0 else { return None };
-        let index = entries.iter().position(|entry| entry.0 == key)?;
-        Some(&mut Arc::make_mut(entries)[index].1)
+        self.get(key)?;
+        Some(self.get_or_insert(key, || unreachable!("the key is there")))
     }
 
     /// The value at `key`, which is made first if there is none.
     pub(super) fn get_or_insert(&mut self, key: u64, make: impl FnOnce() -> V) -> &mut V {
-        let (node, level) = self.leaf_mut(key);
-        let entries = node.entries();
-        if let Err(index) = entries.binary_search_by_key(&key, |entry| entry.0) {
-            let (before, after) = entries.split_at(index);
-            let grown = before.iter().cloned().chain([(key, make())]).chain(after.iter().cloned());
-            *node = Self::from_sorted(grown.collect(), level);
+        self.entry(key, 0, make)
+    }
+
+    fn entry(&mut self, key: u64, level: u32, make: impl FnOnce() -> V) -> &mut V {
+        let is_full = match &*self {
+            Self::One(only, _) => *only != key,
+            Self::Leaf(entries) => entries.len() == LEAF_CAPACITY && self.get(key).is_none(),
+            _ => false,
+        };
+        if is_full {
+            *self = mem::take(self).widened(level);
         }
-        node.value_mut(key, level)
+        match self {
+            Self::Empty => {
+                *self = Self::One(key, make());
+                let Self::One(_, value) = self else { unreachable!("it was just made") };
+                value
+            }
+            Self::One(_, value) => value,
+            Self::Leaf(entries) => {
+                let entries = Arc::make_mut(entries);
+                let index = entries.iter().take_while(|entry| entry.0 < key).count();
+                if entries.get(index).is_none_or(|entry| entry.0 != key) {
+                    entries.insert(index, (key, make()));
+                }
+                &mut entries[index].1
+            }
+            Self::Branch(children) => {
+                Arc::make_mut(children)[slot(key, level)].entry(key, level + 1, make)
+            }
+        }
+    }
+
+    /// The same entries, in the next larger kind of node.
+    fn widened(self, level: u32) -> Self {
+        match self {
+            Self::One(key, value) => Self::Leaf(Arc::new(ArrayVec::from_iter([(key, value)]))),
+            Self::Leaf(entries) => {
+                let mut children: [Self; WIDTH] = array::from_fn(|_| Self::Empty);
+                for (key, value) in Arc::unwrap_or_clone(entries) {
+                    children[slot(key, level)].put(key, level + 1, value);
+                }
+                Self::Branch(Arc::new(children))
+            }
+            widest => widest,
+        }
     }
 
     /// Sets the value at `key`.
     pub fn insert(&mut self, key: u64, value: V) {
-        *self.get_or_insert(key, || value.clone()) = value.clone();
+        self.put(key, 0, value);
+    }
+
+    fn put(&mut self, key: u64, level: u32, value: V) {
+        let mut unused = Some(value);
+        let place = self.entry(key, level, || unused.take().expect("it is made once"));
+        if let Some(value) = unused {
+            *place = value;
+        }
     }
 
     pub(super) fn remove(&mut self, key: u64) -> Option<V> {
         let value = self.get(key)?.clone();
-        self.remove_at(key, 0);
+        self.edit(key, |_| false);
         Some(value)
     }
 
-    fn remove_at(&mut self, key: u64, level: u32) {
+    /// Changes the value at `key`, if there is one, and removes it unless `keeps` says otherwise.
+    pub(super) fn edit(&mut self, key: u64, keeps: impl FnOnce(&mut V) -> bool) {
+        self.edit_below(key, 0, keeps);
+    }
+
+    fn edit_below(&mut self, key: u64, level: u32, keeps: impl FnOnce(&mut V) -> bool) {
         let emptied = match self {
-            Self::Branch(children) => {
-                Arc::make_mut(children)[slot(key, level)].remove_at(key, level + 1);
-                children.iter().all(|child| matches!(child, Self::Empty))
-            }
+            Self::Empty => true,
+            Self::One(only, value) => *only == key && !keeps(value),
             Self::Leaf(entries) => {
-                *entries = entries.iter().filter(|entry| entry.0 != key).cloned().collect();
+                let entries = Arc::make_mut(entries);
+                if let Some(index) = entries.iter().position(|entry| entry.0 == key)
+                    && !keeps(&mut entries[index].1)
+                {
+                    entries.remove(index);
+                }
                 entries.is_empty()
             }
-            Self::Empty => true,
+            Self::Branch(children) => {
+                let (children, slot) = (Arc::make_mut(children), slot(key, level));
+                children[slot].edit_below(key, level + 1, keeps);
+                children[slot].is_empty() && children.iter().all(Self::is_empty)
+            }
         };
         if emptied {
             *self = Self::Empty;
         }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        matches!(self, Self::Empty)
     }
 
     /// Calls `visit` on each value in key order, until it breaks.
@@ -94,10 +161,12 @@ impl<V: Clone> HashTrie<V> {
         visit: &mut impl FnMut(&'a V) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         match self {
+            Self::Empty => ControlFlow::Continue(()),
+            Self::One(_, value) => visit(value),
+            Self::Leaf(entries) => entries.iter().try_for_each(|entry| visit(&entry.1)),
             Self::Branch(children) => {
                 children.iter().try_for_each(|child| child.try_for_each(visit))
             }
-            _ => self.entries().iter().try_for_each(|entry| visit(&entry.1)),
         }
     }
 
@@ -108,44 +177,6 @@ impl<V: Clone> HashTrie<V> {
             ControlFlow::Continue(())
         });
         values.into_iter()
-    }
-
-    fn entries(&self) -> &[(u64, V)] {
-        if let Self::Leaf(entries) = self { entries } else { &[] }
-    }
-
-    /// The node, never a branch, where `key` belongs, and its level.
-    fn leaf_mut(&mut self, key: u64) -> (&mut Self, u32) {
-        let (mut node, mut level) = (self, 0);
-        while let Self::Branch(children) = node {
-            node = &mut Arc::make_mut(children)[slot(key, level)];
-            level += 1;
-        }
-        (node, level)
-    }
-
-    fn value_mut(&mut self, key: u64, level: u32) -> &mut V {
-        match self {
-            Self::Branch(children) => {
-                Arc::make_mut(children)[slot(key, level)].value_mut(key, level + 1)
-            }
-            Self::Leaf(entries) => {
-                let index = entries.partition_point(|entry| entry.0 < key);
-                &mut Arc::make_mut(entries)[index].1
-            }
-            Self::Empty => unreachable!("the key was just inserted"),
-        }
-    }
-
-    fn from_sorted(entries: Arc<[(u64, V)]>, level: u32) -> Self {
-        if entries.len() <= LEAF_CAPACITY {
-            return Self::Leaf(entries);
-        }
-        let mut children = std::array::from_fn(|_| Self::Empty);
-        for run in entries.chunk_by(|a, b| slot(a.0, level) == slot(b.0, level)) {
-            children[slot(run[0].0, level)] = Self::from_sorted(run.into(), level + 1);
-        }
-        Self::Branch(Arc::new(children))
     }
 }
 
@@ -178,5 +209,7 @@ mod tests {
         for (trie, plain) in versions {
             assert!(trie.values().eq(plain.values()));
         }
+        plain.into_keys().for_each(|key| trie.edit(key, |_| false));
+        assert!(trie.is_empty());
     }
 }

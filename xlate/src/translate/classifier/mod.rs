@@ -10,17 +10,20 @@
 //! Invariants: the shape depends only on the set of flows, never on the order of changes, so ties
 //! fall the same way everywhere. Hash collisions cost time or mask bits, never a wrong answer.
 //!
-//! Cost: a lookup is linear in the subtables. A change copies the list of subtables and one path
+//! Cost: a lookup is linear in the subtables. A change copies the row of subtables and one path
 //! in each of a few tries, and only those parts that a clone still shares.
 //!
 //! Threading: a lookup writes nothing but the caller's own mask and scratch space.
 
+mod chain;
 mod conjunction;
+mod consensus;
 mod prefix_trie;
 mod prefixes;
 mod subtable;
 
 use std::cmp::Reverse;
+use std::mem;
 use std::sync::Arc;
 
 use flowsnap_flow::{Field, Flow, FlowKey, Key};
@@ -32,8 +35,8 @@ use subtable::Subtable;
 
 #[derive(Clone, Default)]
 pub(super) struct Classifier {
-    /// By falling top priority, then by mask.
-    subtables: Vec<Arc<Subtable>>,
+    /// By falling top priority, then by mask. They lie side by side, as a lookup reads them.
+    subtables: Arc<[Subtable]>,
     prefixes: Prefixes,
 }
 
@@ -57,10 +60,6 @@ impl Classifier {
         self.subtables.iter().position(|subtable| subtable.shape.fits(&key.matches))
     }
 
-    pub(super) fn get(&self, key: &FlowKey) -> Option<&Arc<Flow>> {
-        self.subtables[self.position(key)?].get(key)
-    }
-
     pub(super) fn flows(&self) -> impl Iterator<Item = &Arc<Flow>> {
         self.subtables.iter().flat_map(|subtable| subtable.flows())
     }
@@ -68,10 +67,10 @@ impl Classifier {
     /// Adds a flow, and returns the one that it replaces.
     pub(super) fn insert(&mut self, flow: &Arc<Flow>) -> Option<Arc<Flow>> {
         let index = self.position(&flow.key).unwrap_or_else(|| {
-            self.subtables.push(Arc::new(Subtable::new(&flow.key.matches)));
+            self.rearrange(|subtables| subtables.push(Subtable::new(&flow.key.matches)));
             self.subtables.len() - 1
         });
-        let subtable = Arc::make_mut(&mut self.subtables[index]);
+        let subtable = &mut Arc::make_mut(&mut self.subtables)[index];
         let moves = subtable.is_empty() || flow.key.priority > subtable.top_priority;
         let replaced = subtable.insert(flow);
         if replaced.is_none() {
@@ -85,22 +84,35 @@ impl Classifier {
 
     pub(super) fn remove(&mut self, key: &FlowKey) -> Option<Arc<Flow>> {
         let index = self.position(key)?;
-        let subtable = Arc::make_mut(&mut self.subtables[index]);
+        let subtable = &mut Arc::make_mut(&mut self.subtables)[index];
         let flow = subtable.remove(key)?;
         self.prefixes.remove(&key.matches, subtable.lengths);
-        if subtable.is_empty() || key.priority > subtable.top_priority {
+        if subtable.is_empty() {
+            self.rearrange(|subtables| drop(subtables.remove(index)));
+        } else if key.priority > subtable.top_priority {
             self.reposition(index);
         }
         Some(flow)
     }
 
+    /// Makes a change to the number of subtables.
+    fn rearrange(&mut self, change: impl FnOnce(&mut Vec<Subtable>)) {
+        let mut subtables = Vec::with_capacity(self.subtables.len() + 1);
+        subtables.extend(Arc::make_mut(&mut self.subtables).iter_mut().map(mem::take));
+        change(&mut subtables);
+        self.subtables = subtables.into();
+    }
+
+    /// Moves the one subtable that is out of order.
     fn reposition(&mut self, index: usize) {
-        let moved = self.subtables.remove(index);
-        if !moved.is_empty() {
-            let order = (Reverse(moved.top_priority), &moved.shape);
-            let before =
-                |other: &Arc<Subtable>| (Reverse(other.top_priority), &other.shape) < order;
-            self.subtables.insert(self.subtables.partition_point(before), moved);
+        let subtables = Arc::make_mut(&mut self.subtables);
+        let order = (Reverse(subtables[index].top_priority), &subtables[index].shape);
+        let before = |other: &&Subtable| (Reverse(other.top_priority), &other.shape) < order;
+        let place = subtables.iter().filter(before).count();
+        if place < index {
+            subtables[place..=index].rotate_right(1);
+        } else {
+            subtables[index..=place].rotate_left(1);
         }
     }
 
@@ -125,7 +137,7 @@ impl Classifier {
     ) -> Option<&'a Arc<Flow>> {
         let mut addresses = Addresses::new(&self.prefixes);
         let (mut best, mut to_beat) = (None, -1);
-        for subtable in &self.subtables {
+        for subtable in self.subtables.iter() {
             if i32::from(subtable.top_priority) <= to_beat {
                 break;
             }
@@ -175,7 +187,7 @@ impl Classifier {
             }
             // These clauses led nowhere, which uncovers the flows with their matches below them.
             for chain in clauses.iter_mut().filter(|chain| chain[0].key.priority == priority) {
-                *chain = subtable::matching(&chain[1..], key).unwrap_or_default();
+                *chain = chain::matching(&chain[1..], key).unwrap_or_default();
                 if let Some(flow) =
                     chain.first().filter(|flow| !flow.is_clause() && beats(flow, best))
                 {

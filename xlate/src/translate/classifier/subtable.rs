@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use flowsnap_flow::{Field, Flow, FlowKey, Key, Match, Term};
 use smallvec::SmallVec;
 
+use super::chain::{Chain, matching};
+use super::consensus::Consensus;
 use super::prefix_trie::{PrefixTrie, top_bits};
 use super::prefixes::{Addresses, Lengths};
 use crate::translate::hash_trie::HashTrie;
 
-/// The lookup stage that holds the IP addresses.
-const NETWORK_STAGE: usize = 2;
 const SEED: u64 = 0x243f_6a88_85a3_08d3;
 
 #[inline]
@@ -19,36 +20,71 @@ fn mix(hash: u64, word: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
+fn hash(terms: &[Term]) -> u64 {
+    terms.iter().fold(SEED, |hash, term| mix(hash, term.value()))
+}
+
 /// A mask, as the bits of each word that has any.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Shape(SmallVec<[Probe; 5]>);
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Shape(SmallVec<[Probe; 6]>);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C, packed)]
 struct Probe {
     word: u8,
     mask: u64,
 }
 
-/// The probes of one lookup stage.
+impl Probe {
+    #[inline(always)]
+    fn hash(self, hash: u64, key: &Key) -> u64 {
+        mix(hash, key.words()[usize::from(self.word)] & self.mask)
+    }
+
+    #[inline(always)]
+    fn mark(self, mask: &mut Key) {
+        mask.words_mut()[usize::from(self.word)] |= self.mask;
+    }
+}
+
+/// Takes the words of `probes` into `hash`, and marks them.
+#[inline(always)]
+fn read(probes: &[Probe], mut hash: u64, key: &Key, mask: &mut Key) -> u64 {
+    for probe in probes {
+        hash = probe.hash(hash, key);
+        probe.mark(mask);
+    }
+    hash
+}
+
+/// One lookup stage.
 #[derive(Clone, Copy, Default)]
 struct Span {
-    start: u8,
+    /// How many of the shape's probes are its own.
+    probes: u8,
+    /// How many there are with those of the stages before.
     end: u8,
-    /// Whether they include an IP address under a prefix mask.
-    has_prefixes: bool,
-    /// A bit for the low byte of each hash that the stage has ever held. Most misses end here,
+    trie: Option<Trie>,
+    /// A bit for the low six of each hash that the stage has ever held. Most misses end here,
     /// without a further load; a stale bit only costs that load.
-    filter: [u64; 4],
+    filter: u64,
+}
+
+/// What can settle a stage's miss on fewer bits than its probes read.
+#[derive(Clone, Copy)]
+enum Trie {
+    Addresses,
+    Ports,
 }
 
 impl Span {
     fn remember(&mut self, hash: u64) {
-        self.filter[hash as usize / 64 % 4] |= 1 << (hash % 64);
+        self.filter |= 1 << (hash % 64);
     }
 
     #[inline(always)]
     fn may_hold(&self, hash: u64) -> bool {
-        self.filter[hash as usize / 64 % 4] >> (hash % 64) & 1 != 0
+        self.filter >> (hash % 64) & 1 != 0
     }
 }
 
@@ -67,14 +103,16 @@ impl Shape {
     }
 
     /// The stages that have any probes.
-    fn spans(&self, lengths: Lengths) -> impl Iterator<Item = Span> {
+    fn spans(&self, has_prefixes: bool, has_ports: bool) -> impl Iterator<Item = Span> {
+        let (addresses, ports) =
+            (has_prefixes.then_some(Trie::Addresses), has_ports.then_some(Trie::Ports));
+        let stages = Key::STAGE_ENDS.into_iter().zip([None, None, addresses, ports]);
         let mut start = 0;
-        let spans = Key::STAGE_ENDS.into_iter().enumerate().map(move |(stage, limit)| {
+        let spans = stages.map(move |(limit, trie)| {
             let end = self.0.partition_point(|probe| usize::from(probe.word) < limit) as u8;
-            let has_prefixes = stage == NETWORK_STAGE && lengths.any();
-            Span { start: std::mem::replace(&mut start, end), end, has_prefixes, filter: [0; 4] }
+            Span { probes: end - std::mem::replace(&mut start, end), end, trie, filter: 0 }
         });
-        spans.filter(|span| span.start < span.end)
+        spans.filter(|span| span.probes > 0)
     }
 
     pub(super) fn fits(&self, matches: &Match) -> bool {
@@ -83,106 +121,125 @@ impl Shape {
     }
 }
 
-/// Flows whose matches have one hash, which is nearly always one match, by falling priority.
-type Chain = SmallVec<[Arc<Flow>; 1]>;
-
-#[derive(Clone)]
+// A lookup mostly waits for memory, so the fields are in the order in which it needs them.
+#[derive(Clone, Default)]
+#[repr(C)]
 pub(super) struct Subtable {
-    pub(super) shape: Shape,
-    pub(super) lengths: Lengths,
     pub(super) top_priority: u16,
-    stages: SmallVec<[Stage; 3]>,
-    last: Span,
+    pub(super) lengths: Lengths,
+    /// How many of `stages` the consensus covers.
+    agreed_stages: u8,
+    consensus: Consensus,
+    /// The hash of the consensus's words.
+    agreed_hash: u64,
     flows: HashTrie<Chain>,
-    /// The mask of the source and destination ports, as `ports` aligns them.
-    port_mask: u128,
+    last: Span,
+    pub(super) shape: Shape,
+    stages: ArrayVec<Stage, 3>,
+    /// The mask of the source and destination ports, as `ports` joins them.
+    port_mask: u32,
     ports: PrefixTrie,
     priorities: PrefixTrie,
 }
 
-fn ports(read: impl Fn(Field) -> u128) -> u128 {
-    read(Field::TcpSrc) << 112 | read(Field::TcpDst) << 96
+fn ports(read: impl Fn(Field) -> u128) -> u32 {
+    (read(Field::TcpSrc) << 16 | read(Field::TcpDst)) as u32
+}
+
+/// Ports as a prefix trie holds them.
+fn aligned(ports: u32) -> u128 {
+    u128::from(ports) << 96
 }
 
 impl Subtable {
     pub(super) fn new(matches: &Match) -> Self {
         let (shape, lengths) = (Shape::of(matches), Lengths::of(matches));
-        let mut stages: SmallVec<[Stage; 3]> =
-            shape.spans(lengths).map(|span| Stage { span, hashes: HashTrie::Empty }).collect();
+        let port_mask = ports(|field| matches.get(field).mask);
+        let spans = shape.spans(lengths.any(), port_mask != 0);
+        let mut stages: ArrayVec<Stage, 4> =
+            spans.map(|span| Stage { span, hashes: HashTrie::Empty }).collect();
+        let plain = stages.iter().take_while(|stage| stage.span.trie.is_none());
+        let consensus = Consensus::new(matches, plain.map(|stage| stage.span.end.into()));
+        let last = stages.pop().map_or_else(Span::default, |stage| stage.span);
         Self {
-            last: stages.pop().map_or_else(Span::default, |stage| stage.span),
-            stages,
-            shape,
+            consensus,
             lengths,
-            top_priority: 0,
-            flows: HashTrie::Empty,
-            port_mask: ports(|field| matches.get(field).mask),
-            ports: PrefixTrie::default(),
-            priorities: PrefixTrie::default(),
+            port_mask,
+            last,
+            shape,
+            stages: stages.into_iter().collect(),
+            ..Self::default()
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        matches!(self.flows, HashTrie::Empty)
+        self.flows.is_empty()
     }
 
     pub(super) fn flows(&self) -> impl Iterator<Item = &Arc<Flow>> {
-        self.flows.values().flatten()
+        self.flows.values().flat_map(|chain| chain.iter())
     }
 
     /// The hashes at the end of each early stage, and the whole match's.
-    fn hashes(&self, matches: &Match) -> (SmallVec<[u64; 3]>, u64) {
-        let hash = |terms: &[Term]| terms.iter().fold(SEED, |hash, term| mix(hash, term.value()));
+    fn hashes(&self, matches: &Match) -> ([u64; 3], u64) {
         let early = |stage: &Stage| hash(&matches.terms()[..stage.span.end.into()]);
-        (self.stages.iter().map(early).collect(), hash(matches.terms()))
+        (
+            std::array::from_fn(|index| self.stages.get(index).map_or(0, early)),
+            hash(matches.terms()),
+        )
     }
 
     fn port_length(&self) -> u8 {
-        (128 - self.port_mask.trailing_zeros()) as u8
-    }
-
-    pub(super) fn get(&self, key: &FlowKey) -> Option<&Arc<Flow>> {
-        let chain = self.flows.get(self.hashes(&key.matches).1)?;
-        place(chain, key).ok().map(|index| &chain[index])
+        (32 - self.port_mask.trailing_zeros()) as u8
     }
 
     /// Adds a flow, and returns the one that it replaces.
     pub(super) fn insert(&mut self, flow: &Arc<Flow>) -> Option<Arc<Flow>> {
         let FlowKey { priority, matches, .. } = &flow.key;
         let (early, hash) = self.hashes(matches);
-        let chain = self.flows.get_or_insert(hash, Chain::new);
-        match place(chain, &flow.key) {
-            Ok(index) => return Some(std::mem::replace(&mut chain[index], Arc::clone(flow))),
-            Err(index) => chain.insert(index, Arc::clone(flow)),
+        let replaced = self.flows.get_or_insert(hash, Chain::default).insert(Arc::clone(flow));
+        if replaced.is_some() {
+            return replaced;
         }
         for (stage, hash) in self.stages.iter_mut().zip(early) {
             *stage.hashes.get_or_insert(hash, || 0) += 1;
             stage.span.remember(hash);
         }
         self.last.remember(hash);
+        self.narrow_consensus(matches);
         if self.port_mask != 0 {
-            self.ports.insert(ports(|field| matches.get(field).value), self.port_length());
+            self.ports.insert(aligned(ports(|field| matches.get(field).value)), self.port_length());
         }
         self.priorities.insert(u128::from(*priority) << 112, 16);
         self.top_priority = self.top_priority.max(*priority);
         None
     }
 
+    fn narrow_consensus(&mut self, matches: &Match) {
+        self.consensus.narrow(matches);
+        let words = self.consensus.words();
+        let agreed = self.stages.iter().filter(|stage| usize::from(stage.span.end) <= words);
+        (self.agreed_stages, self.agreed_hash) =
+            (agreed.count() as u8, hash(&matches.terms()[..words]));
+    }
+
     pub(super) fn remove(&mut self, key: &FlowKey) -> Option<Arc<Flow>> {
         let (early, hash) = self.hashes(&key.matches);
-        let chain = self.flows.get_mut(hash)?;
-        let flow = chain.remove(place(chain, key).ok()?);
-        if chain.is_empty() {
-            self.flows.remove(hash);
-        }
+        let mut removed = None;
+        self.flows.edit(hash, |chain| {
+            removed = chain.remove(key);
+            !chain.is_empty()
+        });
+        let flow = removed?;
         for (stage, hash) in self.stages.iter_mut().zip(early) {
-            match stage.hashes.get_mut(hash) {
-                Some(count) if *count > 1 => *count -= 1,
-                _ => drop(stage.hashes.remove(hash)),
-            }
+            stage.hashes.edit(hash, |count| {
+                *count -= 1;
+                *count > 0
+            });
         }
         if self.port_mask != 0 {
-            self.ports.remove(ports(|field| key.matches.get(field).value), self.port_length());
+            let ports = aligned(ports(|field| key.matches.get(field).value));
+            self.ports.remove(ports, self.port_length());
         }
         self.priorities.remove(u128::from(key.priority) << 112, 16);
         self.top_priority = self.priorities.last().map_or(0, |top| (top >> 112) as u16);
@@ -199,87 +256,76 @@ impl Subtable {
         mask: &mut Key,
         addresses: &mut Addresses<'_>,
     ) -> Option<&[Arc<Flow>]> {
-        let mut hash = SEED;
-        for stage in &self.stages {
-            let is_missed = |hash| stage.hashes.get(hash).is_none();
-            let missed = self.probe(&stage.span, &mut hash, key, mask, addresses, is_missed)?;
-            self.mark(&stage.span, mask);
-            if missed {
-                return None;
-            }
+        if !self.consensus.admits(key, mask) {
+            return None;
         }
-        let mut found = None;
-        let is_missed = |hash| {
-            found = self.flows.get(hash).and_then(|chain| matching(chain, key));
-            found.is_none()
+        if self.consensus.words() == usize::from(self.last.end) {
+            return self.flows.get(self.agreed_hash).map(|chain| &**chain);
+        }
+        let (mut hash, mut rest) = (self.agreed_hash, &self.shape.0[self.consensus.words()..]);
+        for Stage { span, hashes } in &self.stages[usize::from(self.agreed_stages)..] {
+            let probes;
+            (probes, rest) = rest.split_at(span.probes.into());
+            let Some(trie) = span.trie else {
+                hash = read(probes, hash, key, mask);
+                if span.may_hold(hash) && hashes.get(hash).is_some() {
+                    continue;
+                }
+                return None;
+            };
+            let look_up = |hash| hashes.get(hash).map(|_| hash);
+            hash = self.probe_sparingly((trie, probes), hash, key, mask, addresses, look_up)?;
+        }
+        let Some(trie) = self.last.trie else {
+            let hash = read(rest, hash, key, mask);
+            return if self.last.may_hold(hash) {
+                matching(self.flows.get(hash)?, key)
+            } else {
+                None
+            };
         };
-        let missed = self.probe(&self.last, &mut hash, key, mask, addresses, is_missed)?;
-        if !(missed && self.port_mask != 0 && self.ports_rule_out(key, mask)) {
-            self.mark(&self.last, mask);
+        let look_up = |hash| matching(self.flows.get(hash)?, key);
+        self.probe_sparingly((trie, rest), hash, key, mask, addresses, look_up)
+    }
+
+    /// Probes a stage that has a trie. A miss marks only the trie's proof, if there is one.
+    #[inline(never)]
+    fn probe_sparingly<T>(
+        &self,
+        (trie, probes): (Trie, &[Probe]),
+        hash: u64,
+        key: &Key,
+        mask: &mut Key,
+        addresses: &mut Addresses<'_>,
+        look_up: impl FnOnce(u64) -> Option<T>,
+    ) -> Option<T> {
+        // A walk down a trie costs more than a probe, and only a miss needs it. But once it has
+        // been made, its answer is cheaper than a probe.
+        let asked = matches!(trie, Trie::Addresses) && addresses.have_answers(self.lengths);
+        if asked && addresses.rule_out(self.lengths, key, mask) {
+            return None;
+        }
+        let found = look_up(probes.iter().fold(hash, |hash, probe| probe.hash(hash, key)));
+        let explained = found.is_none()
+            && match trie {
+                Trie::Addresses => !asked && addresses.rule_out(self.lengths, key, mask),
+                Trie::Ports => self.ports_rule_out(key, mask),
+            };
+        if !explained {
+            probes.iter().for_each(|probe| probe.mark(mask));
         }
         found
     }
 
-    /// Hashes one stage's words and says whether that missed. `None` is a miss that a prefix trie
-    /// has already accounted for in `mask`.
-    #[inline(always)]
-    fn probe(
-        &self,
-        span: &Span,
-        hash: &mut u64,
-        key: &Key,
-        mask: &mut Key,
-        addresses: &mut Addresses<'_>,
-        is_missed: impl FnOnce(u64) -> bool,
-    ) -> Option<bool> {
-        // A walk down a trie costs more than a probe, and only a miss needs it. But once it has
-        // been made, its answer is cheaper than a probe.
-        let asked = span.has_prefixes && addresses.have_answers(self.lengths);
-        if asked && addresses.rule_out(self.lengths, key, mask) {
-            return None;
-        }
-        for probe in self.probes(span) {
-            *hash = mix(*hash, key.words()[usize::from(probe.word)] & probe.mask);
-        }
-        let missed = !span.may_hold(*hash) || is_missed(*hash);
-        let explained =
-            missed && span.has_prefixes && !asked && addresses.rule_out(self.lengths, key, mask);
-        (!explained).then_some(missed)
-    }
-
-    #[inline(always)]
-    fn probes(&self, span: &Span) -> &[Probe] {
-        &self.shape.0[span.start.into()..span.end.into()]
-    }
-
-    #[inline(always)]
-    fn mark(&self, span: &Span, mask: &mut Key) {
-        for probe in self.probes(span) {
-            mask.words_mut()[usize::from(probe.word)] |= probe.mask;
-        }
-    }
-
     /// Whether no flow has the packet's ports; if so, `mask` gets the bits that show it.
     fn ports_rule_out(&self, key: &Key, mask: &mut Key) -> bool {
-        let found = self.ports.find(ports(|field| key.get(field)) & self.port_mask);
+        let found = self.ports.find(aligned(ports(|field| key.get(field)) & self.port_mask));
         if found.has_length(self.port_length()) {
             return false;
         }
-        let proof = self.port_mask & top_bits(found.examined);
+        let proof = aligned(self.port_mask) & top_bits(found.examined);
         mask.set_masked(Field::TcpSrc, u128::MAX, proof >> 112);
         mask.set_masked(Field::TcpDst, u128::MAX, proof >> 96);
         true
     }
-}
-
-/// `chain` from its first flow that matches `key`.
-#[inline]
-pub(super) fn matching<'a>(chain: &'a [Arc<Flow>], key: &Key) -> Option<&'a [Arc<Flow>]> {
-    chain.iter().position(|flow| flow.key.matches.matches(key)).map(|index| &chain[index..])
-}
-
-fn place(chain: &Chain, key: &FlowKey) -> Result<usize, usize> {
-    chain.binary_search_by(|flow| {
-        key.priority.cmp(&flow.key.priority).then_with(|| flow.key.matches.cmp(&key.matches))
-    })
 }

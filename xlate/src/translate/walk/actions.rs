@@ -18,7 +18,9 @@ impl<'a, O: Observer> Walk<'a, O> {
             }
             Action::GotoTable(table) => Next::Jump(Jump::to(table)),
             Action::SetField(ref set) => {
-                if self.can_write(set.field()) {
+                if set.field().is_register() {
+                    self.packet.key.set_masked(set.field(), set.value(), set.mask());
+                } else if self.can_write(set.field()) {
                     self.packet.set(set.field(), set.value(), set.mask());
                 }
                 Next::Continue

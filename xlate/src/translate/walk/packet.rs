@@ -76,8 +76,8 @@ impl Tag {
     /// The outer and the inner tag of `key`.
     #[inline]
     pub(super) fn both(key: &Key) -> [Self; 2] {
-        Self::FIELDS
-            .map(|(tpid, tci)| Self { tpid: key.get(tpid) as u16, tci: key.get(tci) as u16 })
+        let tag = |(tpid, tci)| Self { tpid: key.get(tpid) as u16, tci: key.get(tci) as u16 };
+        [tag(Self::FIELDS[0]), tag(Self::FIELDS[1])]
     }
 
     pub(super) fn set_both(key: &mut Key, tags: [Self; 2]) {
@@ -245,7 +245,9 @@ impl<'a> Packet<'a> {
     /// Drops marks on what the arriving packet does not have.
     pub(super) fn finish_mask(&mut self, input: &Key) {
         clear(self.mask, &PIPELINE);
-        if input.masked(&TUNNEL) == Key::ZERO {
+        if input.words().iter().zip(TUNNEL.words()).fold(0, |any, (word, bits)| any | word & bits)
+            == 0
+        {
             clear(self.mask, &TUNNEL);
         }
         let mut marks = Tag::both(self.mask);
