@@ -6,13 +6,14 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
-use flowsnap::{Config, Flowsnap, Transaction};
+use flowsnap::{Flowsnap, Transaction};
 use flowsnap_engine::block_on;
 
 use super::Options;
 use crate::command::{Finished, flowsnap, metered};
 use crate::figure::{Figure, grouped};
 use crate::fleet;
+use crate::library::start_embedded;
 use crate::measure::{median, timed};
 use crate::report::{Goal, Report};
 
@@ -25,7 +26,7 @@ pub(super) fn run(options: Options) -> Report {
     let many = options.size.unwrap_or(30_000);
     let runs = || 0..options.runs;
 
-    let hosts = [many, FEW].map(|guests| (start(fleet::config(guests)), guests));
+    let hosts = [many, FEW].map(|guests| (start_embedded(fleet::config(guests)), guests));
     let times: Vec<_> =
         runs().map(|_| hosts.each_ref().map(|(host, guests)| lone_change(host, *guests))).collect();
     drop(hosts);
@@ -57,12 +58,6 @@ pub(super) fn run(options: Options) -> Report {
     report
 }
 
-fn start(config: Config) -> Flowsnap {
-    let switch = block_on(Flowsnap::builder(config).embedded().start()).expect("a valid fleet");
-    switch.translator();
-    switch
-}
-
 fn install(switch: &Flowsnap, change: Transaction) {
     let version = switch.submit(change).wait().expect("a valid change");
     block_on(switch.installed(version)).expect("the embedded switch runs");
@@ -79,7 +74,7 @@ fn lone_change(switch: &Flowsnap, guests: usize) -> Duration {
 /// The times until every port has come and gone in the snapshot, and on the switch. All are
 /// installed before the first leaves, so no departure cancels an arrival.
 fn burst() -> [Duration; 2] {
-    let switch = start(fleet::tenants(BURST_PORTS));
+    let switch = start_embedded(fleet::tenants(BURST_PORTS));
     let mut totals = [Duration::ZERO; 2];
     for (change, left) in [(fleet::arrival as fn(_) -> _, BURST_PORTS), (fleet::departure, 0)] {
         let visible = timed(|| {

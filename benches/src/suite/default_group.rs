@@ -11,6 +11,7 @@ use flowsnap_testkit::{Ovn, Switch};
 use super::Options;
 use crate::command::apply;
 use crate::figure::grouped;
+use crate::library::{read, start_embedded};
 use crate::measure::{Cost, median, timed};
 use crate::report::{Goal, Report};
 
@@ -56,27 +57,26 @@ fn compare(workload: DefaultGroup, options: Options, report: &mut Report) {
     report.row("Its flow-mods", flow_mods).goal(Goal::Bound(24.into()));
 }
 
-/// What the whole `apply` costs flowsnap. Plugging takes the switch far longer, so it is done once
-/// for several.
+/// What the whole `apply` costs flowsnap.
 pub(super) fn own_cost(ports: usize) -> Cost {
-    let (switch, empty) = (plugged(workload(ports)), DefaultGroup { ports: 0 }.toml());
-    Cost::median((0..3).map(|_| {
-        apply(&switch, &empty);
-        let applied = apply(&switch, &workload(ports).toml());
-        assert!(applied.count("flow_mods") > ports);
-        applied.cost
-    }))
+    let applied = apply(&plugged(workload(ports)), &workload(ports).toml());
+    assert!(applied.count("flow_mods") > 8 * ports, "every port has its flows");
+    applied.cost
+}
+
+/// What it costs this process to read the workload and run it on the embedded switch.
+pub(super) fn embedded_cost(ports: usize) -> Cost {
+    let (toml, mut switch) = (workload(ports).toml(), None);
+    let cost = Cost::of(|| switch = Some(start_embedded(read(&toml))));
+    assert!(switch.is_some_and(|switch| switch.program().flow_count() > 8 * ports));
+    cost
 }
 
 /// A switch with the group's rules, and with the workload's interfaces but not its ports.
 fn plugged(workload: DefaultGroup) -> Switch {
-    // More would not fit on one command line.
-    const INTERFACES_IN_A_CALL: usize = 2500;
     let switch = Switch::start();
     apply(&switch, &DefaultGroup { ports: 0 }.toml());
-    for interfaces in Vec::from_iter(workload.interfaces()).chunks(INTERFACES_IN_A_CALL) {
-        switch.plug("br-int", interfaces);
-    }
+    switch.plug("br-int", workload.interfaces());
     switch
 }
 

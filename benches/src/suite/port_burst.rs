@@ -10,7 +10,7 @@ use flowsnap_testkit::Switch;
 use flowsnap_testkit::workload::{self, DefaultGroup};
 
 use super::Options;
-use crate::library::{await_installed, start};
+use crate::library::{await_installed, read, start, start_embedded};
 use crate::measure::{Cost, median, timed};
 use crate::report::{Goal, Report};
 
@@ -46,12 +46,21 @@ pub(super) fn run(options: Options) -> Report {
 
 /// What adding so many guests, and removing them again, costs this process.
 pub(super) fn own_cost(ports: usize) -> Cost {
-    let ports = ports.try_into().expect("at most 65,535 ports");
     let switch = Switch::start();
-    let flowsnap = start(&switch, &DefaultGroup { ports: 0 }.toml());
+    come_and_go(&start(&switch, &DefaultGroup { ports: 0 }.toml()), ports)
+}
+
+/// The same on the embedded switch.
+pub(super) fn embedded_cost(ports: usize) -> Cost {
+    come_and_go(&start_embedded(read(&DefaultGroup { ports: 0 }.toml())), ports)
+}
+
+fn come_and_go(flowsnap: &Flowsnap, ports: usize) -> Cost {
+    let ports = ports.try_into().expect("at most 65,535 ports");
     Cost::of(|| {
-        burst(&flowsnap, ports, |it, n| it.put_port(workload::name(n), guest(n)));
-        burst(&flowsnap, ports, |it, n| it.delete(Kind::Port, workload::name(n)));
+        burst(flowsnap, ports, |it, n| it.put_port(workload::name(n), guest(n)));
+        assert!(flowsnap.program().flow_count() > 8 * usize::from(ports), "all have their flows");
+        burst(flowsnap, ports, |it, n| it.delete(Kind::Port, workload::name(n)));
     })
 }
 

@@ -18,6 +18,8 @@ use crate::measure::{Cost, median, timed};
 use crate::report::{Goal, Report};
 
 const PACKETS_OF_A_PORT: usize = 100;
+/// Each pair of ports has megaflows of its own, so their number grows as that of the ports.
+const PEERS: usize = 19;
 const ROUNDS: u32 = 10;
 const SWEEPS: u32 = 20;
 
@@ -79,7 +81,7 @@ fn mirror(switch: &Switch, group: DefaultGroup) -> Datapath {
 fn traffic(ports: usize) -> Vec<Packet> {
     assert!(ports >= 2, "a packet needs two ports");
     let pair = |turn: usize| {
-        let (from, distance) = (turn % ports, 1 + turn / ports % (ports - 1));
+        let (from, distance) = (turn % ports, 1 + turn / ports % PEERS.min(ports - 1));
         (1 + from as u16, 1 + ((from + distance) % ports) as u16)
     };
     let packet = |(source_port, (from, to))| {

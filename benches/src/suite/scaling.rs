@@ -4,6 +4,7 @@
 
 use std::env;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use super::{Options, address_set, backlog, default_group, port_burst, revalidation};
 use crate::command::output;
@@ -14,65 +15,38 @@ use crate::report::{Goal, Report};
 const FACTOR: usize = 10;
 const MOST_GROWTH: f64 = 12.0;
 
-struct Workload {
-    name: &'static str,
-    size: usize,
-    unit: &'static str,
-    own_cost: fn(usize) -> Cost,
-    /// The switch is so slow with the larger size that it runs only once.
-    is_slow: bool,
-}
+/// A name, the smaller size, what that counts, and flowsnap's side of the workload.
+type Workload = (&'static str, usize, &'static str, fn(usize) -> Cost);
 
-const WORKLOADS: [Workload; 5] = [
-    Workload {
-        name: "address-set",
-        size: 10_000,
-        unit: "addresses",
-        own_cost: address_set::own_cost,
-        is_slow: false,
-    },
-    Workload {
-        name: "default-group",
-        size: 1000,
-        unit: "ports",
-        own_cost: default_group::own_cost,
-        is_slow: true,
-    },
-    Workload {
-        name: "revalidation",
-        size: 20,
-        unit: "ports",
-        own_cost: revalidation::own_cost,
-        is_slow: false,
-    },
-    Workload {
-        name: "port-burst",
-        size: 500,
-        unit: "guests",
-        own_cost: port_burst::own_cost,
-        is_slow: true,
-    },
-    Workload {
-        name: "backlog",
-        size: 300_000,
-        unit: "addresses",
-        own_cost: backlog::own_cost,
-        is_slow: true,
-    },
+// The switch's own time grows with the square of its ports, and 5,000 take it minutes. So workloads
+// of ports are smaller there, and have their full size on the embedded switch.
+const WORKLOADS: [Workload; 7] = [
+    ("address-set", 10_000, "addresses", address_set::own_cost),
+    ("default-group", 200, "ports", default_group::own_cost),
+    ("default-group, embedded", 1000, "ports", default_group::embedded_cost),
+    ("revalidation", 20, "ports", revalidation::own_cost),
+    ("port-burst", 150, "guests", port_burst::own_cost),
+    ("port-burst, embedded", 500, "guests", port_burst::embedded_cost),
+    ("backlog", 300_000, "addresses", backlog::own_cost),
 ];
+
+/// A workload is not run again once it has taken this long.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) fn run(options: Options) -> Report {
     assert!(options.size.is_none(), "`scaling` takes no --size: its workloads have their own");
     let mut report = Report::default();
-    for Workload { name, size, unit, is_slow, .. } in WORKLOADS {
-        let measure = |size, runs| Cost::median((0..runs).map(|_| in_a_process(name, size)));
-        let small = measure(size, options.runs);
-        let large = measure(FACTOR * size, if is_slow { 1 } else { options.runs });
+    for (name, size, unit, _) in WORKLOADS {
+        let start = Instant::now();
+        let turns = (0..options.runs.max(7)).take_while(|_| start.elapsed() < PATIENCE);
+        let runs =
+            Vec::from_iter(turns.map(|_| [1, FACTOR].map(|by| in_a_process(name, by * size))));
+        let [small, large] = [0, 1].map(|side| Cost::median(runs.iter().map(|run| run[side])));
         let figures = |cost: Cost| [cost.cpu_time.into(), Figure::Memory(cost.peak_memory)];
         let pairs = figures(large).into_iter().zip(figures(small));
         for (what, (large, small)) in ["CPU time", "memory"].into_iter().zip(pairs) {
             let row =
-                report.row(format!("{name}, {} {unit}: {what}", grouped(FACTOR * size)), large);
+                report.row(format!("{name}: {what} for {} {unit}", grouped(FACTOR * size)), large);
             row.beside(&format!("for {}", grouped(size)), small).goal(Goal::Within(MOST_GROWTH));
         }
     }
@@ -87,6 +61,6 @@ fn in_a_process(workload: &str, size: usize) -> Cost {
 
 /// Runs flowsnap's side of one workload in this process. `None` if there is no such workload.
 pub fn own_cost(name: &str, size: Option<usize>) -> Option<Cost> {
-    let workload = WORKLOADS.iter().find(|workload| workload.name == name)?;
-    Some((workload.own_cost)(size.unwrap_or(workload.size)))
+    let (_, usual, _, measure) = WORKLOADS.into_iter().find(|workload| workload.0 == name)?;
+    Some(measure(size.unwrap_or(usual)))
 }
