@@ -125,7 +125,8 @@ fn a_bundle_that_times_out_or_is_cut_short_commits_nothing() {
     apply(&switch, &flow_sets(&[]));
     let proxy = Proxy::start(&switch, "br0");
     let config = flow_sets(&[("a", &["priority=1 actions=drop", "priority=2 actions=drop"])]);
-    for (trap, reason) in [(Trap::Stall, "timed out"), (Trap::CutMidMessage, "proxy.sock")] {
+    // The stall goes last: the flow-mod that it delays could spring a later trap.
+    for (trap, reason) in [(Trap::CutMidMessage, "proxy.sock"), (Trap::Stall, "timed out")] {
         proxy.set(trap);
         let error = apply_with(proxy.options.clone(), &config).unwrap_err();
         assert!(error.to_string().contains(reason), "{error}");
