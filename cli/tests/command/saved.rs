@@ -61,6 +61,32 @@ fn an_address_list_compiles_alike() {
 }
 
 #[test]
+fn a_semicolon_between_addresses_loses_neither() {
+    let scratch = Scratch::with("host.toml", "address_sets.blocked.file = 'file'");
+    for joined in
+        ["192.0.2.1; 192.0.2.2", "192.0.2.1;2001:db8::/32;", "\"192.0.2.1\";\"192.0.2.2\""]
+    {
+        scratch.write("file", format!("192.0.2.9\n{joined}"));
+        scratch.run("apply host.toml").exits(2, &["file:2:"]);
+    }
+    scratch.write("file", "; 192.0.2.1\n192.0.2.2 ; listed 2026, as was 192.0.2.3");
+    scratch.run("apply host.toml").text();
+}
+
+#[test]
+fn an_address_pair_with_host_bits_gets_a_warning() {
+    let apply = |ip: &str| {
+        let port = "[ports.vm]\nnetwork = 'blue'\nmac = '02:00:00:00:00:01'";
+        let config = format!("[networks.blue]\n{port}\naddress_pairs = [{{ ip = '{ip}' }}]");
+        Scratch::with("host.toml", config).run("apply host.toml")
+    };
+    apply("10.0.0.7/24").exits(0, &["warning", "host.toml:5:", "every address in 10.0.0.0/24"]);
+    for plain in ["10.0.0.0/24", "10.0.0.7/32", "10.0.0.7"] {
+        assert_eq!(apply(plain).stderr, "");
+    }
+}
+
+#[test]
 fn a_dump_and_a_flow_set_read_alike() {
     let clean = "priority=9,in_port=1,tcp,dl_dst=02:00:00:00:00:0a,tp_dst=80 actions=output:2\n\
         priority=0 actions=output:3\n";

@@ -96,6 +96,16 @@ fn a_port_number_in_the_datapath_s_syntax_gets_a_warning() {
 }
 
 #[test]
+fn a_port_number_in_a_dump_with_names_gets_a_warning() {
+    let scratch =
+        Scratch::with("dump", "priority=9,in_port=eth0 actions=drop\nactions=output:eth1");
+    scratch.run("trace --flows dump in_port=1").exits(0, &["warning", "names its ports"]);
+    scratch.run("trace --flows dump in_port=eth2").exits(2, &["any other port as a number"]);
+    assert_eq!(scratch.run("trace --flows dump in_port=eth0").stderr, "");
+    assert_eq!(Scratch::with("dump", FLOWS).run("trace --flows dump in_port=7").stderr, "");
+}
+
+#[test]
 fn groups_come_from_their_own_dump() {
     let scratch = Scratch::with("flows", "actions=group:7");
     scratch.write("groups", "OFPST_GROUP_DESC reply (OF1.3) (xid=0x2):\n group_id=7,type=all,bucket=actions=output:2,bucket=actions=output:3\n");

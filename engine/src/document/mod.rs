@@ -67,8 +67,8 @@ impl Config {
     fn from_source(mut source: Source, directory: Option<&Path>) -> Result<Self> {
         let mut reader = Reader::new(directory);
         let read = reader.document(&source.parse()?);
-        let Reader { mut config, files, .. } = reader;
-        source.files = files;
+        let Reader { mut config, files, doubts, .. } = reader;
+        (source.files, source.doubts) = (files, doubts);
         read.and_then(|()| check::loose_ends(&config)).map_err(|error| source.locate(error))?;
         config.source = Some(Arc::new(source));
         Ok(config)
@@ -98,7 +98,8 @@ impl Config {
             Some(check::mirror::out_of_reach(self, mirror)?.in_object(Kind::Mirror, name))
         });
         let empty_files = self.source.iter().flat_map(|source| source.empty_files());
-        warnings.map(|warning| self.locate(warning)).chain(empty_files).collect()
+        let doubts = self.source.iter().flat_map(|source| source.doubts.clone());
+        warnings.chain(doubts).map(|warning| self.locate(warning)).chain(empty_files).collect()
     }
 }
 

@@ -20,6 +20,8 @@ use crate::{
 };
 
 const MAX_LISTED_ADDRESSES: usize = 5_000_000;
+/// Showing one in its line takes a parse of the whole document.
+const MAX_DOUBTS: usize = 5;
 
 /// Reads one document.
 pub(super) struct Reader<'a> {
@@ -27,11 +29,12 @@ pub(super) struct Reader<'a> {
     directory: Option<&'a Path>,
     pub(super) config: Config,
     pub(super) files: Vec<ListFile>,
+    pub(super) doubts: Vec<ConfigError>,
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(directory: Option<&'a Path>) -> Self {
-        Self { directory, config: Config::new(), files: Vec::new() }
+        Self { directory, config: Config::new(), files: Vec::new(), doubts: Vec::new() }
     }
 
     pub(super) fn document(&mut self, root: &Node) -> Result<()> {
@@ -51,6 +54,12 @@ impl<'a> Reader<'a> {
             let name = Name::from(&*entry.key);
             let object = self.object(kind, &name, &entry.node);
             let object = object.map_err(|error| error.in_object(kind, &name))?;
+            if let Object::Port(port) = &object
+                && self.doubts.len() < MAX_DOUBTS
+                && let Err(doubt) = doubt_pairs(port, &entry.node)
+            {
+                self.doubts.push(doubt.in_object(kind, &name));
+            }
             self.config.put(name, object);
             Ok(())
         }))
@@ -203,6 +212,7 @@ const PORT_KEYS: &[&str] = &[
     "options",
     "bfd",
 ];
+const PAIR_KEYS: &[&str] = &["ip", "mac"];
 
 fn port(node: &Node) -> Result<Port> {
     let fields = Fields::of(node, PORT_KEYS)?;
@@ -232,10 +242,28 @@ fn port(node: &Node) -> Result<Port> {
     }
     let port = port.with_type(fields.optional("type", text)?.unwrap_or_default().to_lowercase());
     let pairs = fields.sorted("address_pairs", |node| {
-        let fields = Fields::of(node, &["ip", "mac"])?;
+        let fields = Fields::of(node, PAIR_KEYS)?;
         Ok((fields.required("ip", prefix)?, fields.optional("mac", mac)?))
     })?;
     Ok(pairs.into_iter().fold(port, |port, (ip, mac)| port.address_pair(ip, mac)))
+}
+
+/// `ip address` shows one address with its network's length. In a pair that means the whole network.
+fn doubt_pairs(port: &Port, node: &Node) -> Result<()> {
+    if port.address_pairs().iter().all(|pair| pair.ip().is_single()) {
+        return Ok(());
+    }
+    let doubt = |node: &Node| {
+        let (written, meant) = (text(node)?, prefix(node)?);
+        let address = written.split('/').next().unwrap_or(written);
+        if parse_prefix(address)?.address() == meant.address() {
+            return Ok(());
+        }
+        Err(ConfigError::new(format!("`{written}` lets the port use every address in {meant}"))
+            .suggest(format!("write `{address}` for that one address, or `{meant}` for all")))
+    };
+    let pair = |node: &Node| Fields::of(node, PAIR_KEYS)?.required("ip", doubt);
+    Fields::of(node, PORT_KEYS)?.list("address_pairs", pair).map(drop)
 }
 
 fn group(node: &Node) -> Result<Group> {

@@ -19,6 +19,8 @@ pub(crate) struct Source {
     /// What is parsed in place of `text`, where that needed mending.
     mended: Option<String>,
     pub(super) files: Vec<ListFile>,
+    /// Warnings about spellings that the configuration itself no longer shows.
+    pub(super) doubts: Vec<ConfigError>,
 }
 
 impl fmt::Debug for Source {
@@ -30,7 +32,8 @@ impl fmt::Debug for Source {
 impl Source {
     pub(super) fn new(syntax: Syntax, path: Option<&Path>, text: String) -> Result<Self> {
         let path = path.map(Path::to_owned);
-        let mut source = Self { syntax, path, text, mended: None, files: Vec::new() };
+        let mut source =
+            Self { syntax, path, text, mended: None, files: Vec::new(), doubts: Vec::new() };
         source.mended = screen(syntax, &source.text).map_err(|error| source.blame(error))?;
         Ok(source)
     }
@@ -121,12 +124,11 @@ pub(super) struct ListFile {
 }
 
 impl ListFile {
-    /// The lines that say something, without comments and outer spaces. Published block lists
-    /// start their comments with `;`.
+    /// The lines that say something, without comments and outer spaces.
     pub(super) fn lines(&self) -> impl Iterator<Item = (Range<usize>, &str)> {
         self.text.lines().filter_map(|line| {
-            let content = line.split(['#', ';']).next().unwrap_or(line);
-            let content = content.trim_matches(|c: char| c.is_whitespace() || is_odd_space(c));
+            let content =
+                without_comment(line).trim_matches(|c: char| c.is_whitespace() || is_odd_space(c));
             let start = content.as_ptr().addr() - self.text.as_ptr().addr();
             (!content.is_empty()).then_some((start..start + content.len(), content))
         })
@@ -139,4 +141,14 @@ impl ListFile {
     pub(super) fn blame(&self, span: Range<usize>, error: ConfigError) -> ConfigError {
         error.located(Location::new(Some(&self.path), &self.text, span))
     }
+}
+
+/// Published block lists start their comments with `;`. Between two addresses it may well be meant
+/// to join them, so that line stays whole and is refused.
+fn without_comment(line: &str) -> &str {
+    let line = line.split('#').next().unwrap_or(line);
+    let Some((before, after)) = line.split_once(';') else { return line };
+    let next = after.split([';', ',', '"', ' ', '\t']).find(|word| !word.is_empty());
+    let joins = !before.trim().is_empty() && next.is_some_and(|it| it.parse::<Prefix>().is_ok());
+    if joins { line } else { before }
 }

@@ -35,8 +35,8 @@ use std::sync::Arc;
 pub use decision::Decision;
 pub use explanation::Explanation;
 use flowsnap_engine::DEFAULT_BRIDGE;
-use flowsnap_flow::{Key, ParseError, Parser};
-use flowsnap_xlate::translate::{BridgeId, Datapath, FragmentMode, Trace};
+use flowsnap_flow::{Key, OfPort, ParseError, Parser};
+use flowsnap_xlate::translate::{BridgeId, Datapath, FragmentMode, Port, Trace};
 pub use steps::{Pass, Step};
 
 use crate::{Packet, Program};
@@ -118,6 +118,18 @@ impl Tracer {
     /// What is not given is zero.
     pub fn packet(&self, text: &str) -> Result<Packet, ParseError> {
         Packet::parse(&self.datapath, self.bridge, text)
+    }
+
+    /// Whether a dump names its ports, and the packet comes in at a number that it does not have.
+    /// That may be the number of any of them.
+    #[doc(hidden)]
+    pub fn may_mistake_port(&self, packet: &Packet) -> bool {
+        let (datapath, port) = (&self.datapath, packet.in_port());
+        let is_named = |it: &Port| !it.number().is_reserved() && it.name().parse::<u16>().is_err();
+        self.program.is_none()
+            && (1..=OfPort::MAX.get()).contains(&port.number.get())
+            && datapath.port(port).is_none()
+            && datapath.bridges().flat_map(|bridge| bridge.ports()).any(is_named)
     }
 
     /// Follows a packet through all of its passes. Each look at connection tracking is answered

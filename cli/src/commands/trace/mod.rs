@@ -130,6 +130,7 @@ impl Trace {
             let help = "a datapath has numbers of its own: dump its flows with --names";
             Diagnostic::from(doubt.to_owned()).help(help).print_as_warning();
         }
+        warn_of_unnamed_port(tracer, &packet);
         let explanation = tracer.trace(&packet, &self.ct_next);
         if output.wants_json() {
             return output.json(&print::json(&explanation, true));
@@ -143,7 +144,7 @@ impl Trace {
 
     /// A bad line gets its line of JSON too, so that answers stay in step with questions.
     fn trace_all(&self, tracer: &Tracer, batch: &Path, output: &mut Output) -> Result {
-        let (name, mut faults) = (input::name_of(batch), 0);
+        let (name, mut faults, mut has_warned) = (input::name_of(batch), 0, false);
         if input::is_stdin(batch) {
             // Someone may be about to type, and the progress line must go first.
             output.flush()?;
@@ -159,6 +160,7 @@ impl Trace {
             output.count_one();
             match self.packet(tracer, text) {
                 Ok(packet) => {
+                    has_warned = has_warned || warn_of_unnamed_port(tracer, &packet);
                     output.json(&print::json(&tracer.trace(&packet, &self.ct_next), false))?;
                 }
                 Err(error) => {
@@ -184,6 +186,18 @@ impl Trace {
     }
 }
 
+/// Returns whether there was cause to.
+fn warn_of_unnamed_port(tracer: &Tracer, packet: &Packet) -> bool {
+    let is_doubtful = tracer.may_mistake_port(packet);
+    if is_doubtful {
+        let doubt =
+            "the dump names its ports, so a number is taken for a port that no flow mentions";
+        let help = "give `in_port` the port's name, or dump the flows with --no-names";
+        Diagnostic::from(doubt.to_owned()).help(help).print_as_warning();
+    }
+    is_doubtful
+}
+
 fn has_datapath_port_number(packet: &str) -> bool {
     let port = packet.split_once("in_port(").and_then(|(_, rest)| rest.split_once(')'));
     port.is_some_and(|(port, _)| port.parse::<u32>().is_ok())
@@ -197,13 +211,16 @@ fn bad_packet(
     text: &str,
 ) -> Diagnostic {
     let fault = Diagnostic::of_text(error, file, line, text);
-    let Some(snapshot) = tracer.program().map(flowsnap::Program::snapshot) else { return fault };
+    let is_in_port =
+        text[..error.span().start].trim_end_matches(['"', '=', '(']).ends_with("in_port");
+    let Some(snapshot) = tracer.program().map(flowsnap::Program::snapshot) else {
+        let help =
+            "a dump knows only the names that its flows mention; give any other port as a number";
+        return if is_in_port { fault.help(help) } else { fault };
+    };
     if let Some(host) = snapshot.ports().get(error.token()).and_then(|port| port.host()) {
         return fault
             .help(format!("that port is on another host: trace it there, with --host {host}"));
     }
-    if text[..error.span().start].trim_end_matches(['"', '=', '(']).ends_with("in_port") {
-        return fault.help(input::local_ports(snapshot));
-    }
-    fault
+    if is_in_port { fault.help(input::local_ports(snapshot)) } else { fault }
 }
