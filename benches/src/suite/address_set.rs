@@ -39,7 +39,7 @@ pub(super) fn run(options: Options) -> Report {
     let (one_address, one_rule) = further_flow_mods(workload);
 
     let mut report = Report::default();
-    report.row("Install", time(&ours)).beside("OVN", time(&ovn)).goal(Goal::Beat(12.0));
+    report.row("Install", time(&ours)).beside("OVN", time(&ovn)).goal(Goal::Beat(20.0));
     let install = report.row("Install", time(&ours));
     install.beside("ovs-vsctl and ovs-ofctl", median(floor)).goal(Goal::Beat(1.0));
     report.row("Peak memory", memory(&ours)).beside("OVN", memory(&ovn)).goal(Goal::Beat(10.0));

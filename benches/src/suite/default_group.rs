@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
-use flowsnap_testkit::workload::DefaultGroup;
+use flowsnap_testkit::workload::{DefaultGroup, port_table};
 use flowsnap_testkit::{Ovn, Switch};
 
 use super::Options;
 use crate::command::apply;
 use crate::figure::grouped;
+use crate::fleet::NETWORK_SIZE;
 use crate::library::{read, start_embedded};
 use crate::measure::{Cost, median, timed};
 use crate::report::{Goal, Report};
@@ -64,9 +65,19 @@ pub(super) fn own_cost(ports: usize) -> Cost {
     applied.cost
 }
 
-/// What it costs this process to read the workload and run it on the embedded switch.
+/// What it costs this process to read the workload and run it on the embedded switch. One network
+/// cannot flood to 10,000 ports, so the group spans several.
 pub(super) fn embedded_cost(ports: usize) -> Cost {
-    let (toml, mut switch) = (workload(ports).toml(), None);
+    let mut toml = DefaultGroup { ports: 0 }.toml();
+    for port in 1..=workload(ports).ports {
+        let place = usize::from(port - 1);
+        let network = format!("net{}", place / NETWORK_SIZE);
+        if place.is_multiple_of(NETWORK_SIZE) {
+            toml += &format!("\n[networks.{network}]\n");
+        }
+        toml += &port_table(port, &network, "default");
+    }
+    let mut switch = None;
     let cost = Cost::of(|| switch = Some(start_embedded(read(&toml))));
     assert!(switch.is_some_and(|switch| switch.program().flow_count() > 8 * ports));
     cost

@@ -26,7 +26,7 @@ impl AddressSet {
         let mut toml =
             format!("[networks.net]\n\n[address_sets.big]\naddresses = [{}]\n", members.join(", "));
         for port in 1..=Self::PORTS {
-            toml += &port_table(port, &format!("g{port}"));
+            toml += &port_table(port, "net", &format!("g{port}"));
             toml += &Self::rule(port, Self::service(port));
         }
         toml

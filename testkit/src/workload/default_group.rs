@@ -36,7 +36,8 @@ pub struct DefaultGroup {
 impl DefaultGroup {
     /// The workload as a configuration file.
     pub fn toml(self) -> String {
-        let port = |port| format!("{}iface_id = '{}'\n", port_table(port, "default"), name(port));
+        let port =
+            |port| format!("{}iface_id = '{}'\n", port_table(port, "net", "default"), name(port));
         POLICY.to_owned() + &(1..=self.ports).map(port).collect::<String>()
     }
 

@@ -43,10 +43,10 @@ pub fn scattered() -> impl Iterator<Item = Ipv4Addr> {
 }
 
 /// A dual-stack port's table in a configuration file.
-fn port_table(port: u16, group: &str) -> String {
+pub fn port_table(port: u16, network: &str, group: &str) -> String {
     let (name, mac, ipv4, ipv6) = (name(port), mac(port), ipv4(port), ipv6(port));
     format!(
-        "\n[ports.{name}]\nnetwork = 'net'\nmac = '{mac}'\nips = ['{ipv4}', '{ipv6}']\n\
+        "\n[ports.{name}]\nnetwork = '{network}'\nmac = '{mac}'\nips = ['{ipv4}', '{ipv6}']\n\
          groups = ['{group}']\n"
     )
 }
