@@ -18,7 +18,7 @@ use crate::measure::{Cost, median, timed};
 use crate::report::{Goal, Report};
 
 const PACKETS_OF_A_PORT: usize = 100;
-/// Each pair of ports has megaflows of its own, so their number grows as that of the ports.
+/// Bounded, so that the pairs of ports, each with megaflows of its own, grow only as the ports do.
 const PEERS: usize = 19;
 const ROUNDS: u32 = 10;
 const SWEEPS: u32 = 20;
