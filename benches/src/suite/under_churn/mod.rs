@@ -27,6 +27,8 @@ use crate::report::{Goal, Report};
 
 const CHANGES_A_SECOND: u32 = 5000;
 const STRETCH: Duration = Duration::from_secs(1);
+/// On a shared machine the rate of one second is a fifth off that of the next.
+const STRETCHES_PER_RUN: u32 = 5;
 const CONNECTIONS: usize = 1000;
 /// So many guests are away at a time, so that no arrival cancels a departure within a batch.
 const AWAY: usize = 500;
@@ -78,7 +80,8 @@ pub(super) fn run(options: Options) -> Report {
     // This also starts the compiler's thread pool, which must not inherit a single core.
     let passes = passes(&flowsnap::compile(&config, None).expect("a valid fleet"), guests);
     let [own_core, other_core] = two_cores();
-    let bench = Bench { passes, guests, own_core, stretches: options.runs };
+    let stretches = u32::from(options.runs) * STRETCHES_PER_RUN;
+    let bench = Bench { passes, guests, own_core, stretches };
     let measure_all = || {
         pin_to(other_core);
         let ours = bench.measure(&Snapshots::start(&config));
@@ -95,7 +98,7 @@ pub(super) fn run(options: Options) -> Report {
     for (name, peer) in peers {
         report.row("Translations under churn", rate(&churn)).beside(name, rate(peer));
     }
-    let lag = churn.time.saturating_sub(churn.submitting) / u32::from(options.runs);
+    let lag = churn.time.saturating_sub(churn.submitting) / stretches;
     report.row("From the last change until it is installed", lag);
     for (name, peer) in peers {
         report.row("Changes taken", churn.change_rate()).beside(name, peer.change_rate());
@@ -113,7 +116,7 @@ struct Bench {
     passes: Vec<Pass>,
     guests: usize,
     own_core: usize,
-    stretches: u8,
+    stretches: u32,
 }
 
 impl Bench {
