@@ -9,6 +9,7 @@ use flowsnap::{Config, Snapshot};
 
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
+use crate::output::Output;
 use crate::words::some_of;
 
 /// Two million flows with their statistics. A wrong file, such as a disk image, ends here.
@@ -26,8 +27,8 @@ pub(crate) struct Host {
 
 impl Host {
     /// Reads a configuration for this machine, and prints its warnings.
-    pub(crate) fn read_config(&self, path: &Path) -> Result<Config> {
-        let config = read_config(path)?;
+    pub(crate) fn read_config(&self, path: &Path, output: &mut Output) -> Result<Config> {
+        let config = read_config(path, output)?;
         self.check(&config)?;
         Ok(config)
     }
@@ -65,13 +66,13 @@ pub(crate) fn local_ports(snapshot: &Snapshot) -> String {
 }
 
 /// Reads a configuration that is for no machine in particular, and prints its warnings.
-pub(crate) fn read_config(path: &Path) -> Result<Config> {
+pub(crate) fn read_config(path: &Path, output: &mut Output) -> Result<Config> {
     let config = if is_stdin(path) {
         Config::from_reader(io::stdin(), &name_of(path), Some(Path::new("")))?
     } else {
         Config::load(path)?
     };
-    config.warnings().iter().for_each(|warning| Diagnostic::from(warning).print_as_warning());
+    config.warnings().iter().for_each(|warning| output.warn(&warning.into()));
     Ok(config)
 }
 

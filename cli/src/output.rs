@@ -8,6 +8,7 @@ use anstream::AutoStream;
 use clap::builder::styling::{AnsiColor, Style};
 use serde_json::Value;
 
+use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
 use crate::progress::Progress;
 
@@ -23,13 +24,15 @@ pub(crate) struct Output {
     /// Whether it goes where it cannot mix with the progress line.
     is_file: bool,
     progress: Option<Progress>,
+    /// For the next object of JSON.
+    warnings: Vec<Value>,
 }
 
 impl Output {
     pub(crate) fn new(json: bool) -> Self {
         let stream = BufWriter::new(AutoStream::auto(io::stdout().lock()));
         let is_file = fs::metadata("/dev/stdout").is_ok_and(|it| it.is_file());
-        Self { stream, json, is_file, progress: None }
+        Self { stream, json, is_file, progress: None, warnings: Vec::new() }
     }
 
     /// Says what the command does next, to whoever watches it take long.
@@ -54,9 +57,20 @@ impl Output {
         self.json
     }
 
+    /// Prints a warning now, and keeps it for a program that reads only the JSON.
+    pub(crate) fn warn(&mut self, warning: &Diagnostic) {
+        warning.print_as_warning();
+        self.warnings.push(warning.to_json());
+    }
+
     /// Prints a value on one line.
     pub(crate) fn json(&mut self, value: &Value) -> Result {
-        writeln!(self, "{value}")
+        let Some(object) = value.as_object().filter(|_| !self.warnings.is_empty()) else {
+            return writeln!(self, "{value}");
+        };
+        let mut object = object.clone();
+        object.insert("warnings".into(), std::mem::take(&mut self.warnings).into());
+        writeln!(self, "{}", Value::from(object))
     }
 
     /// Prints one line of a summary.

@@ -39,8 +39,10 @@ pub(crate) struct Compile {
 impl Compile {
     pub(crate) fn run(self, output: &mut Output) -> Result {
         output.begin(format!("Compiling {}", input::name_of(&self.config)));
-        let program =
-            flowsnap::compile(&self.host.read_config(&self.config)?, self.host.name.as_deref())?;
+        let program = flowsnap::compile(
+            &self.host.read_config(&self.config, output)?,
+            self.host.name.as_deref(),
+        )?;
         let (bridge, flows) = self.choose_bridge(&program)?;
         let listing = Listing { program: &program, bridge, flows };
         if output.wants_json() { listing.print_json(output) } else { listing.print(output) }

@@ -65,7 +65,8 @@ impl Diff {
         let paths = [&self.old, &self.new].into_iter().chain(&self.traffic);
         input::check_one_stdin(paths.map(PathBuf::as_path))?;
         output.begin("Compiling both configurations");
-        let (old, new) = (self.host.read_config(&self.old)?, self.host.read_config(&self.new)?);
+        let (old, new) =
+            (self.host.read_config(&self.old, output)?, self.host.read_config(&self.new, output)?);
         let [before, after] = flowsnap::preview::programs(&old, &new, self.host.name.as_deref())?;
         let (objects, flows) = (Vec::from_iter(old.diff(&new)), flow_changes(&before, &after));
         let judged = self.judge(&old, &new, output)?;

@@ -31,7 +31,7 @@ impl Handover<'_> {
         output: &mut Output,
     ) -> Result {
         let start = Instant::now();
-        let config = self.refuse_empty(input::read_config(self.file)?)?;
+        let config = self.refuse_empty(input::read_config(self.file, output)?)?;
         output.begin("Checking it for every host");
         check::fleet(&config)?;
         check_claims(&config, None)?;

@@ -32,7 +32,7 @@ impl Handover<'_> {
         let (start, daemon) = (Instant::now(), Client { socket });
         let before = daemon.get("/v1/status").await?;
         let host = Host { name: before["host"].as_str().map(String::from) };
-        let config = self.refuse_empty(host.read_config(self.file)?)?;
+        let config = self.refuse_empty(host.read_config(self.file, output)?)?;
         output.begin("Checking its claims");
         check_claims(&config, host.name.as_deref())?;
         // Only here can a fault be shown in its line of the file.

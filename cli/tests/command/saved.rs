@@ -58,6 +58,8 @@ fn an_address_list_compiles_alike() {
     assert_alike(&scratch, "compile host.toml", clean, &others);
     scratch.write("file", "# the export failed\n");
     scratch.run("compile host.toml").exits(0, &["warning", "file lists nothing"]);
+    let summary = scratch.run("apply host.toml --json").json();
+    assert_eq!(summary["warnings"][0]["error"], "file lists nothing");
 }
 
 #[test]

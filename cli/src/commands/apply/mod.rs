@@ -65,7 +65,7 @@ impl Apply {
             return runtime::block_on(self.handover().via_etcd(&cluster, self.wait, output));
         }
         let (start, target) = (Instant::now(), &self.target);
-        let config = target.host.read_config(&self.config)?;
+        let config = target.host.read_config(&self.config, output)?;
         output.begin("Checking its claims");
         let claims = check_claims(&config, target.host.name.as_deref())?;
         let builder = target.builder(config).mode(Mode::Once);

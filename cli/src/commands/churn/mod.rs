@@ -70,8 +70,11 @@ impl Churn {
     pub(crate) fn run(self, output: &mut Output) -> Result {
         input::check_one_stdin(self.config.iter().chain(&self.script).map(PathBuf::as_path))?;
         output.begin("Installing the configuration to start from");
-        let config =
-            self.config.as_ref().map(|path| self.target.host.read_config(path)).transpose()?;
+        let config = self
+            .config
+            .as_ref()
+            .map(|path| self.target.host.read_config(path, output))
+            .transpose()?;
         let script = self.script.as_deref().map(Script::load).transpose()?;
         let switch = self.start(config.unwrap_or_default())?;
         // The run has a progress line of its own.

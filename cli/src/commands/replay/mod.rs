@@ -60,7 +60,7 @@ impl Replay {
     pub(crate) fn run(self, output: &mut Output) -> Result {
         input::check_one_stdin([&*self.config, &*self.pcap])?;
         output.begin(format!("Compiling {}", input::name_of(&self.config)));
-        let config = self.host.read_config(&self.config)?;
+        let config = self.host.read_config(&self.config, output)?;
         let program = flowsnap::compile(&config, self.host.name.as_deref())?;
         let switch = EmbeddedSwitch::new(&program);
         let switch = if self.verify_checksums { switch } else { switch.trusting_checksums() };

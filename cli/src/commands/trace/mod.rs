@@ -83,11 +83,11 @@ impl Trace {
         let operands: Vec<_> = self.first.iter().chain(&self.second).collect();
         match (operands.as_slice(), &self.flows, &self.batch) {
             ([config, packet], None, None) => {
-                self.trace_one(&self.of_config(config)?, packet, output)
+                self.trace_one(&self.of_config(config, output)?, packet, output)
             }
             ([packet], Some(dump), None) => self.trace_one(&self.of_dump(dump)?, packet, output),
             ([config], None, Some(batch)) => {
-                self.trace_all(&self.of_config(config)?, batch, output)
+                self.trace_all(&self.of_config(config, output)?, batch, output)
             }
             ([], Some(dump), Some(batch)) => self.trace_all(&self.of_dump(dump)?, batch, output),
             _ => {
@@ -98,8 +98,8 @@ impl Trace {
         }
     }
 
-    fn of_config(&self, path: &str) -> Result<Tracer> {
-        let config = self.host.read_config(Path::new(path))?;
+    fn of_config(&self, path: &str, output: &mut Output) -> Result<Tracer> {
+        let config = self.host.read_config(Path::new(path), output)?;
         let program = flowsnap::compile(&config, self.host.name.as_deref())?;
         let bridges = some_of(&program.tables().keys().collect::<Vec<_>>());
         let tracer = Tracer::new(program);
