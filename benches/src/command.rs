@@ -44,7 +44,7 @@ impl Finished {
     }
 }
 
-/// Runs [`flowsnap`] with its arguments and `--json`, and measures it.
+/// Runs [`flowsnap()`] with its arguments and `--json`, and measures it.
 pub fn metered(command: &Command) -> Finished {
     let mut meter = sibling("meter");
     let output = output(meter.arg(command.get_program()).args(command.get_args()).arg("--json"));
