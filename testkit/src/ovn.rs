@@ -26,7 +26,7 @@ impl<'a> Ovn<'a> {
     pub fn start(switch: &'a Switch) -> Self {
         let database = |name: &str| {
             let schema = format!("/usr/share/ovn/ovn-{name}.ovsschema");
-            serve_database(switch.dir(), name, &schema, &format!("ovn{name}_db.sock"))
+            serve_database(switch.dir(), name, schema.as_ref(), &format!("ovn{name}_db.sock"))
         };
         let daemon = |program: &str| {
             let mut command = switch.command(program);

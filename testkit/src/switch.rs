@@ -16,9 +16,7 @@ use crate::namespace::Namespace;
 use crate::rpc::Rpc;
 use crate::wait::wait_until;
 
-const SCHEMA: &str = "/usr/share/openvswitch/vswitch.ovsschema";
 const DATABASE_SOCKET: &str = "db.sock";
-const CONTROL_SOCKET: &str = "vswitchd.ctl";
 pub(crate) const TOOL_TIMEOUT: &str = "--timeout=120";
 
 /// A private Open vSwitch.
@@ -54,16 +52,16 @@ impl Switch {
     fn launch(mut vswitchd: Command, datapath: &'static str) -> Self {
         let dir = TempDir::with_prefix("ovs.").expect("a temporary directory");
         let at = dir.path();
-        let ovsdb = serve_database(at, "conf", SCHEMA, DATABASE_SOCKET);
+        let ovsdb = serve_database(at, "conf", &schema(), DATABASE_SOCKET);
         or_panic(run(tool(at, "ovs-vsctl").args([TOOL_TIMEOUT, "--no-wait", "init"]), ""));
         confine(&mut vswitchd, at);
-        vswitchd.arg("-vconsole:info").arg("-vsyslog:off");
-        vswitchd.arg(format!("--unixctl={}", at.join(CONTROL_SOCKET).display()));
+        vswitchd.args(["--pidfile", "-vconsole:info", "-vsyslog:off"]);
+        let vswitchd = Daemon::spawn(vswitchd, at.join("vswitchd.log"));
         let switch = Self {
-            vswitchd: Daemon::spawn(vswitchd, at.join("vswitchd.log")),
+            control: Mutex::new(Rpc::new(control_socket(at, &vswitchd))),
+            vswitchd,
             ovsdb,
             datapath,
-            control: Mutex::new(Rpc::new(at.join(CONTROL_SOCKET))),
             database: Mutex::new(Rpc::new(at.join(DATABASE_SOCKET))),
             captures: Mutex::default(),
             dir,
@@ -72,7 +70,8 @@ impl Switch {
         switch
     }
 
-    /// The run directory, which holds `db.sock` and each `BRIDGE.mgmt`.
+    /// The run directory, which holds `db.sock`, each `BRIDGE.mgmt`, `ovs-vswitchd.pid` and
+    /// `ovs-vswitchd.PID.ctl`.
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }
@@ -94,8 +93,8 @@ impl Switch {
 
     /// Kills ovs-vswitchd if it runs, and waits until a new one has set up its bridges.
     pub fn restart_vswitchd(&self) {
-        self.control.lock().unwrap().disconnect();
         self.vswitchd.respawn();
+        *self.control.lock().unwrap() = Rpc::new(control_socket(self.dir(), &self.vswitchd));
         self.await_vswitchd();
     }
 
@@ -107,7 +106,7 @@ impl Switch {
     }
 
     fn await_vswitchd(&self) {
-        await_socket(&self.vswitchd, &self.path(CONTROL_SOCKET));
+        await_socket(&self.vswitchd, &control_socket(self.dir(), &self.vswitchd));
         // An empty `init` bumps `next_cfg`, and so waits for the switch to have read the database.
         self.vsctl("init");
     }
@@ -250,8 +249,22 @@ impl Drop for Switch {
     }
 }
 
+fn control_socket(dir: &Path, vswitchd: &Daemon) -> PathBuf {
+    dir.join(format!("ovs-vswitchd.{}.ctl", vswitchd.pid()))
+}
+
+/// The schema of the release that is first on `PATH`, or the one in `OVS_PKGDATADIR`.
+fn schema() -> PathBuf {
+    let beside_the_tools = || {
+        let bin = env::split_paths(&search_path()).find(|dir| dir.join("ovsdb-tool").exists());
+        bin.expect("ovsdb-tool, which scripts/test installs").join("../share/openvswitch")
+    };
+    let dir = env::var_os("OVS_PKGDATADIR").map_or_else(beside_the_tools, PathBuf::from);
+    dir.join("vswitch.ovsschema")
+}
+
 /// Creates the database `name` in `dir`, and serves it on `socket` there.
-pub(crate) fn serve_database(dir: &Path, name: &str, schema: &str, socket: &str) -> Daemon {
+pub(crate) fn serve_database(dir: &Path, name: &str, schema: &Path, socket: &str) -> Daemon {
     let (file, socket) = (dir.join(format!("{name}.db")), dir.join(socket));
     or_panic(run(tool(dir, "ovsdb-tool").arg("create").arg(&file).arg(schema), ""));
     let mut server = tool(dir, "ovsdb-server");
@@ -286,6 +299,10 @@ fn confine(command: &mut Command, dir: &Path) {
     }
     command.env("OVN_NB_DB", format!("unix:{}/ovnnb_db.sock", dir.display()));
     command.env("OVN_SB_DB", format!("unix:{}/ovnsb_db.sock", dir.display()));
-    // Debian keeps the daemons in sbin, which an ordinary user's PATH lacks.
-    command.env("PATH", format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default()));
+    command.env("PATH", search_path());
+}
+
+/// Debian keeps the daemons in sbin, which an ordinary user's `PATH` lacks.
+fn search_path() -> String {
+    format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default())
 }

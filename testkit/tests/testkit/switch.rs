@@ -83,3 +83,14 @@ fn daemons_end_with_a_killed_test() {
     victim.kill();
     wait_until("the daemons to end", || !pids.split(' ').any(runs));
 }
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn the_pid_file_leads_to_the_control_socket_also_after_a_restart() {
+    let switch = Switch::start();
+    for _ in 0..2 {
+        let version = switch.try_run("ovs-appctl", "version", "").unwrap();
+        assert_eq!(version, switch.appctl("version"));
+        switch.restart_vswitchd();
+    }
+}
