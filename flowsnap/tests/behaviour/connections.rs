@@ -88,6 +88,7 @@ on_both_switches! {
                 lab.stop();
             }
             lab.apply(&(others.clone() + &new));
+            lab.revalidate();
             assert_eq!(lab.send("vm2", v4(2, 1).udp(53, client)), NOBODY);
             assert_eq!(lab.send("vm2", syn(&v4(2, 1), 22)), NOBODY);
             assert_eq!(lab.send("heir", v4(1, 2).udp(client + 1, 53)), ["vm2"]);

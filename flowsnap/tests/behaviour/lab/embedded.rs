@@ -1,10 +1,19 @@
 //! The embedded switch, where a tunnel's outer header travels beside the frame.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
+use flowsnap::Program;
 use flowsnap::embedded::{Delivery, EmbeddedSwitch, Outer};
 
 use super::End;
+
+/// A switch whose clock stands still, so that nothing expires on a slow machine.
+pub(super) fn start(program: &Program) -> EmbeddedSwitch {
+    let switch = EmbeddedSwitch::new(program);
+    switch.set_time(Duration::ZERO);
+    switch
+}
 
 pub(super) fn inject(
     switch: &EmbeddedSwitch,

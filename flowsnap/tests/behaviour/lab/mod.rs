@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 pub(crate) use end::End;
+use flowsnap::embedded::EmbeddedSwitch;
 use flowsnap::{Config, Flowsnap, Transaction};
 use flowsnap_engine::block_on;
 use flowsnap_testkit::Switch;
@@ -16,15 +17,17 @@ pub(crate) struct Lab {
     flowsnap: Option<Flowsnap>,
     /// `None` for the embedded switch.
     switch: Option<Switch>,
+    /// The lab's own, since flowsnap's sweeps its cache on a thread, whenever that gets to run.
+    embedded: Option<EmbeddedSwitch>,
 }
 
 impl Lab {
     pub(crate) fn embedded() -> Self {
-        Self { flowsnap: None, switch: None }
+        Self { flowsnap: None, switch: None, embedded: None }
     }
 
     pub(crate) fn real() -> Self {
-        Self { flowsnap: None, switch: Some(real::start()) }
+        Self { flowsnap: None, switch: Some(real::start()), embedded: None }
     }
 
     pub(crate) fn is_real(&self) -> bool {
@@ -44,6 +47,7 @@ impl Lab {
     /// Ends flowsnap. The next [`apply`](Self::apply) starts another.
     pub(crate) fn stop(&mut self) {
         self.flowsnap = None;
+        self.embedded = None;
     }
 
     /// Replaces the configuration by a TOML or JSON document, and waits until it is installed.
@@ -63,6 +67,20 @@ impl Lab {
         }
         let flowsnap = self.flowsnap();
         block_on(flowsnap.installed(flowsnap.snapshot().version())).unwrap();
+        if !self.is_real() {
+            let program = flowsnap.program();
+            match &self.embedded {
+                Some(switch) => assert!(switch.install(&program), "an older program"),
+                None => self.embedded = Some(embedded::start(&program)),
+            }
+        }
+    }
+
+    /// Sweeps the embedded switch's cache, which nothing else does. A real switch sweeps its own.
+    pub(crate) fn revalidate(&self) {
+        if let Some(switch) = &self.embedded {
+            switch.revalidate();
+        }
     }
 
     /// Makes further tunnel endpoints reachable, beside 192.0.2.10 to 192.0.2.13.
@@ -84,7 +102,7 @@ impl Lab {
         let from = from.into();
         let sent = match &self.switch {
             Some(switch) => real::inject(switch, &from, frames),
-            None => embedded::inject(self.flowsnap().embedded().unwrap(), &from, frames),
+            None => embedded::inject(self.embedded.as_ref().expect("a program"), &from, frames),
         };
         let mut by_end = BTreeMap::<End, Vec<Vec<u8>>>::new();
         for (end, frame) in sent {
