@@ -31,9 +31,13 @@ fn play(lab: &mut Lab, seed: u64) -> usize {
     let mut dice = Dice::new(seed);
     let (mut world, mut reference) = (dice.world(), Reference::default());
     let (mut passed, mut delivered) = (Vec::new(), 0);
-    for _ in 0..CHANGES {
+    for change in (0..).take(CHANGES) {
         lab.apply(&world.to_json());
         reference.configure(&world);
+        // Packets meet both flows that a sweep has translated again and flows that none has.
+        if !(seed + change).is_multiple_of(3) {
+            lab.revalidate();
+        }
         for _ in 0..PACKETS_BETWEEN_CHANGES {
             let mut traffic = Traffic { dice: &mut dice, world: &world };
             let (from, packet) = traffic.follow_up(&passed).unwrap_or_else(|| traffic.opening());

@@ -56,11 +56,15 @@ impl Pass {
 pub(super) struct Ingress {
     pub(super) pass: Pass,
     port: u16,
+    /// A mask names no tunnel field unless its packet had an outer header. So it cannot tell such
+    /// packets from others, which meet at one number when a tunnel takes over a port's.
+    has_outer_header: bool,
 }
 
 impl Ingress {
     pub(super) fn new(pass: Pass, packet: &Key) -> Self {
-        Self { pass, port: packet.get(Field::InPort) as u16 }
+        let has_outer_header = packet.get(Field::TunDst) | packet.get(Field::TunIpv6Dst) != 0;
+        Self { pass, port: packet.get(Field::InPort) as u16, has_outer_header }
     }
 
     pub(super) fn shard(&self) -> usize {

@@ -8,11 +8,11 @@ use std::time::Duration;
 use flowsnap_engine::{Config, Draft, Engine, Numbering, Transaction, Version, block_on_for};
 use flowsnap_testkit::world::{Dice, World};
 use flowsnap_testkit::{DEADLINE, Frame, tcp, wait_until};
-use flowsnap_xlate::embedded::EmbeddedSwitch;
+use flowsnap_xlate::embedded::{EmbeddedSwitch, Outer};
 use flowsnap_xlate::translate::{Datapath, Translator};
 use flowsnap_xlate::{Program, start_compiler};
 
-use crate::{HOSTS, both_ways, datapath, embedded};
+use crate::{A, B, HOSTS, both_ways, datapath, embedded};
 
 fn stale_flows(switch: &EmbeddedSwitch, datapath: &Datapath) -> usize {
     let mut translator = Translator::new();
@@ -42,6 +42,31 @@ fn a_new_program_decides_the_very_next_frame() {
     switch.install_datapath(datapath("actions=output:3"));
     assert_eq!(handler.inject("p1", &frame).ports(), ["p3"]);
     assert_eq!(switch.stats().megaflows, 1);
+}
+
+#[test]
+fn a_tunnel_that_takes_a_ports_number_meets_none_of_its_flows() {
+    let open = |name: &str, mac: &str, more: &str| {
+        format!(
+            "ports.{name} = {{ network = 'net', mac = '{mac}', port_security = false{more} }}\n"
+        )
+    };
+    let (vm1, vm2) = (open("vm1", B, ""), open("vm2", A, ""));
+    let overlay = "networks.net.vni = 7\nhosts.far.vtep = '192.0.2.9'\n";
+    let start = Config::from_toml(&format!("networks.net = {{}}\n{vm1}{vm2}")).unwrap();
+    let mut draft = Draft::new(&start, None, Numbering::Engine, Version::FIRST).unwrap();
+    let switch = EmbeddedSwitch::new(&Program::compile(&draft.snapshot()));
+    let (frame, number) = (both_ways(HOSTS[0]).0.udp(1, 2), switch.datapath().port_named("vm2"));
+    assert_eq!(switch.inject("vm2", &frame).ports(), ["vm1"]);
+
+    for next in [format!("networks.net = {{}}\n{vm1}"), format!("{overlay}{vm1}")] {
+        draft.apply(&Transaction::replace(Config::from_toml(&next).unwrap())).unwrap();
+        switch.install(&Program::compile(&draft.snapshot()));
+        switch.revalidate();
+    }
+    assert_eq!(switch.datapath().port_named("_vxlan"), number);
+    let outer = Outer::new([192, 0, 2, 9].into(), [192, 0, 2, 1].into(), 7);
+    assert_eq!(switch.inject(outer, &frame).ports(), ["vm1"]);
 }
 
 #[test]
