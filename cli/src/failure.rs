@@ -84,6 +84,9 @@ impl From<SwitchError> for Failure {
             SwitchError::EmptyConfiguration { .. } => {
                 Self::bad_input(plain.help("if that is what you want, give --allow-empty"))
             }
+            SwitchError::BadZones { .. } => Self::bad_input(
+                plain.help("the switch remembers this range; give --zones to replace it"),
+            ),
             SwitchError::Rejected { bridge, flows, .. } => {
                 Self::Failed(flows.iter().map(|flow| rejected(&bridge, flow)).collect())
             }

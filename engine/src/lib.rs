@@ -37,7 +37,7 @@ pub use device::{Binding, Device, DeviceId, Incarnation, MAX_DEVICE_NAME};
 pub use draft::{Draft, Numbering};
 pub use engine::{Engine, EngineBuilder, EngineStats};
 pub use error::{ConfigError, ConfigErrorKind, Location};
-pub use link::{BfdState, BfdStatus, Link, LinkState, Report};
+pub use link::{BfdState, BfdStatus, Link, LinkState, Report, USUAL_ZONES};
 pub use model::{
     AddressPair, AddressSet, Bridge, BridgeMode, DEFAULT_BRIDGE, Direction, Endpoint, Expectation,
     FlowSet, Group, Host, Kind, Mirror, MirrorDirection, Network, Object, Port, PortRange,

@@ -1,11 +1,16 @@
 //! What the switch reports about devices.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use flowsnap_flow::OfPort;
 
 use crate::{Device, DeviceId};
+
+/// The conntrack zones that are flowsnap's unless others are chosen. OVN and most other software
+/// count theirs upward from 1.
+pub const USUAL_ZONES: RangeInclusive<u16> = 32_768..=63_999;
 
 /// A device's state on the switch.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,6 +20,9 @@ pub struct Link {
     pub state: LinkState,
     /// Its BFD session, if it has one.
     pub bfd: Option<BfdStatus>,
+    /// The conntrack zone that holds its connections. A port on a network carries traffic only once
+    /// it has one.
+    pub zone: Option<u16>,
 }
 
 /// Whether a device has a port number.
@@ -63,10 +71,14 @@ impl BfdStatus {
 }
 
 impl Link {
-    /// A link in `state`.
+    /// A link in `state`, with the zone that its number would get on a fresh switch.
     #[doc(hidden)]
     pub fn new(state: LinkState, bfd: Option<BfdStatus>) -> Self {
-        Self { state, bfd }
+        let link = Self { state, bfd, zone: None };
+        // Past the usual range the zones go on, and around, so that each number has its own.
+        let zones = (*USUAL_ZONES.start()..=u16::MAX).chain(1..);
+        let zone = |number: OfPort| zones.clone().nth(usize::from(number.get()).checked_sub(1)?);
+        Self { zone: link.number().and_then(zone), ..link }
     }
 
     /// Its port number, if it has one.

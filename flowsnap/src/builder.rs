@@ -1,8 +1,10 @@
 //! Wiring the writer, the compiler and a switch together.
 
 use std::error::Error;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
 use flowsnap_engine::cell::Watcher;
@@ -69,6 +71,8 @@ pub struct Builder {
     mode: Mode,
     adopt: Vec<Name>,
     allow_empty: bool,
+    zones: Option<RangeInclusive<u16>>,
+    timeout: Option<Duration>,
 }
 
 impl Builder {
@@ -79,6 +83,8 @@ impl Builder {
             mode: Mode::default(),
             adopt: Vec::new(),
             allow_empty: false,
+            zones: None,
+            timeout: None,
         }
     }
 
@@ -117,6 +123,18 @@ impl Builder {
     /// Says what happens when Open vSwitch goes away or refuses something.
     pub fn mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
+    }
+
+    /// Says which conntrack zones are flowsnap's on Open vSwitch: one for each local port on a
+    /// network. The switch remembers the range; at first it is 32768 to 63999.
+    pub fn zones(self, zones: RangeInclusive<u16>) -> Self {
+        Self { zones: Some(zones), ..self }
+    }
+
+    /// Says how long Open vSwitch may be silent before it counts as away. The default is a minute,
+    /// but a few seconds for a switch that shows no sign of running.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
     }
 
     /// Sets the version of the starting configuration, so that stored versions never go back.
@@ -171,6 +189,8 @@ impl Builder {
     fn ovs_options(&self) -> Option<Options> {
         let Some(Choice::Ovs(target)) = &self.choice else { return None };
         let options = Options::new(target.clone()).mode(self.mode).allow_empty(self.allow_empty);
+        let options = self.zones.clone().into_iter().fold(options, Options::zones);
+        let options = self.timeout.into_iter().fold(options, Options::silence_limit);
         Some(self.adopt.iter().fold(options, Options::adopt))
     }
 }

@@ -17,4 +17,5 @@
 
 pub use flowsnap_ofconn::{
     Counters, CutOff, Endpoint, FlowChanges, Mode, Plan, RejectedFlow, RowChange, Target, Verb,
+    parse_zones,
 };

@@ -10,7 +10,7 @@ pub struct Counters {
     pub flow_mods: u64,
     /// Bundles that the switch committed.
     pub bundles: u64,
-    /// Transactions that changed the switch's database.
+    /// Transactions that changed bridges, ports or mirrors. Each makes the switch reconfigure.
     pub ovsdb_transactions: u64,
     /// Comparisons of a bridge's table with an earlier one, or with a dump.
     #[doc(hidden)]
@@ -22,6 +22,8 @@ pub struct Counters {
     pub dumps: u64,
     /// Connection tracking zones flushed.
     pub zone_flushes: u64,
+    /// Transactions that only noted whose the zones are, which the switch does not act on.
+    pub zone_records: u64,
     /// Bundles and transactions that put back what someone else had changed, or the switch had lost.
     pub repairs: u64,
     /// Connections that ended without being asked to.

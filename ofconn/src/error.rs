@@ -29,6 +29,20 @@ pub enum Error {
         /// What happened.
         reason: String,
     },
+    /// The switch is of a release that flowsnap does not support.
+    #[error("Open vSwitch {version} is too old: flowsnap needs 2.15 or later")]
+    #[non_exhaustive]
+    TooOld {
+        /// The release that its database names.
+        version: String,
+    },
+    /// The text, given or remembered by the switch, is no usable range of conntrack zones.
+    #[error("`{text}` is not a range of conntrack zones: give FIRST-LAST, rising, from 1 to 65535")]
+    #[non_exhaustive]
+    BadZones {
+        /// What was given.
+        text: String,
+    },
     /// Another flowsnap holds the switch's lock.
     #[error("another flowsnap manages the switch at {endpoint}: stop it, or send the change to it")]
     #[non_exhaustive]

@@ -11,6 +11,7 @@
 //! It works on a thread of its own, so its futures need no particular runtime.
 
 mod connector;
+mod control;
 mod counters;
 mod error;
 mod link;
@@ -26,7 +27,7 @@ mod target;
 pub use connector::{Connector, Subscription, plan};
 pub use counters::Counters;
 pub use error::{CutOff, Error, RejectedFlow};
-pub use options::{Mode, Options};
+pub use options::{Mode, Options, parse_zones};
 pub use plan::{FlowChanges, Plan, RowChange, Verb};
 pub use reconcile::{CaptureError, CaptureRows, Watch};
 pub use status::{PortState, Status};

@@ -61,7 +61,7 @@ impl<S: Session> Link<S> {
 }
 
 /// A socket address holds about 100 bytes, so a longer path goes through its open directory.
-async fn connect_unix(path: &std::path::Path) -> std::io::Result<UnixStream> {
+pub(crate) async fn connect_unix(path: &std::path::Path) -> std::io::Result<UnixStream> {
     use std::os::fd::AsRawFd;
     if let (true, Some(directory), Some(name)) =
         (path.as_os_str().len() > 100, path.parent(), path.file_name())

@@ -1,11 +1,14 @@
 //! How a connector is to behave.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use flowsnap_engine::Name;
 
-use crate::Target;
+use crate::{Error, Target};
+
+const USUAL_SILENCE_LIMIT: Duration = Duration::from_secs(60);
 
 /// What a connector does when something goes wrong.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -30,7 +33,8 @@ pub struct Options {
     pub(crate) mode: Mode,
     pub(crate) adopt: BTreeSet<Name>,
     pub(crate) allow_empty: bool,
-    pub(crate) silence_limit: Duration,
+    pub(crate) silence_limit: Option<Duration>,
+    pub(crate) zones: Option<RangeInclusive<u16>>,
 }
 
 impl Options {
@@ -41,7 +45,8 @@ impl Options {
             mode: Mode::default(),
             adopt: BTreeSet::new(),
             allow_empty: false,
-            silence_limit: Duration::from_secs(60),
+            silence_limit: None,
+            zones: None,
         }
     }
 
@@ -65,11 +70,31 @@ impl Options {
         Self { allow_empty, ..self }
     }
 
-    /// Gives a connection up after this long without a word, and probes it after a quarter of that.
-    /// A large bundle gets more time. The default is a minute, and the most is a day.
+    /// Takes conntrack zones from `zones`, and has the switch remember that.
+    #[must_use]
+    pub fn zones(self, zones: RangeInclusive<u16>) -> Self {
+        Self { zones: Some(zones), ..self }
+    }
+
+    /// Gives the switch up after this long without a word, and probes it after a quarter of that.
+    /// A large bundle gets more time, and the most is a day. The default is a minute, but a few
+    /// seconds for a switch that shows no sign of running.
     #[must_use]
     pub fn silence_limit(self, limit: Duration) -> Self {
-        let silence_limit = limit.clamp(Duration::from_millis(10), Duration::from_hours(24));
-        Self { silence_limit, ..self }
+        let limit = limit.clamp(Duration::from_millis(10), Duration::from_hours(24));
+        Self { silence_limit: Some(limit), ..self }
     }
+
+    /// How long a switch that is known to run may be silent.
+    pub(crate) fn patience(&self) -> Duration {
+        self.silence_limit.unwrap_or(USUAL_SILENCE_LIMIT)
+    }
+}
+
+/// Reads a range of conntrack zones, written `FIRST-LAST`. Zone 0 is the host's own.
+pub fn parse_zones(text: &str) -> Result<RangeInclusive<u16>, Error> {
+    let ends = text.split_once('-');
+    let range = ends.and_then(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?));
+    let usable = range.filter(|range| !range.is_empty() && !range.contains(&0));
+    usable.ok_or_else(|| Error::BadZones { text: text.into() })
 }

@@ -9,6 +9,9 @@ use flowsnap_xlate::Program;
 
 use crate::Error;
 
+const RESTORING: &str =
+    "the switch forwards nothing until `other_config:flow-restore-wait` is cleared";
+
 /// Whether a port carries traffic.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -63,6 +66,8 @@ pub struct Status {
     pub(crate) settled: Option<Version>,
     pub(crate) installed: Option<Version>,
     pub(crate) outage: Option<Error>,
+    /// The switch forwards nothing new until `flow-restore-wait` is cleared.
+    pub(crate) is_restoring: bool,
     pub(crate) problems: Arc<[Problem]>,
     /// Set when the connector ends, to the reason.
     pub(crate) end: Option<Error>,
@@ -76,6 +81,7 @@ impl Status {
             settled: None,
             installed: None,
             outage: Some(outage),
+            is_restoring: false,
             problems: Arc::default(),
             end: None,
         }
@@ -126,6 +132,7 @@ impl Status {
             Some(LinkState::Failed(reason)) => PortState::Failed(reason.clone()),
             Some(LinkState::Attached(_)) => {
                 match self.bridges.get(&snapshot.devices().get(&id)?.bridge) {
+                    Some(Ok(_)) if self.is_restoring => PortState::Pending(RESTORING.into()),
                     Some(Ok(has)) if same_port(snapshot, has.snapshot(), name, &id) => {
                         PortState::Active
                     }
@@ -174,14 +181,17 @@ impl Status {
         };
         Arc::ptr_eq(&self.program, &other.program)
             && (self.settled, &self.outage, &self.end) == (other.settled, &other.outage, &other.end)
-            && self.problems == other.problems
+            && (self.is_restoring, &self.problems) == (other.is_restoring, &other.problems)
             && self.bridges.len() == other.bridges.len()
             && self.bridges.iter().zip(&other.bridges).all(same_bridge)
     }
 }
 
 fn same_port(a: &Snapshot, b: &Snapshot, name: &str, id: &DeviceId) -> bool {
-    a.number(id) == b.number(id)
+    let seat = |it: &Snapshot| it.links().get(id).map(|link| (link.number(), link.zone));
+    let needs_zone = a.ports().get(name).is_some_and(|port| port.network().is_some());
+    seat(a) == seat(b)
+        && seat(b).is_some_and(|(_, zone)| zone.is_some() || !needs_zone)
         && a.ports().get(name) == b.ports().get(name)
         && a.devices().get(id) == b.devices().get(id)
 }

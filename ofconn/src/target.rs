@@ -60,7 +60,7 @@ impl fmt::Display for Endpoint {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target {
     pub(crate) database: Endpoint,
-    run_dir: Option<PathBuf>,
+    pub(crate) run_dir: Option<PathBuf>,
     bridges: BTreeMap<String, Endpoint>,
 }
 

@@ -15,13 +15,12 @@ mod program;
 mod program_datapath;
 mod zone;
 
-pub use compile::Ruling;
-pub use compile::Stage;
+pub use compile::{Ruling, Stage, assume_admitted};
 pub use compiler::start_compiler;
 pub use flow_table::{FlowChange, FlowTable};
 pub use limits::admit;
 pub use origin::Origin;
 pub use program::Program;
-pub use zone::ZoneOwner;
+pub use zone::{Fingerprint, FirstFlow, ZoneOwner};
 
 pub mod translate;

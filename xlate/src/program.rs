@@ -10,8 +10,8 @@ use crate::{FlowTable, ZoneOwner};
 
 /// A snapshot with the flows made from it. Immutable, and cheap to clone.
 ///
-/// The flows are a pure function of the configuration, the host and the port numbers, whatever led
-/// up to them.
+/// The flows are a pure function of the configuration, the host and the ports' numbers and zones,
+/// whatever led up to them.
 #[derive(Debug, Clone, Default)]
 pub struct Program {
     snapshot: Snapshot,
@@ -61,7 +61,7 @@ impl Program {
         self.tables().values().map(FlowTable::len).sum()
     }
 
-    /// The owner of each conntrack zone of the networks' bridge.
+    /// The conntrack zone of each port number of the networks' bridge, and whose it is.
     #[doc(hidden)]
     pub fn zones(&self) -> &Map<OfPort, ZoneOwner> {
         &self.compiled.zones

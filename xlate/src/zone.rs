@@ -1,38 +1,87 @@
 //! Whose connections a conntrack zone holds.
 //!
-//! A port's zone is its number, and numbers are reused. Whoever installs a program must flush a
-//! zone when it gets a new owner.
+//! Zones are reused. Whoever installs a program must flush a zone before it gets a new owner.
+
+use std::fmt;
+use std::num::ParseIntError;
+use std::str::FromStr;
 
 use flowsnap_engine::{Incarnation, Name, Port};
 use flowsnap_flow::{Field, Flow, OfPort, TableId};
 
 use crate::digest::Digest;
 
-/// The port that a zone belongs to.
+/// A conntrack zone, and the port that it belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ZoneOwner {
-    /// Stands for the port's name, network and MAC. The switch keeps it on the port's first flow,
-    /// so a number that changed hands while nobody was connected is noticed too.
-    pub cookie: u64,
+    /// The zone.
+    pub zone: u16,
+    /// Which port it is.
+    pub fingerprint: Fingerprint,
     /// Tells apart two lives of one port within a run.
     pub incarnation: Incarnation,
 }
 
-impl ZoneOwner {
-    /// The zone and cookie that a flow of the networks' bridge records, if it is a port's first.
-    pub fn read(flow: &Flow) -> Option<(OfPort, u64)> {
-        let in_port = flow.key.matches.get(Field::InPort);
-        let is_first = flow.key.table == TableId::FIRST && flow.cookie != 0 && in_port.is_exact();
-        is_first.then(|| (OfPort::new(in_port.value as u16), flow.cookie))
+/// Stands for a port's name, network and MAC. Switches store it, so that a number or a zone that
+/// changed hands while nobody was connected is noticed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Fingerprint(u64);
+
+/// In a cookie: the port's zone is its number. Release 0.1.0 knows no other zones. It sets this bit
+/// in every cookie, and takes a port whose cookie lacks it for a new one.
+const ZONE_IS_NUMBER: u64 = 1;
+
+impl Fingerprint {
+    /// The fingerprint of a port on a network.
+    pub fn of(name: &Name, port: &Port) -> Self {
+        let digest = Digest::new()
+            .text(name)
+            .text(port.network().map_or("", Name::as_str))
+            .number(port.mac().map_or(0, |mac| mac.to_bits()));
+        Self((digest.finish() >> 2).max(1))
+    }
+
+    /// The cookie of the port's first flow. It is never zero, nor all ones, which a switch ignores.
+    pub(crate) fn cookie(self, number: OfPort, zone: u16) -> u64 {
+        self.0 << 1 | if zone == number.get() { ZONE_IS_NUMBER } else { 0 }
     }
 }
 
-/// The cookie of a port on a network. It is never zero, nor all ones, which a switch ignores.
-pub(crate) fn cookie(name: &Name, port: &Port) -> u64 {
-    let digest = Digest::new()
-        .text(name)
-        .text(port.network().map_or("", Name::as_str))
-        .number(port.mac().map_or(0, |mac| mac.to_bits()));
-    digest.finish() >> 1 | 1
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl FromStr for Fingerprint {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        u64::from_str_radix(text, 16).map(Self)
+    }
+}
+
+/// What a port's first flow says about the port.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FirstFlow {
+    /// The number that the flows give it.
+    pub number: OfPort,
+    /// Which port it is.
+    pub fingerprint: Fingerprint,
+    /// Whether its zone is that number.
+    pub zone_is_number: bool,
+}
+
+impl FirstFlow {
+    /// Reads a flow of the networks' bridge, if it is a port's first.
+    pub fn read(flow: &Flow) -> Option<Self> {
+        let in_port = flow.key.matches.get(Field::InPort);
+        let is_first = flow.key.table == TableId::FIRST && flow.cookie != 0 && in_port.is_exact();
+        is_first.then(|| Self {
+            number: OfPort::new(in_port.value as u16),
+            fingerprint: Fingerprint(flow.cookie >> 1),
+            zone_is_number: flow.cookie & ZONE_IS_NUMBER != 0,
+        })
+    }
 }

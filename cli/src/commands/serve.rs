@@ -1,8 +1,11 @@
 //! `flowsnap serve`: the daemon.
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
+
+use flowsnap::ovs::parse_zones;
 
 use crate::daemon::{self, Level, Settings};
 use crate::failure::Result;
@@ -45,6 +48,9 @@ pub(crate) struct Serve {
     /// Take over a bridge that flowsnap did not make, replacing all its flows
     #[arg(long, value_name = "BRIDGE", conflicts_with = "embedded")]
     adopt: Vec<String>,
+    /// The conntrack zones that are flowsnap's, which the switch remembers [default: 32768-63999]
+    #[arg(long, value_name = "FIRST-LAST", value_parser = parse_zones, conflicts_with = "embedded")]
+    zones: Option<RangeInclusive<u16>>,
     /// Also serve /metrics, and nothing else, on this TCP address, such as 127.0.0.1:9476
     #[arg(long, value_name = "ADDRESS")]
     metrics: Option<SocketAddr>,
@@ -57,11 +63,13 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(crate) fn run(self, output: &mut Output) -> Result {
-        let Self { state, ovs, embedded: _, socket, host, adopt, metrics, log_level, etcd } = self;
+        let Self { state, ovs, embedded: _, socket, host, adopt, zones, metrics, log_level, etcd } =
+            self;
         let member = etcd.cluster()?.zip(host.name.as_ref());
         let member = member.map(|(cluster, name)| Arc::new(Member::new(cluster, name)));
         let socket = socket.unwrap_or_else(|| state.join("flowsnap.sock"));
-        let settings = Settings { state, socket, ovs, host, adopt, metrics, log_level, member };
+        let settings =
+            Settings { state, socket, ovs, host, adopt, zones, metrics, log_level, member };
         runtime::block_on(daemon::serve(&settings, output))
     }
 }

@@ -1,13 +1,17 @@
 //! The switch that a command changes, and its options.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use flowsnap::ovs::parse_zones;
 use flowsnap::{Builder, Config, Flowsnap};
 
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
 use crate::{input, runtime};
+
+const USUAL_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Target {
@@ -22,10 +26,14 @@ pub(super) struct Target {
     /// Let an empty configuration remove all that flowsnap has made
     #[arg(long)]
     pub(super) allow_empty: bool,
-    /// Give up if the switch has not confirmed a change after this long
-    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    /// The conntrack zones that are flowsnap's, which the switch remembers [default: 32768-63999]
+    #[arg(long, value_name = "FIRST-LAST", value_parser = parse_zones, requires = "ovs")]
+    zones: Option<RangeInclusive<u16>>,
+    /// Give up if the switch has not confirmed a change after this long [default: 600, or sooner if
+    /// it is silent]
+    #[arg(long, value_name = "SECONDS")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    timeout: u32,
+    timeout: Option<u32>,
 }
 
 impl Target {
@@ -37,13 +45,16 @@ impl Target {
     }
 
     pub(super) fn timeout(&self) -> Duration {
-        Duration::from_secs(self.timeout.into())
+        self.timeout.map_or(USUAL_TIMEOUT, |seconds| Duration::from_secs(seconds.into()))
     }
 
     pub(super) fn builder(&self, config: Config) -> Builder {
         let builder = Flowsnap::builder(config).allow_empty(self.allow_empty);
         let builder = self.host.name.iter().fold(builder, Builder::host);
         let builder = self.adopt.iter().fold(builder, Builder::adopt);
+        let builder = self.zones.clone().into_iter().fold(builder, Builder::zones);
+        let builder =
+            self.timeout.map(|_| self.timeout()).into_iter().fold(builder, Builder::timeout);
         match &self.ovs {
             Some(run_dir) => builder.ovs(run_dir),
             None => builder.embedded(),
@@ -54,7 +65,8 @@ impl Target {
     pub(super) fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         runtime::block_on(async {
             tokio::time::timeout(self.timeout(), work).await.unwrap_or_else(|_| {
-                let cause = format!("{} has not confirmed after {} s", self.name(), self.timeout);
+                let (switch, seconds) = (self.name(), self.timeout().as_secs());
+                let cause = format!("{switch} has not confirmed after {seconds} s");
                 let help = "check that ovs-vswitchd runs, or allow it longer with --timeout";
                 Err(Failure::failed(Diagnostic::from(cause).help(help)))
             })

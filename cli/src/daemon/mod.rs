@@ -12,6 +12,7 @@ mod socket;
 mod store;
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -46,6 +47,7 @@ pub(crate) struct Settings {
     pub(crate) ovs: Option<PathBuf>,
     pub(crate) host: Host,
     pub(crate) adopt: Vec<String>,
+    pub(crate) zones: Option<RangeInclusive<u16>>,
     pub(crate) metrics: Option<SocketAddr>,
     pub(crate) log_level: Level,
     /// Set if the configuration comes from etcd.
@@ -130,6 +132,7 @@ impl Daemon {
                 Ok(written.inspect_err(|error| tracing::error!("{error}"))?)
             });
         builder = settings.adopt.iter().fold(builder, Builder::adopt);
+        builder = settings.zones.clone().into_iter().fold(builder, Builder::zones);
         builder = settings.host.name.iter().fold(builder, Builder::host);
         let ovs = settings.ovs.clone();
         let builder = match &ovs {

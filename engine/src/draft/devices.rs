@@ -34,7 +34,10 @@ impl Draft {
     fn reported_link(&self, id: &DeviceId) -> Option<Link> {
         let (seen, link) = self.reported.get(id)?;
         let wanted = self.snapshot.devices.get(id)?;
-        (seen.bridge == wanted.bridge && seen.binding == wanted.binding).then(|| link.clone())
+        // A number belongs to the interface, but a zone to one life of the port.
+        let zone = link.zone.filter(|_| seen.incarnation == wanted.incarnation);
+        let is_same = seen.bridge == wanted.bridge && seen.binding == wanted.binding;
+        is_same.then(|| Link { zone, ..link.clone() })
     }
 
     /// Brings up to date the devices that these edits concern.

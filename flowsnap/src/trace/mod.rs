@@ -35,7 +35,9 @@ use std::sync::Arc;
 pub use decision::Decision;
 pub use explanation::Explanation;
 use flowsnap_engine::DEFAULT_BRIDGE;
-use flowsnap_flow::{Key, OfPort, ParseError, Parser};
+use flowsnap_flow::protocol::ct_state;
+use flowsnap_flow::{Field, Key, OfPort, ParseError, Parser};
+use flowsnap_xlate::assume_admitted;
 use flowsnap_xlate::translate::{BridgeId, Datapath, FragmentMode, Port, Trace};
 pub use steps::{Pass, Step};
 
@@ -133,11 +135,16 @@ impl Tracer {
     }
 
     /// Follows a packet through all of its passes. Each look at connection tracking is answered
-    /// with the next of `ct_next`, and with `trk,new` once those run out.
+    /// with the next of `ct_next`, and with `trk,new` once those run out. In a program, a reply or a
+    /// related error is taken to belong to a connection that the rules admitted.
     pub fn trace(&self, packet: &Packet, ct_next: &[CtState]) -> Explanation<'_> {
-        let states: Vec<_> = ct_next.iter().map(|state| state.0).collect();
-        let trace = Trace::run(&self.datapath, packet.bridge, &packet.key, &states);
-        Explanation { tracer: self, in_port: packet.in_port(), trace }
+        let mut states = ct_next.iter().map(|state| state.0);
+        self.trace_tracked(packet, |fork| {
+            fork.set(Field::CtState, states.next().unwrap_or(ct_state::TRACKED | ct_state::NEW));
+            if self.program.is_some() {
+                assume_admitted(fork);
+            }
+        })
     }
 
     /// As [`trace`](Self::trace), where `track` answers for connection tracking.

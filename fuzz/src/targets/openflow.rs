@@ -54,7 +54,7 @@ fn session() -> OpenFlowSession {
 fn update(fill: impl FnOnce(&mut Bundle) -> Result<(), String>) -> Option<Request> {
     let mut bundle = Bundle::default();
     fill(&mut bundle).ok()?;
-    Some(Request::Update { bundle, flush: vec![1] })
+    Some(Request::Update(bundle))
 }
 
 /// The greeting and the dump of a bridge that was sent `flow`, if it can be sent.

@@ -66,12 +66,32 @@ pub(super) fn put_fragment_mode(out: &mut Vec<u8>, mode: Fragments) {
     put_plain(out, kind::SET_CONFIG, xid::OTHER, &[0, mode as u8, 0, 0]);
 }
 
+/// An echo follows, so that a long series of flushes is not taken for silence.
 pub(super) fn put_zone_flush(out: &mut Vec<u8>, zone: u16) {
     const FLUSH_ZONE: u32 = 29;
     let start = out.open_message(kind::EXPERIMENTER, xid::OTHER);
     out.put_u32(NICIRA);
     out.put_u32(FLUSH_ZONE);
     out.put_u64(zone.into());
+    out.close(start);
+    put_plain(out, kind::ECHO_REQUEST, xid::FLUSH, &[]);
+}
+
+/// Deletes the flows with a cookie that no flow can have. Any flow-mod makes the switch check its
+/// cached flows at once.
+pub(super) fn put_idle_flow_mod(out: &mut Vec<u8>) {
+    const DELETE_STRICT: u8 = 4;
+    let (cookie, cookie_mask, table) = (u64::MAX, u64::MAX, TableId::FIRST.get());
+    let start = out.open_message(kind::FLOW_MOD, xid::OTHER);
+    out.put_u64(cookie);
+    out.put_u64(cookie_mask);
+    out.put_slice(&[table, DELETE_STRICT]);
+    out.put_zeros(6);
+    for _buffer_port_and_group in 0..3 {
+        out.put_u32(ANY);
+    }
+    out.put_zeros(4);
+    put_empty_match(out);
     out.close(start);
 }
 
@@ -96,8 +116,8 @@ pub(super) fn put_bundle_control(out: &mut Vec<u8>, control: BundleControl) {
     out.close(start);
 }
 
-fn open_multipart(out: &mut Vec<u8>, multipart: u16) -> usize {
-    let start = out.open_message(kind::MULTIPART_REQUEST, xid::OTHER);
+fn open_multipart(out: &mut Vec<u8>, multipart: u16, xid: u32) -> usize {
+    let start = out.open_message(kind::MULTIPART_REQUEST, xid);
     out.put_u16(multipart);
     out.pad(start);
     start
@@ -105,7 +125,7 @@ fn open_multipart(out: &mut Vec<u8>, multipart: u16) -> usize {
 
 /// Asks for all flows, or for their number.
 pub(super) fn put_flow_query(out: &mut Vec<u8>, multipart: u16) {
-    let start = open_multipart(out, multipart);
+    let start = open_multipart(out, multipart, xid::OTHER);
     out.put_slice(&[ALL_TABLES, 0, 0, 0]);
     out.put_u32(ANY);
     out.put_u32(ANY);
@@ -119,7 +139,7 @@ pub(super) fn put_monitor(out: &mut Vec<u8>) {
     const ID: u32 = 1;
     const ADDED_REMOVED_MODIFIED: u16 = 0b1110;
     const ADD_MONITOR: u8 = 0;
-    let start = open_multipart(out, multipart::MONITOR);
+    let start = open_multipart(out, multipart::MONITOR, xid::MONITOR);
     out.put_u32(ID);
     out.put_u32(ANY);
     out.put_u32(ANY);

@@ -1,7 +1,8 @@
 //! OpenFlow 1.5 with Open vSwitch's extensions: the codec, and the session that speaks it.
 //!
 //! One version is enough, since every bridge offers it unless told not to. It is the first with
-//! masked `set_field`, and it has bundles and flow monitors of its own.
+//! masked `set_field`, and it has bundles and flow monitors of its own. Only
+//! [`old_monitor`] speaks another, for switches that lack those monitors.
 
 mod bundle;
 mod decode;
@@ -9,6 +10,7 @@ mod dump;
 mod encode;
 mod message;
 mod numbers;
+mod old_monitor;
 mod oxm;
 mod session;
 #[cfg(test)]
@@ -18,4 +20,5 @@ mod wire;
 pub(crate) use bundle::Bundle;
 pub(crate) use dump::{Dump, Entry, stored_key};
 pub(crate) use message::{FlowClass, Fragments};
+pub(crate) use old_monitor::{News, OldMonitor};
 pub(crate) use session::{Event, OpenFlowSession, Request};

@@ -35,6 +35,8 @@ pub(super) mod xid {
     pub(crate) const OTHER: u32 = 1;
     pub(crate) const COMMIT: u32 = 2;
     pub(crate) const DISCARD: u32 = 3;
+    pub(crate) const MONITOR: u32 = 4;
+    pub(crate) const FLUSH: u32 = 5;
     /// The flow-mods of a bundle count up from here, so an error names its flow.
     pub(crate) const FIRST_FLOW_MOD: u32 = 16;
 }
@@ -109,7 +111,9 @@ pub(super) const BUNDLE_FAILED: u16 = 17;
 /// An error's type and code, in words.
 pub(super) fn describe_error(kind: u16, code: u16) -> String {
     let meaning = match (kind, code) {
-        (0, _) => "it does not offer OpenFlow 1.5; see the bridge's `protocols`",
+        (0, _) => {
+            "it does not offer OpenFlow 1.5, so it is older than 2.15 or its `protocols` lack that"
+        }
         (1, 5) | (5, 4) => "permission denied",
         (1, 9) | (3, 2) | (5, 2) => "a table number is not usable there",
         (2, 4) => "an output port is not valid",

@@ -25,22 +25,27 @@ const ALLOWANCE_PER_FLOW: Duration = Duration::from_micros(300);
 
 #[derive(Debug)]
 pub(crate) enum Request {
-    /// Starts [`Event::Changed`]. Has no answer.
+    /// Starts [`Event::Changed`].
     Monitor,
+    /// Starts a round of revalidation. Has no answer.
+    Revalidate,
     /// Has no answer; the next request's answer confirms it.
     SetFragments(Fragments),
     Count,
     Dump,
-    /// Forgets the connections in `flush` and commits `bundle`, unless a flow-mod is rejected.
-    Update {
-        bundle: Bundle,
-        flush: Vec<u16>,
-    },
+    /// Forgets the connections in these zones. On the kernel each takes a walk through all the
+    /// host's connections, so an open bundle could expire meanwhile.
+    Flush(Vec<u16>),
+    /// Commits the bundle, unless a flow-mod is rejected.
+    Update(Bundle),
 }
 
 #[derive(Debug)]
 pub(crate) enum Event {
     Ready,
+    /// Whether the switch has the monitor of this version, as it does from 3.0 on.
+    Monitoring(bool),
+    Flushed,
     Counted(usize),
     /// It shows every change that was reported before it.
     Dumped(Dump),
@@ -57,9 +62,8 @@ enum State {
     Idle,
     Dumping(Dump),
     /// Flow-mods and a barrier are on their way.
-    Filling {
-        flush: Vec<u16>,
-    },
+    Filling,
+    Flushing,
     /// A commit or a discard, and another barrier, are on their way.
     Closing {
         confirmed: bool,
@@ -100,15 +104,12 @@ impl OpenFlowSession {
         self.events.push_back(event);
     }
 
-    fn start_update(&mut self, bundle: Bundle, flush: Vec<u16>) {
+    fn start_update(&mut self, bundle: Bundle) {
         if bundle.len() == 0 {
             self.state = State::Closing { confirmed: true };
-            return self.send(|out| {
-                flush.iter().for_each(|&zone| message::put_zone_flush(out, zone));
-                message::put_barrier(out);
-            });
+            return self.send(message::put_barrier);
         }
-        self.state = State::Filling { flush };
+        self.state = State::Filling;
         self.liveness.allow(ALLOWANCE_PER_FLOW * bundle.len() as u32);
         self.send(|out| message::put_bundle_control(out, BundleControl::Open));
         self.outbox.push(bundle.bytes);
@@ -127,7 +128,7 @@ impl OpenFlowSession {
             (_, kind::ECHO_REQUEST) => {
                 self.send(|out| message::put_plain(out, kind::ECHO_REPLY, xid, body.0));
             }
-            (_, kind::MULTIPART_REPLY) => self.handle_multipart(bytes, body)?,
+            (_, kind::MULTIPART_REPLY) => self.handle_multipart(bytes, xid, body)?,
             (_, kind::BARRIER_REPLY) => self.handle_barrier()?,
             (State::Closing { confirmed }, kind::BUNDLE_CONTROL) => {
                 *confirmed |= xid == xid::COMMIT;
@@ -138,10 +139,14 @@ impl OpenFlowSession {
     }
 
     fn handle_error(&mut self, xid: u32, kind: u16, code: u16) -> Result<(), Fault> {
-        let updating = matches!(self.state, State::Filling { .. } | State::Closing { .. });
+        let updating = matches!(self.state, State::Filling | State::Closing { .. });
         match xid.checked_sub(xid::FIRST_FLOW_MOD) {
             Some(index) if updating && kind != BUNDLE_FAILED => {
                 self.rejected.push((index as usize, describe_error(kind, code)));
+                Ok(())
+            }
+            None if xid == xid::MONITOR => {
+                self.events.push_back(Event::Monitoring(false));
                 Ok(())
             }
             // A commit that fails names the cause first, and then itself.
@@ -152,13 +157,12 @@ impl OpenFlowSession {
 
     fn handle_barrier(&mut self) -> Result<(), Fault> {
         match mem::replace(&mut self.state, State::Closing { confirmed: false }) {
-            // The flush comes last, to leave the old flows no time to make new connections.
-            State::Filling { flush } if self.rejected.is_empty() => self.send(|out| {
-                flush.iter().for_each(|&zone| message::put_zone_flush(out, zone));
+            State::Flushing => self.finish(Event::Flushed),
+            State::Filling if self.rejected.is_empty() => self.send(|out| {
                 message::put_bundle_control(out, BundleControl::Commit);
                 message::put_barrier(out);
             }),
-            State::Filling { .. } => self.send(|out| {
+            State::Filling => self.send(|out| {
                 message::put_bundle_control(out, BundleControl::Discard);
                 message::put_barrier(out);
             }),
@@ -174,7 +178,12 @@ impl OpenFlowSession {
         Ok(())
     }
 
-    fn handle_multipart(&mut self, bytes: &Bytes, mut body: Reader<'_>) -> Result<(), Fault> {
+    fn handle_multipart(
+        &mut self,
+        bytes: &Bytes,
+        xid: u32,
+        mut body: Reader<'_>,
+    ) -> Result<(), Fault> {
         let (multipart, more) = (body.u16()?, body.u16()? & 1 == 1);
         body.skip(4)?;
         match (&mut self.state, multipart) {
@@ -187,6 +196,9 @@ impl OpenFlowSession {
             }
             (_, multipart::AGGREGATE) => {
                 self.events.push_back(Event::Counted(message::read_flow_count(body)?));
+            }
+            (_, multipart::MONITOR) if xid == xid::MONITOR => {
+                self.events.push_back(Event::Monitoring(true));
             }
             (_, multipart::MONITOR) => {
                 let changes = message::read_foreign_changes(body)?;
@@ -227,7 +239,15 @@ impl Session for OpenFlowSession {
                 self.state = State::Dumping(Dump::default());
                 self.send(|out| message::put_flow_query(out, multipart::FLOWS));
             }
-            Request::Update { bundle, flush } => self.start_update(bundle, flush),
+            Request::Revalidate => self.send(message::put_idle_flow_mod),
+            Request::Flush(zones) => {
+                self.state = State::Flushing;
+                self.send(|out| {
+                    zones.iter().for_each(|&zone| message::put_zone_flush(out, zone));
+                    message::put_barrier(out);
+                });
+            }
+            Request::Update(bundle) => self.start_update(bundle),
         }
     }
 

@@ -46,7 +46,7 @@ impl Script {
     fn updating() -> Self {
         let mut script = Self::new();
         let bundle = bundle_of("priority=1 actions=drop\npriority=2 actions=drop");
-        script.session.handle_request(Request::Update { bundle, flush: vec![5] });
+        script.session.handle_request(Request::Update(bundle));
         let (control, add) = (kind::BUNDLE_CONTROL, kind::BUNDLE_ADD);
         assert_eq!(script.kinds_sent(), [control, add, add, kind::BARRIER_REQUEST]);
         script
@@ -88,8 +88,7 @@ impl Script {
 fn nothing_is_committed_before_the_barrier_nor_confirmed_before_the_reply() {
     let mut script = Script::updating();
     script.barrier().unwrap();
-    let flush_commit_barrier = [kind::EXPERIMENTER, kind::BUNDLE_CONTROL, kind::BARRIER_REQUEST];
-    assert_eq!(script.kinds_sent(), flush_commit_barrier);
+    assert_eq!(script.kinds_sent(), [kind::BUNDLE_CONTROL, kind::BARRIER_REQUEST]);
     assert!(script.session.poll_event().is_none());
     script.say(kind::BUNDLE_CONTROL, xid::COMMIT, &[0; 8]).unwrap();
     script.barrier().unwrap();
@@ -97,7 +96,18 @@ fn nothing_is_committed_before_the_barrier_nor_confirmed_before_the_reply() {
 }
 
 #[test]
-fn a_rejected_flow_discards_the_bundle_and_flushes_nothing() {
+fn zones_are_flushed_with_no_bundle_open_and_with_a_sign_of_life_after_each() {
+    let mut script = Script::new();
+    script.session.handle_request(Request::Flush(vec![5, 6]));
+    let (flush, echo) = (kind::EXPERIMENTER, kind::ECHO_REQUEST);
+    assert_eq!(script.kinds_sent(), [flush, echo, flush, echo, kind::BARRIER_REQUEST]);
+    assert!(script.session.poll_event().is_none());
+    script.barrier().unwrap();
+    assert!(matches!(script.session.poll_event(), Some(Event::Flushed)));
+}
+
+#[test]
+fn a_rejected_flow_discards_the_bundle() {
     let mut script = Script::updating();
     script.error(xid::FIRST_FLOW_MOD + 1, 4, 9).unwrap();
     script.barrier().unwrap();
@@ -241,7 +251,9 @@ fn ovs_ofctl_decodes_every_message_as_it_was_meant() {
         Request::SetFragments(Fragments::NxMatch),
         Request::Count,
         Request::Dump,
-        Request::Update { bundle, flush: vec![700] },
+        Request::Revalidate,
+        Request::Flush(vec![700]),
+        Request::Update(bundle),
     ] {
         script.session.handle_request(request);
     }
@@ -265,6 +277,7 @@ fn ovs_ofctl_decodes_every_message_as_it_was_meant() {
         "OFPST_FLOW request",
         "DEL_STRICT table:2 priority=9,udp",
         "DEL table:255",
+        "DEL_STRICT priority=0 cookie:0xffffffffffffffff/0xffffffffffffffff",
         "zone_id=700",
         "OFPT_BARRIER_REQUEST",
         "OFPT_ECHO_REQUEST",

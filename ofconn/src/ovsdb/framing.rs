@@ -9,7 +9,7 @@ const MAX_MESSAGE: usize = 256 << 20;
 
 /// Looks at each byte once, however the message is cut up.
 #[derive(Debug, Default)]
-pub(super) struct Framer {
+pub(crate) struct Framer {
     scanned: usize,
     depth: usize,
     in_string: bool,
@@ -18,7 +18,7 @@ pub(super) struct Framer {
 
 impl Framer {
     /// Splits the first whole message off `input`.
-    pub(super) fn next(&mut self, input: &mut BytesMut) -> Result<Option<BytesMut>, Fault> {
+    pub(crate) fn next(&mut self, input: &mut BytesMut) -> Result<Option<BytesMut>, Fault> {
         for (index, &byte) in input.iter().enumerate().skip(self.scanned) {
             match byte {
                 _ if self.escaped => self.escaped = false,

@@ -7,6 +7,7 @@ mod schema;
 mod session;
 mod transaction;
 
+pub(crate) use framing::Framer;
 pub(crate) use replica::{Plug, Record, Replica, Touched, iface_id};
 pub(crate) use row::{Atom, Datum, Row, Uuid};
 pub(crate) use schema::{Column, Table};

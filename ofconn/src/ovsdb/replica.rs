@@ -28,6 +28,10 @@ pub(crate) struct Touched {
     /// Names of ports and of interfaces.
     pub(crate) interfaces: BTreeSet<String>,
     pub(crate) iface_ids: BTreeSet<String>,
+    /// The `external_ids` of a bridge, or of the switch itself.
+    pub(crate) notes: bool,
+    /// An interface has given up its number.
+    pub(crate) vacated: bool,
 }
 
 /// A row with its identity.
@@ -79,15 +83,20 @@ impl Replica {
         let mut affected = Vec::new();
         for RowUpdate { table, uuid, change } in updates {
             self.note(uuid, touched);
-            let (mut row, change) = match (self.take(uuid), change) {
+            let old = self.take(uuid);
+            let had_number = old.as_ref().and_then(|row| row.integer(Column::Ofport)) > Some(0);
+            let (mut row, change) = match (old, change) {
                 (_, RowChange::Insert(contents)) => (Row::default(), contents),
                 (Some(row), RowChange::Modify(change)) => (row, change),
                 _ => {
+                    touched.vacated |= had_number;
                     self.parents.remove(&uuid);
                     self.orphaned.remove(&uuid);
                     continue;
                 }
             };
+            touched.notes |= matches!(table, Table::Root | Table::Bridge)
+                && change.pairs(Column::ExternalIds).next().is_some();
             for column in [Column::Ports, Column::Interfaces] {
                 for child in change.references(column) {
                     self.set_parent(child, uuid, !row.contains(column, &Atom::Uuid(child)));
@@ -98,6 +107,7 @@ impl Replica {
             let (number, ifindex) = device(&row);
             row.patch(change);
             if device(&row).0 != number {
+                touched.vacated |= had_number;
                 self.orphaned.remove(&uuid);
             } else if number > Some(0) && ifindex > Some(0) && device(&row).1 != ifindex {
                 self.orphaned.insert(uuid);

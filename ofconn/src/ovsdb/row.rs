@@ -240,6 +240,14 @@ impl Row {
         })
     }
 
+    pub(crate) fn pairs(&self, column: Column) -> impl Iterator<Item = (&String, &String)> {
+        let pairs = match self.get(column) {
+            Datum::Map(pairs) => Some(pairs),
+            _ => None,
+        };
+        pairs.into_iter().flatten()
+    }
+
     pub(crate) fn value(&self, column: Column, key: &str) -> Option<&str> {
         match self.get(column) {
             Datum::Map(pairs) => pairs.get(key).map(String::as_str),

@@ -29,7 +29,7 @@ impl Table {
     pub(crate) fn columns(self) -> &'static [Column] {
         use Column::*;
         match self {
-            Self::Root => &[NextCfg, CurCfg],
+            Self::Root => &[NextCfg, CurCfg, ExternalIds, OtherConfig, OvsVersion],
             Self::Bridge => &[
                 Name,
                 ExternalIds,
@@ -128,6 +128,7 @@ columns! {
     Options "options" Map,
     OtherConfig "other_config" Map,
     OutputPort "output_port" Optional,
+    OvsVersion "ovs_version" Optional,
     Ports "ports" Set,
     Protocols "protocols" Set,
     SelectDstPort "select_dst_port" Set,

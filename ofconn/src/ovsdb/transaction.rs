@@ -43,6 +43,17 @@ impl Transaction {
         self.mutate(table, uuid, std::iter::once(delete).chain(insert).collect());
     }
 
+    /// Removes the `stale` keys of a map and adds the `fresh` pairs, in one pass over the map.
+    pub(crate) fn replace_keys(
+        &mut self,
+        (table, uuid, column): (Table, Uuid, Column),
+        stale: &[&String],
+        fresh: &[(&String, &String)],
+    ) {
+        let delete = json!([column.name(), "delete", ["set", stale]]);
+        self.mutate(table, uuid, json!([delete, [column.name(), "insert", ["map", fresh]]]));
+    }
+
     /// Takes members out of a set and puts others in.
     pub(crate) fn exchange(
         &mut self,

@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use flowsnap_engine::Name;
-use flowsnap_flow::OfPort;
-use flowsnap_xlate::{FlowTable, Program};
+use flowsnap_engine::{Map, Name};
+use flowsnap_flow::{OfPort, TableId};
+use flowsnap_xlate::{FirstFlow, FlowTable, Program, ZoneOwner};
 
 use super::Context;
 use super::channel::{Channel, Survey};
@@ -18,13 +18,12 @@ use super::edits::{self, Edit};
 use super::hold::{Hold, Kept};
 use super::pace::Pacer;
 use super::update::{Outcome, Update};
-use super::zones::{Handover, Zones};
 use crate::openflow::{Dump, FlowClass, Fragments};
 use crate::status::Confirmation;
 use crate::{Error, Mode, RejectedFlow};
 
 static NO_FLOWS: LazyLock<FlowTable> = LazyLock::new(FlowTable::default);
-static NO_ZONES: LazyLock<Zones> = LazyLock::new(Zones::new);
+static NO_GUESTS: LazyLock<Map<OfPort, ZoneOwner>> = LazyLock::new(Map::new);
 
 /// What is known of the bridge's flows.
 #[derive(Default)]
@@ -79,8 +78,14 @@ fn carries_networks(program: &Program, bridge: &Name) -> bool {
     program.snapshot().networks_bridge() == Some(bridge)
 }
 
-fn zones_of<'a>(program: Option<&'a Program>, bridge: &Name) -> &'a Zones {
-    program.filter(|program| carries_networks(program, bridge)).map_or(&NO_ZONES, Program::zones)
+fn guests_of<'a>(program: Option<&'a Program>, bridge: &Name) -> &'a Map<OfPort, ZoneOwner> {
+    program.filter(|program| carries_networks(program, bridge)).map_or(&NO_GUESTS, Program::zones)
+}
+
+/// The ports that a networks' bridge has flows for.
+pub(super) fn guests_in(dump: &Dump) -> Vec<FirstFlow> {
+    let firsts = dump.entries().filter(|entry| entry.class.table == TableId::FIRST);
+    firsts.filter_map(|entry| FirstFlow::read(&entry.flow()?)).collect()
 }
 
 impl Bridge {
@@ -141,22 +146,28 @@ impl Bridge {
     ) -> Result<&mut Channel, Error> {
         let channel = match self.channel.take() {
             Some(channel) => channel,
-            None => {
-                let channel = Channel::open(context, name).await?;
-                if context.options.mode != Mode::Once {
-                    channel.monitor();
-                }
-                channel
-            }
+            None => Channel::open(context, name).await?,
         };
         Ok(self.channel.insert(channel))
     }
 
+    pub(super) fn channel(&self) -> Option<&Channel> {
+        self.channel.as_ref()
+    }
+
+    async fn survey(&mut self, name: &Name, context: &Context) -> Result<Survey, Error> {
+        let channel = self.connect(name, context).await?;
+        if context.options.mode != Mode::Once {
+            channel.monitor(context).await?;
+        }
+        channel.survey().await
+    }
+
     /// Ends any doubt, unless it is too soon to try. Returns whether the flows are known.
-    async fn resolve_doubt(&mut self, name: &Name, context: &Context) -> bool {
+    pub(super) async fn resolve_doubt(&mut self, name: &Name, context: &Context) -> bool {
         let start = Instant::now();
         if matches!(self.knowledge, Knowledge::Doubt) && self.pacer.blocked_until(start).is_none() {
-            match async { self.connect(name, context).await?.survey().await }.await {
+            match self.survey(name, context).await {
                 Ok(survey) => {
                     context.tally.count(|counters| counters.dumps += 1);
                     (self.knowledge, self.outage) = (Knowledge::Surveyed(survey), None);
@@ -168,16 +179,12 @@ impl Bridge {
         !matches!(self.knowledge, Knowledge::Doubt)
     }
 
-    fn handover(&self, name: &Name, program: &Program) -> Handover {
-        let dump = match &self.knowledge {
-            Knowledge::Surveyed(survey) if carries_networks(program, name) => Some(&survey.dump),
-            _ => None,
-        };
-        Handover::between(
-            zones_of(self.confirmed.as_deref(), name),
-            dump,
-            zones_of(Some(program), name),
-        )
+    /// The ports in the flows that were just read back; none once those have been replaced.
+    pub(super) fn surveyed_guests(&self) -> Vec<FirstFlow> {
+        match &self.knowledge {
+            Knowledge::Surveyed(survey) => guests_in(&survey.dump),
+            Knowledge::Doubt | Knowledge::Confirmed => Vec::new(),
+        }
     }
 
     /// The numbers that the bridge's flows give to ports which `program` does not; `None` if that
@@ -188,7 +195,29 @@ impl Bridge {
         program: &Program,
         context: &Context,
     ) -> Option<BTreeSet<OfPort>> {
-        self.resolve_doubt(name, context).await.then(|| self.handover(name, program).departed)
+        self.resolve_doubt(name, context).await.then_some(())?;
+        let guests = guests_of(Some(program), name);
+        if matches!(self.knowledge, Knowledge::Surveyed(_)) && carries_networks(program, name) {
+            let stays = |flow: &FirstFlow| {
+                guests.get(&flow.number).is_some_and(|owner| owner.fingerprint == flow.fingerprint)
+            };
+            let found = self.surveyed_guests().into_iter();
+            return Some(found.filter(|flow| !stays(flow)).map(|flow| flow.number).collect());
+        }
+        let changes = guests_of(self.confirmed.as_deref(), name).diff(guests);
+        Some(changes.filter(|change| change.old.is_some()).map(|change| *change.key).collect())
+    }
+
+    /// Forgets the connections in `zones`. Returns whether the switch has confirmed that.
+    pub(super) async fn flush(&mut self, name: &Name, zones: Vec<u16>, context: &Context) -> bool {
+        let (true, Some(channel)) = (self.resolve_doubt(name, context).await, &mut self.channel)
+        else {
+            return false;
+        };
+        let count = zones.len() as u64;
+        let flushed = channel.flush(zones).await.map_err(|error| self.fail(error, context)).is_ok();
+        context.tally.count(|counters| counters.zone_flushes += if flushed { count } else { 0 });
+        flushed
     }
 
     /// Whether the bridge has `program`'s flows, but for held objects'.
@@ -226,7 +255,6 @@ impl Bridge {
         };
         carries_networks(old, name) == carries_networks(program, name)
             && is_same(table_of(old, name), table_of(program, name))
-            && self.handover(name, program).flush.is_empty()
     }
 
     async fn attempt(
@@ -264,7 +292,6 @@ impl Bridge {
             // The networks' objects depend on each other: a port that went ahead of a held group
             // would escape that group's deny rules.
             all_or_nothing: networks || context.options.mode == Mode::Once,
-            flush: self.handover(name, program).flush,
             confirm: channel.set_fragments(fragments),
         };
         let (flow_mods, growth) = match update.send(channel, &context.tally).await? {

@@ -11,8 +11,6 @@ use super::problems::Subject;
 use crate::ovsdb::{Atom, Column, Datum, Plug, Record, Replica, Table, Transaction};
 use crate::{RowChange, Verb};
 
-const OUR_PROTOCOL: &str = "OpenFlow15";
-
 /// What a transaction does to the port numbers of one bridge.
 #[derive(Debug, Default)]
 pub(super) struct Numbers {
@@ -52,6 +50,10 @@ pub(super) struct Changes {
     port_exchanges: BTreeMap<Name, Exchange>,
     mirror_exchanges: BTreeMap<Name, Exchange>,
     inserted_ports: BTreeMap<Name, Atom>,
+    /// How many new ports and bridges are left to the next transaction, if they are.
+    postponed: Option<usize>,
+    /// The bridges from which an interface leaves, and with it a number of the datapath.
+    pub(super) vacated: BTreeSet<Name>,
     pub(super) numbers: BTreeMap<Name, Numbers>,
     pub(super) bridges: Vec<RowChange>,
     pub(super) ports: Vec<RowChange>,
@@ -59,6 +61,30 @@ pub(super) struct Changes {
 }
 
 impl Changes {
+    /// Changes that leave out new ports and bridges.
+    pub(super) fn without_arrivals() -> Self {
+        Self { postponed: Some(0), ..Self::default() }
+    }
+
+    pub(super) fn is_partial(&self) -> bool {
+        self.postponed.is_some()
+    }
+
+    /// Whether an interface comes, and takes a number of the datapath.
+    pub(super) fn has_arrivals(&self) -> bool {
+        self.bridges.iter().chain(&self.ports).any(|change| change.verb == Verb::Add)
+    }
+
+    /// How many changes to ports were asked for, the postponed ones included.
+    pub(super) fn ports_needed(&self) -> usize {
+        self.ports.len() + self.postponed.unwrap_or(0)
+    }
+
+    /// Whether an arrival has to wait.
+    fn postpone(&mut self) -> bool {
+        self.postponed.as_mut().map(|count| *count += 1).is_some()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.bridges.is_empty() && self.ports.is_empty() && self.mirrors.is_empty()
     }
@@ -85,9 +111,11 @@ impl Changes {
         self.transaction.insert(Table::Port, &port)
     }
 
-    /// Comes after the bridge's ports. It is secure from its first moment, so it never forwards
-    /// what no flow admits.
+    /// Comes after the bridge's ports. It has its `fail_mode` from its first moment.
     pub(super) fn add_bridge(&mut self, name: &Name, bridge: &Bridge, host: Option<&Name>) {
+        if self.postpone() {
+            return;
+        }
         let (_, mut ports) = self.port_exchanges.remove(name).unwrap_or_default();
         ports.push(self.insert_port(
             name,
@@ -102,12 +130,17 @@ impl Changes {
         self.bridges.push(RowChange { name: name.to_string(), verb: Verb::Add });
     }
 
-    pub(super) fn amend_bridge(&mut self, record: Record<'_>, wanted: &Wanted<'_>) {
-        let ours = Atom::Text(OUR_PROTOCOL.into());
-        let deaf = *record.get(Column::Protocols) != Datum::Empty
-            && !record.contains(Column::Protocols, &ours);
+    pub(super) fn amend_bridge(
+        &mut self,
+        record: Record<'_>,
+        wanted: &Wanted<'_>,
+        protocols: &[&str],
+    ) {
+        let mut missing = Vec::from_iter(protocols.iter().map(|&name| Atom::Text(name.into())));
+        missing.retain(|protocol| !record.contains(Column::Protocols, protocol));
+        let deaf = *record.get(Column::Protocols) != Datum::Empty && !missing.is_empty();
         if deaf {
-            let exchange = (Vec::new(), vec![ours]);
+            let exchange = (Vec::new(), missing);
             self.transaction.exchange(Table::Bridge, record.uuid, Column::Protocols, exchange);
         }
         if self.amend(record, wanted) || deaf {
@@ -117,6 +150,7 @@ impl Changes {
 
     pub(super) fn remove_bridge(&mut self, record: Record<'_>) {
         self.bridge_exchange.0.push(Atom::Uuid(record.uuid));
+        self.vacated.insert(record.name().into());
         self.bridges.push(RowChange { name: record.name().into(), verb: Verb::Remove });
     }
 
@@ -137,6 +171,9 @@ impl Changes {
     }
 
     pub(super) fn add_port(&mut self, name: &Name, device: &Device) {
+        if self.postpone() {
+            return;
+        }
         let wanted = (Wanted::port(device, Role::Made), Wanted::interface(device, Role::Made));
         let port = self.insert_port(name, wanted.0, wanted.1);
         self.inserted_ports.insert(name.clone(), port.clone());
@@ -159,6 +196,7 @@ impl Changes {
     pub(super) fn remove_port(&mut self, plug: Plug<'_>) {
         let exchange = self.port_exchanges.entry(plug.bridge.name().into()).or_default();
         exchange.0.push(Atom::Uuid(plug.port.uuid));
+        self.vacated.extend(number_of(plug).map(|_| plug.bridge.name().into()));
         self.numbers_of(plug.bridge.name()).freed.extend(number_of(plug));
         self.ports.push(RowChange { name: plug.interface.name().into(), verb: Verb::Remove });
     }

@@ -1,20 +1,31 @@
 //! A connection to one bridge, as a series of questions and answers.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::Context;
 use crate::link::Link;
-use crate::openflow::{Bundle, Dump, Event, FlowClass, Fragments, OpenFlowSession, Request};
+use crate::openflow::{
+    Bundle, Dump, Event, FlowClass, Fragments, News, OldMonitor, OpenFlowSession, Request,
+};
 use crate::session::Fault;
 use crate::{Endpoint, Error};
 
 pub(super) struct Channel {
     link: Link<OpenFlowSession>,
     endpoint: Endpoint,
+    monitor: Monitor,
     fragments: Option<Fragments>,
     /// What others have changed since the last dump. `None` is anything.
     changed: BTreeSet<Option<FlowClass>>,
+}
+
+/// How we hear of others' changes.
+enum Monitor {
+    Off,
+    OnThisLink,
+    Old(Link<OldMonitor>),
 }
 
 /// A bridge's flows at one moment.
@@ -27,10 +38,12 @@ pub(super) struct Survey {
 impl Channel {
     pub(super) async fn open(context: &Context, bridge: &str) -> Result<Self, Error> {
         let endpoint = context.options.target.openflow(bridge)?;
-        let session = OpenFlowSession::new(context.options.silence_limit, Instant::now());
+        let session = OpenFlowSession::new(context.options.patience(), Instant::now());
         let link = Link::dial(&endpoint, session, context.bell.clone()).await;
         let link = link.map_err(|fault| Error::unreachable(&endpoint, fault))?;
-        let mut channel = Self { link, endpoint, fragments: None, changed: BTreeSet::new() };
+        let monitor = Monitor::Off;
+        let mut channel =
+            Self { link, endpoint, monitor, fragments: None, changed: BTreeSet::new() };
         match channel.answer().await? {
             Event::Ready => Ok(channel),
             _ => Err(channel.out_of_turn()),
@@ -54,14 +67,49 @@ impl Channel {
         }
     }
 
-    pub(super) fn monitor(&self) {
+    /// Starts to watch for others' changes, unless it does already.
+    pub(super) async fn monitor(&mut self, context: &Context) -> Result<(), Error> {
+        if !matches!(self.monitor, Monitor::Off) {
+            return Ok(());
+        }
         self.link.send(Request::Monitor);
+        self.monitor = match self.answer().await? {
+            Event::Monitoring(true) => Monitor::OnThisLink,
+            Event::Monitoring(false) => {
+                context.needs_old_monitor.store(true, Ordering::Relaxed);
+                let session = OldMonitor::new(context.options.patience(), Instant::now());
+                let link = Link::dial(&self.endpoint, session, context.bell.clone()).await;
+                Monitor::Old(link.map_err(|fault| old_monitor_error(&self.endpoint, &fault))?)
+            }
+            _ => return Err(self.out_of_turn()),
+        };
+        Ok(())
+    }
+
+    /// All that an old monitor has not told yet of the changes until now.
+    async fn old_news(&mut self) -> Result<Vec<Option<FlowClass>>, Error> {
+        let mut changes = Vec::new();
+        if let Monitor::Old(link) = &mut self.monitor {
+            link.send(());
+            while let News::Changed(more) =
+                link.next().await.map_err(|fault| old_monitor_error(&self.endpoint, &fault))?
+            {
+                changes.extend(more);
+            }
+        }
+        Ok(changes)
     }
 
     /// Whether someone else has changed flows, other than by teaching the switch `learned` ones.
     pub(super) fn has_drifted(&mut self, learned: &BTreeSet<FlowClass>) -> Result<bool, Error> {
         while let Some(event) = self.link.try_next().map_err(|fault| self.error(fault))? {
             let Event::Changed(classes) = event else { return Err(self.out_of_turn()) };
+            self.changed.extend(classes);
+        }
+        while let Monitor::Old(link) = &mut self.monitor
+            && let Some(News::Changed(classes)) =
+                link.try_next().map_err(|fault| old_monitor_error(&self.endpoint, &fault))?
+        {
             self.changed.extend(classes);
         }
         let mut changed = std::mem::take(&mut self.changed).into_iter();
@@ -79,6 +127,7 @@ impl Channel {
     pub(super) async fn survey(&mut self) -> Result<Survey, Error> {
         // No monitor reports a change of the fragment mode, so that is in doubt too.
         self.fragments = None;
+        self.old_news().await?;
         self.link.send(Request::Count);
         self.link.send(Request::Dump);
         let (Event::Counted(count), Event::Dumped(dump)) =
@@ -99,17 +148,38 @@ impl Channel {
         differs
     }
 
-    /// Returns the rejected flow-mods. If there are any, the flows are as they were.
-    pub(super) async fn update(
-        &mut self,
-        bundle: Bundle,
-        flush: Vec<u16>,
-    ) -> Result<Vec<(usize, String)>, Error> {
-        self.link.send(Request::Update { bundle, flush });
+    /// Has the switch check its cached flows now, and not at its next regular round.
+    pub(super) fn revalidate(&self) {
+        self.link.send(Request::Revalidate);
+    }
+
+    pub(super) async fn flush(&mut self, zones: Vec<u16>) -> Result<(), Error> {
+        self.link.send(Request::Flush(zones));
         match self.answer().await? {
-            Event::Committed => Ok(Vec::new()),
-            Event::Rejected(rejected) => Ok(rejected),
+            Event::Flushed => Ok(()),
             _ => Err(self.out_of_turn()),
         }
     }
+
+    /// Returns the rejected flow-mods. If there are any, the flows are as they were.
+    pub(super) async fn update(&mut self, bundle: Bundle) -> Result<Vec<(usize, String)>, Error> {
+        let flow_mods = bundle.len();
+        self.link.send(Request::Update(bundle));
+        match self.answer().await? {
+            Event::Committed => {}
+            Event::Rejected(rejected) => return Ok(rejected),
+            _ => return Err(self.out_of_turn()),
+        }
+        // An old monitor does not say whose a change was. Each of our flow-mods explains one.
+        let changes = self.old_news().await?;
+        if changes.len() > flow_mods || changes.contains(&None) {
+            self.changed.extend(changes);
+        }
+        Ok(Vec::new())
+    }
+}
+
+fn old_monitor_error(endpoint: &Endpoint, fault: &Fault) -> Error {
+    let reason = format!("before 3.0 it tells of changed flows only by OpenFlow 1.0, and {fault}");
+    Error::unreachable(endpoint, reason)
 }

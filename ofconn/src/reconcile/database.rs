@@ -6,26 +6,29 @@ use tokio::time::timeout;
 
 use super::Context;
 use super::placement::has_come_up;
+use crate::control::Control;
 use crate::link::Link;
 use crate::ovsdb::{
     Access, Column, Event, Failure, OvsdbSession, Record, Replica, Table, Touched, Transaction,
 };
 use crate::session::Fault;
-use crate::{Endpoint, Error};
+use crate::{Endpoint, Error, Options};
 
-/// How long ovsdb-server has for its first answer.
+/// The oldest release of Open vSwitch that flowsnap is tested with.
+const OLDEST_RELEASE: (u32, u32) = (2, 15);
+/// How long ovsdb-server has for its first answer, unless the options set a limit.
 const GREETING_LIMIT: Duration = Duration::from_secs(5);
 /// The server may not have noticed yet that the lock's last holder has gone.
 const LOCK_GRACE: Duration = Duration::from_millis(500);
-/// How long ovs-vswitchd has to act on a transaction if it has no bridge to keep it busy.
-const IDLE_SWITCH_LIMIT: Duration = Duration::from_secs(4);
+/// The same for ovs-vswitchd to act on a transaction, if nothing shows that it runs at all.
+const ABSENT_SWITCH_LIMIT: Duration = Duration::from_secs(4);
 /// How much longer it has for each interface, since it reconfigures them all.
 const LIMIT_PER_INTERFACE: Duration = Duration::from_millis(50);
 
 pub(super) struct Database {
     link: Link<OvsdbSession>,
     endpoint: Endpoint,
-    silence_limit: Duration,
+    options: Options,
     loaded: bool,
     locked: bool,
     has_had_bridges: bool,
@@ -39,13 +42,12 @@ impl Database {
     /// Connects and reads every row, all of which count as touched.
     pub(super) async fn open(context: &Context, access: Access) -> Result<Self, Error> {
         let endpoint = context.options.target.database.clone();
-        let silence_limit = context.options.silence_limit;
-        let session = OvsdbSession::new(access, silence_limit, Instant::now());
+        let session = OvsdbSession::new(access, context.options.patience(), Instant::now());
         let link = Link::dial(&endpoint, session, context.bell.clone()).await;
         let mut database = Self {
             link: link.map_err(|fault| Error::unreachable(&endpoint, fault))?,
             endpoint,
-            silence_limit,
+            options: context.options.clone(),
             loaded: false,
             locked: false,
             has_had_bridges: false,
@@ -53,15 +55,17 @@ impl Database {
             replica: Replica::default(),
             touched: Touched::default(),
         };
-        let greeted = timeout(GREETING_LIMIT, database.until(|it| it.loaded || it.locked)).await;
-        greeted.map_err(|_| database.error(Fault::Silent(GREETING_LIMIT)))??;
+        let limit = context.options.silence_limit.unwrap_or(GREETING_LIMIT);
+        let greeted = timeout(limit, database.until(|it| it.loaded || it.locked)).await;
+        greeted.map_err(|_| database.error(Fault::Silent(limit)))??;
         database.until(|it| it.loaded).await?;
         if access == Access::Exclusive {
             let locked = timeout(LOCK_GRACE, database.until(|it| it.locked)).await;
             locked.map_err(|_| Error::Locked { endpoint: database.endpoint.to_string() })??;
         }
         database.note_bridges();
-        match database.replica.root() {
+        match database.replica.root().map(|root| root.row.text(Column::OvsVersion)) {
+            Some(version) if is_too_old(version) => Err(Error::TooOld { version: version.into() }),
             Some(_) => Ok(database),
             None => Err(database.error("its database is empty: run `ovs-vsctl --no-wait init`")),
         }
@@ -95,6 +99,14 @@ impl Database {
         Ok(())
     }
 
+    /// Whether ovs-vswitchd, if it started now, would wait for someone to restore its flows.
+    pub(super) fn says_to_await_flows(&self) -> bool {
+        let root = self.replica.root();
+        let setting =
+            root.and_then(|root| root.row.value(Column::OtherConfig, "flow-restore-wait"));
+        setting.is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
     /// Takes in the updates that have arrived.
     pub(super) fn catch_up(&mut self) -> Result<(), Error> {
         while let Some(event) = self.link.try_next().map_err(|fault| self.error(fault))? {
@@ -118,7 +130,11 @@ impl Database {
     pub(super) async fn reconfigured(&mut self) -> Result<(), Error> {
         let sequence = |it: &Self, column| it.replica.root().and_then(|root| root.integer(column));
         let wanted = sequence(self, Column::NextCfg).unwrap_or(0);
-        let base = if self.has_had_bridges { self.silence_limit } else { IDLE_SWITCH_LIMIT };
+        let options = &self.options;
+        let may_be_slow = self.has_had_bridges
+            || options.silence_limit.is_some()
+            || Control::open(&options.target).await.is_some();
+        let base = if may_be_slow { options.patience() } else { ABSENT_SWITCH_LIMIT };
         let limit = base + LIMIT_PER_INTERFACE * self.replica.count(Table::Interface) as u32;
         let acted = self.until(|it| sequence(it, Column::CurCfg).unwrap_or(0) >= wanted);
         timeout(limit, acted).await.map_err(|_| {
@@ -127,4 +143,10 @@ impl Database {
             ))
         })?
     }
+}
+
+/// Only the switch's start script writes the version, so it may be missing.
+fn is_too_old(version: &str) -> bool {
+    let mut numbers = version.split('.').map(str::parse);
+    matches!((numbers.next(), numbers.next()), (Some(Ok(a)), Some(Ok(b))) if (a, b) < OLDEST_RELEASE)
 }

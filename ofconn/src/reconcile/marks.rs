@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use flowsnap_engine::{Bridge, Device, MirrorDirection, Name, Settings};
+use flowsnap_engine::{Bridge, BridgeMode, Device, MirrorDirection, Name, Settings};
 
 use crate::Error;
 use crate::ovsdb::{Atom, Column, Datum, Record, Row, Table, Transaction};
@@ -80,7 +80,11 @@ pub(super) struct Wanted<'a> {
 
 impl<'a> Wanted<'a> {
     pub(super) fn bridge(bridge: &'a Bridge, role: Role) -> Self {
-        let mut columns = vec![(Column::FailMode, Datum::text("secure"))];
+        // Without its flows a secure bridge forwards nothing. A learning one may be the host's own
+        // way out, so it must work after a restart of the switch, whether or not flowsnap runs.
+        let is_ordinary = bridge.mode() == BridgeMode::Learning;
+        let fail_mode = if is_ordinary { Datum::Empty } else { Datum::text("secure") };
+        let mut columns = vec![(Column::FailMode, fail_mode)];
         columns.extend(bridge.datapath().map(|kind| (Column::DatapathType, Datum::text(kind))));
         let maps = Vec::from_iter(bridge.other_config().map(|map| (Column::OtherConfig, map)));
         Self { role: Some(role), columns, maps, host: None }

@@ -8,13 +8,15 @@
 //! Invariants:
 //! - No program is installed that has not seen our last report, for its numbers may be stale.
 //! - No transaction lets an interface take a number that the bridge's flows give to another. Those
-//!   flows are withdrawn first; then comes the transaction, the zone's flush, and the new flows.
+//!   flows are withdrawn first. If it is the datapath's number, its cache has caught up too.
+//! - No port's flows go in before its conntrack zone is flushed.
 //! - A version is settled only when every bridge has answered for it.
 //!
 //! A round costs what changed, plus a glance at each bridge. All of it runs on the connector's one
 //! thread.
 
 mod bridge;
+mod cache;
 mod capture;
 mod changes;
 mod channel;
@@ -29,22 +31,26 @@ mod pace;
 mod placement;
 mod preview;
 mod problems;
+mod reporter;
 mod round;
 mod startup;
 mod update;
 mod wiring;
+mod zone_record;
 mod zones;
+mod zoning;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use flowsnap_engine::Name;
 use tokio::sync::{Notify, oneshot, watch};
 
 use self::bridge::Bridge;
+use self::cache::Leftovers;
 pub use self::capture::{CaptureError, CaptureRows, Watch};
 use self::changes::Changes;
 use self::database::Database;
@@ -52,9 +58,10 @@ pub(crate) use self::feed::Feed;
 use self::pace::Pacer;
 pub(crate) use self::preview::preview;
 use self::problems::Problems;
+use self::reporter::Reporter;
 use self::wiring::Wiring;
 use crate::counters::Tally;
-use crate::ovsdb::Access;
+use crate::ovsdb::{Access, Replica, Uuid};
 use crate::{Error, Mode, Options, Status};
 
 /// What the reconciler shares with its handle.
@@ -66,12 +73,28 @@ pub(crate) struct Context {
     pub(crate) bell: Arc<Notify>,
     /// Unset while a configuration that has always been empty must leave the switch alone.
     pub(crate) may_remove: AtomicBool,
+    /// Set once the switch has turned out to be older than 3.0.
+    needs_old_monitor: AtomicBool,
 }
 
 impl Context {
     pub(crate) fn new(options: Options) -> Self {
         let may_remove = AtomicBool::new(options.allow_empty);
-        Self { options, tally: Tally::default(), bell: Arc::default(), may_remove }
+        Self {
+            options,
+            tally: Tally::default(),
+            bell: Arc::default(),
+            may_remove,
+            needs_old_monitor: AtomicBool::default(),
+        }
+    }
+
+    /// What a bridge's `protocols` must offer, if it is set.
+    fn protocols(&self) -> &'static [&'static str] {
+        match self.needs_old_monitor.load(Ordering::Relaxed) {
+            true => &["OpenFlow10", "OpenFlow15"],
+            false => &["OpenFlow15"],
+        }
     }
 }
 
@@ -79,6 +102,13 @@ pub(crate) struct Reconciler {
     context: Arc<Context>,
     feed: Feed,
     wiring: Wiring,
+    reporter: Reporter,
+    /// The networks' bridge whose record of zones has been taken in.
+    zones_read_from: Option<Uuid>,
+    record_pacer: Pacer,
+    /// Why that record could not be written, until it is.
+    unrecordable: Option<Error>,
+    leftovers: Leftovers,
     bridges: BTreeMap<Name, Bridge>,
     /// Bridges that the switch has not come up with since we configured them.
     unproven: BTreeSet<Name>,
@@ -99,6 +129,11 @@ impl Reconciler {
         let (published, receiver) = watch::channel(status.clone());
         let reconciler = Self {
             wiring: Wiring::new(context.options.adopt.clone()),
+            reporter: Reporter::default(),
+            zones_read_from: None,
+            record_pacer: Pacer::default(),
+            unrecordable: None,
+            leftovers: Leftovers::None,
             bridges: BTreeMap::new(),
             unproven: BTreeSet::new(),
             problems: Problems::default(),
@@ -118,7 +153,10 @@ impl Reconciler {
         let mode = self.context.options.mode;
         let mut database = self.start().await;
         match &database {
-            Err(error) if mode != Mode::Patient || matches!(error, Error::Locked { .. }) => {
+            Err(error)
+                if mode != Mode::Patient
+                    || matches!(error, Error::Locked { .. } | Error::BadZones { .. }) =>
+            {
                 return drop(started.send(Err(error.clone())));
             }
             _ => drop(started.send(Ok(()))),
@@ -142,6 +180,7 @@ impl Reconciler {
 
     /// Connects, and makes the checks that the mode asks for. Changes nothing.
     async fn start(&mut self) -> Result<Database, Error> {
+        zone_record::range(&self.context.options, &Replica::default())?;
         let mut database = Database::open(&self.context, Access::Exclusive).await?;
         let mode = self.context.options.mode;
         if mode == Mode::Patient {
@@ -156,7 +195,7 @@ impl Reconciler {
         }
         // A bridge that should be running shows at once whether ovs-vswitchd is.
         let mut amendments = Changes::default();
-        self.wiring.amend_bridges(replica, &mut amendments);
+        self.wiring.amend_bridges(replica, &self.context, &mut amendments);
         for (name, bridge) in &mut self.bridges {
             if amendments.is_empty() && placement::has_come_up(name, replica) {
                 bridge.connect(name, &self.context).await?;
@@ -170,6 +209,9 @@ impl Reconciler {
     async fn serve(&mut self, mut database: Database) -> Result<Infallible, Error> {
         self.wiring.forget_database();
         self.may_be_miswired = true;
+        if matches!(self.leftovers, Leftovers::None) {
+            self.leftovers = Leftovers::Unknown;
+        }
         database.reconfigured().await?;
         loop {
             let retry_at = self.round(&mut database).await?;

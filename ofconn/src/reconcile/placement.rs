@@ -56,7 +56,7 @@ pub(super) enum Placement<'a> {
     /// Nothing can be done until someone else acts.
     Waiting(String),
     Blocked(Error),
-    /// It is to be made, in place of an interface of ours on another bridge if there is one.
+    /// It is to be made, in place of an interface of ours that is on another bridge or of another kind.
     Missing {
         name: &'a Name,
         misplaced: Option<Plug<'a>>,
@@ -101,6 +101,9 @@ impl<'a> Placement<'a> {
         match (Role::of(&plug.interface), is_made(plug), on_its_bridge(&plug)) {
             (Err(error), ..) => Self::Blocked(error),
             (_, true, false) => Self::Missing { name, misplaced: Some(plug) },
+            (_, true, true) if is_another_kind(device, plug) => {
+                Self::Missing { name, misplaced: Some(plug) }
+            }
             (_, true, true) if orphaned => Self::Orphaned(plug),
             (_, true, true) => Self::Found(plug, Role::Made),
             (_, false, true) if borrowable => Self::Found(plug, Role::Borrowed),
@@ -134,6 +137,15 @@ impl<'a> Placement<'a> {
         };
         Link::new(state, bfd_status(plug))
     }
+}
+
+/// Whether the switch would have to close the interface and open another. Done by removing and adding
+/// it, that hands on its datapath number as carefully as any other.
+fn is_another_kind(device: &Device, plug: Plug<'_>) -> bool {
+    const UDP_PORT: &str = "dst_port";
+    plug.interface.text(Column::Type) != device.device_type
+        || plug.interface.value(Column::Options, UDP_PORT)
+            != device.options.get(UDP_PORT).map(String::as_str)
 }
 
 fn reason_of(error: &Error) -> String {

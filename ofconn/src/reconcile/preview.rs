@@ -1,12 +1,13 @@
 //! A round of reconciling that only looks.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use flowsnap_engine::{DeviceId, Link, LinkState, Name, Report};
+use flowsnap_engine::{Device, DeviceId, LinkState, Name};
 use flowsnap_flow::OfPort;
 use flowsnap_xlate::FlowTable;
 
-use super::bridge::table_of;
+use super::bridge::{guests_in, table_of};
 use super::changes::Changes;
 use super::channel::Channel;
 use super::database::Database;
@@ -14,8 +15,10 @@ use super::edits::{self, Have};
 use super::hold::Kept;
 use super::placement::{Placement, is_renumbered, number_of};
 use super::problems::Problems;
+use super::reporter::{Finding, Reporter};
 use super::wiring::Wiring;
-use super::{Context, Feed, startup};
+use super::zones::Shortage;
+use super::{Context, Feed, startup, zone_record};
 use crate::openflow::Dump;
 use crate::ovsdb::{Access, Replica, Table};
 use crate::{Error, FlowChanges, Plan};
@@ -31,21 +34,34 @@ pub(crate) async fn preview(context: &Context, mut feed: Feed) -> Result<Plan, E
         startup::check_nothing_is_removed(&mut wiring, &replica)?;
     }
     let mut changes = Changes::default();
-    wiring.amend_bridges(&replica, &mut changes);
+    wiring.amend_bridges(&replica, context, &mut changes);
     wiring.rewire(&replica, &mut changes);
 
-    let mut report = wiring.report(&replica, &mut problems);
-    guess_numbers(&wiring, &replica, &mut report);
-    let program = feed.exchange(report).await?;
+    let mut dumps = BTreeMap::new();
+    for name in wiring.managed_bridges(&replica) {
+        let dump = Channel::open(context, &name).await?.survey().await?.dump;
+        dumps.insert(name, dump);
+    }
+    let mut reporter = Reporter::default();
+    let inherited = wiring.networks_bridge().and_then(|(name, _)| {
+        Some(zone_record::read(replica.named(Table::Bridge, name)?, &guests_in(dumps.get(name)?)))
+    });
+    let range = zone_record::range(&context.options, &replica)?;
+    reporter.zones.inherit(range, inherited.unwrap_or_default());
+    let findings = findings_with_guesses(&wiring, &replica);
+    let report = reporter.report(wiring.snapshot(), findings, &mut problems);
+    let mut program = feed.exchange(report).await?;
+    if reporter.shortage == Some(Shortage::Retiring) {
+        reporter.zones.free_retired();
+        let findings = findings_with_guesses(&wiring, &replica);
+        program =
+            feed.exchange(reporter.report(wiring.snapshot(), findings, &mut problems)).await?;
+    }
 
-    let existing = wiring.managed_bridges(&replica);
-    let mut flows = Vec::new();
-    for name in BTreeSet::from_iter(existing.iter().chain(program.tables().keys())) {
-        let dump = match existing.contains(name) {
-            true => Channel::open(context, name).await?.survey().await?.dump,
-            false => Dump::default(),
-        };
-        flows.push(flow_changes(name, &dump, table_of(&program, name)));
+    let (mut flows, nothing) = (Vec::new(), Dump::default());
+    for name in BTreeSet::from_iter(dumps.keys().chain(program.tables().keys())) {
+        let dump = dumps.get(name).unwrap_or(&nothing);
+        flows.push(flow_changes(name, dump, table_of(&program, name)));
     }
     flows.retain(|changes| changes.flow_mods() > 0);
     let pending = program.snapshot().links().iter().filter_map(|(id, link)| match id {
@@ -57,30 +73,32 @@ pub(crate) async fn preview(context: &Context, mut feed: Feed) -> Result<Plan, E
     Ok(Plan { bridges, ports, mirrors, flows, total_flows, pending_ports })
 }
 
-/// Gives each port that would be made the number that it asks for, or else the lowest free one.
-fn guess_numbers(wiring: &Wiring, replica: &Replica, report: &mut Report) {
+/// Every device. One that would be made has the number that it asks for, or else the lowest free one.
+fn findings_with_guesses<'a>(wiring: &'a Wiring, replica: &'a Replica) -> Vec<(DeviceId, Finding)> {
     let devices = wiring.snapshot().devices();
     let plugs = replica.all(Table::Interface).filter_map(|row| replica.plug(row.name()));
     let held = plugs.filter_map(|plug| Some((plug.bridge.name(), number_of(plug)?.get())));
     let asked = devices.values().filter_map(|it| Some((it.bridge.as_str(), it.ofport_request?)));
     let taken = BTreeSet::from_iter(held.chain(asked));
     let mut unused = BTreeMap::new();
-    for (id, device) in devices.iter() {
+    let mut guess = |id, device: &'a Device| {
         match wiring.place(id, device, replica) {
             Placement::Missing { .. } => {}
             Placement::Found(plug, _) if is_renumbered(device, plug) => {}
-            _ => continue,
+            _ => return None,
         }
         let numbers = unused.entry(&device.bridge).or_insert(1..=OfPort::MAX.get());
         let free = || numbers.find(|&number| !taken.contains(&(device.bridge.as_str(), number)));
-        if let Some(number) = device.ofport_request.or_else(free) {
-            report.set(
-                id.clone(),
-                device,
-                Link::new(LinkState::Attached(OfPort::new(number)), None),
-            );
+        device.ofport_request.or_else(free).map(OfPort::new)
+    };
+    let finding = |(id, device): (&'a DeviceId, &'a Arc<Device>)| {
+        let mut finding = wiring.find(id, replica);
+        if let (Some((_, link, _)), Some(number)) = (&mut finding, guess(id, device)) {
+            link.state = LinkState::Attached(number);
         }
-    }
+        (id.clone(), finding)
+    };
+    devices.iter().map(finding).collect()
 }
 
 fn flow_changes(bridge: &Name, dump: &Dump, table: &FlowTable) -> FlowChanges {

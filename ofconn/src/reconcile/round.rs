@@ -10,13 +10,14 @@ use flowsnap_xlate::Program;
 
 use super::Reconciler;
 use super::bridge::Bridge;
+use super::cache::Leftovers;
 use super::changes::{Changes, Numbers};
 use super::database::Database;
 use super::miswiring;
 use super::placement::has_come_up;
 use super::problems::Subject;
 use super::startup::check_host;
-use crate::ovsdb::Failure;
+use crate::ovsdb::{Column, Failure, Replica, Table};
 use crate::{Endpoint, Error, Mode, Verb};
 
 /// Each transaction makes the switch reconfigure every port, which takes far longer than waiting
@@ -46,6 +47,11 @@ impl Reconciler {
         for name in Vec::from_iter(self.bridges.keys().cloned()) {
             answered &= self.install(&name, &program, database).await?;
         }
+        self.record_zones(database).await?;
+        if self.relieve_zone_shortage(&program).await {
+            // If the bridge refuses its flows, that has raised a problem, which fails the wait.
+            answered &= !self.networks_bridge_has(&program);
+        }
         let settled = match wired {
             Wired::Fully => answered,
             Wired::Paced(_) => false,
@@ -61,7 +67,8 @@ impl Reconciler {
         }
         self.update_status(program, settled.then_some(version));
         let repair = if let Wired::Paced(time) = wired { Some(time) } else { None };
-        Ok(self.bridges.values().filter_map(Bridge::retry_at).chain(repair).min())
+        let retries = self.bridges.values().filter_map(Bridge::retry_at);
+        Ok(retries.chain(repair).chain(self.retry_record_at()).min())
     }
 
     async fn follow_burst(&mut self) -> Result<(), Error> {
@@ -85,6 +92,10 @@ impl Reconciler {
     pub(super) fn observe(&mut self, database: &mut Database) -> Result<(), Error> {
         database.catch_up()?;
         let touched = mem::take(&mut database.touched);
+        self.reporter.zones.unrecorded |= touched.notes;
+        if touched.vacated {
+            self.leftovers = Leftovers::Since(Instant::now());
+        }
         self.wiring.observe(&database.replica, touched, &mut self.problems);
         let mut managed = self.wiring.managed_bridges(&database.replica);
         managed.retain(|_| self.may_act());
@@ -95,6 +106,10 @@ impl Reconciler {
         for name in managed {
             self.bridges.entry(name).or_default().listen(&self.context);
         }
+        // The setting counts only when ovs-vswitchd starts, and that ends our connections.
+        let may_have_started = self.bridges.values().any(|bridge| bridge.channel().is_none());
+        self.status.is_restoring =
+            database.says_to_await_flows() && (self.status.is_restoring || may_have_started);
         Ok(())
     }
 
@@ -105,10 +120,10 @@ impl Reconciler {
             // A patient connector makes no checks at its start, and its ports may come later.
             check_host(self.wiring.snapshot(), &database.replica, &self.context)?;
             let mut changes = Changes::default();
-            self.wiring.amend_bridges(&database.replica, &mut changes);
+            self.wiring.amend_bridges(&database.replica, &self.context, &mut changes);
             let only_amends = !changes.is_empty();
             if !only_amends && self.may_act() {
-                self.wiring.rewire(&database.replica, &mut changes);
+                changes = self.rewire(&database.replica);
             }
             if changes.is_empty() {
                 self.wiring.written(!self.may_act());
@@ -124,10 +139,13 @@ impl Reconciler {
             if !self.withdraw(database, &changes).await? {
                 return Ok(Wired::Blocked);
             }
+            if changes.has_arrivals() {
+                self.clear_way_for_arrivals(&changes).await;
+            }
             let failure = self.write(database, &mut changes).await?;
             match failure.as_ref().map(|it| (changes.subject_of(it.operation), &it.reason)) {
                 None => {
-                    self.wiring.written(only_amends);
+                    self.wiring.written(only_amends || changes.is_partial());
                     self.may_be_miswired = true;
                     self.context.tally.count(|counters| counters.repairs += u64::from(is_repair));
                 }
@@ -148,9 +166,44 @@ impl Reconciler {
         }
     }
 
+    /// The next transaction for ports. Interfaces leave and come in the same one only if withdrawing
+    /// our flows is enough to get those that leave out of the cache. A mirror or a learning bridge
+    /// sends to an interface for as long as it is there.
+    fn rewire(&mut self, replica: &Replica) -> Changes {
+        let mut changes = Changes::default();
+        self.wiring.rewire(replica, &mut changes);
+        let has_only_our_flows = |name: &Name| {
+            self.wiring.networks_bridge().is_some_and(|(networks, _)| networks == name)
+                && (replica.named(Table::Bridge, name))
+                    .is_some_and(|bridge| bridge.members(Column::Mirrors).next().is_none())
+        };
+        if changes.has_arrivals() && !changes.vacated.iter().all(has_only_our_flows) {
+            changes = Changes::without_arrivals();
+            self.wiring.rewire(replica, &mut changes);
+        }
+        changes
+    }
+
+    /// Waits until no cached flow names an interface that has left, or that `changes` take away.
+    async fn clear_way_for_arrivals(&mut self, changes: &Changes) {
+        if !changes.vacated.is_empty() {
+            self.leftovers = Leftovers::Since(Instant::now());
+        }
+        self.outlast_leftovers().await;
+    }
+
+    pub(super) async fn outlast_leftovers(&mut self) {
+        let channel = self.bridges.values().find_map(Bridge::channel);
+        self.leftovers.outlast(channel, &self.context.options).await;
+    }
+
     /// Installs the flows without the ports that `changes` take away, where a number could
     /// otherwise change hands under them. Returns whether `changes` are now safe to write.
-    async fn withdraw(&mut self, database: &Database, changes: &Changes) -> Result<bool, Error> {
+    async fn withdraw(
+        &mut self,
+        database: &mut Database,
+        changes: &Changes,
+    ) -> Result<bool, Error> {
         let affected = changes.numbers.iter().filter(|(name, _)| self.bridges.contains_key(*name));
         let affected = Vec::from_iter(affected);
         if affected.is_empty() {
@@ -162,6 +215,7 @@ impl Reconciler {
         for (name, numbers) in affected {
             let Some(bridge) = self.bridges.get_mut(name) else { continue };
             let must = numbers.released
+                || changes.has_arrivals() && changes.vacated.contains(name)
                 || numbers.are_taken() && {
                     let departed = bridge.departed(name, &program, &self.context).await;
                     departed.is_none_or(|departed| numbers.could_be_reused(&departed))
@@ -232,25 +286,23 @@ impl Reconciler {
             && matches!(endpoint, Ok(Endpoint::Unix(path)) if !path.exists())
     }
 
-    async fn report(&mut self, database: &Database) -> Result<Arc<Program>, Error> {
-        let report = self.wiring.report(&database.replica, &mut self.problems);
-        self.feed.exchange(report).await
-    }
-
     /// Returns whether the bridge has taken all of `program` that it will.
     async fn install(
         &mut self,
         name: &Name,
         program: &Arc<Program>,
-        database: &Database,
+        database: &mut Database,
     ) -> Result<bool, Error> {
         // Whether a bridge that has just left the configuration loses its flows is for the next round.
         let just_left = self.wiring.snapshot().bridges().contains_key(name)
             && !program.tables().contains_key(name);
+        let is_prepared = !just_left && self.prepare_zones(name, database).await?;
         let Some(bridge) = self.bridges.get_mut(name).filter(|_| !just_left) else {
             return Ok(true);
         };
-        bridge.install(name, program, &self.context).await;
+        if is_prepared {
+            bridge.install(name, program, &self.context).await;
+        }
 
         let subject = Subject::Flows(name.clone());
         let answered = bridge.has_answered(name, program);
@@ -283,7 +335,7 @@ impl Reconciler {
         let status = &mut self.status;
         status.program = program;
         let outage = self.bridges.values().find_map(|bridge| bridge.outage.as_ref());
-        status.outage = outage.or(self.unwritable.as_ref()).cloned();
+        status.outage = outage.or(self.unwritable.as_ref()).or(self.unrecordable.as_ref()).cloned();
         let confirmations = self.bridges.iter().map(|(name, it)| (name.clone(), it.confirmation()));
         status.bridges = confirmations.collect();
         if let Some(version) = settled {

@@ -2,12 +2,12 @@
 
 use flowsnap_engine::{BridgeMode, Snapshot};
 
-use super::Context;
 use super::changes::Changes;
 use super::channel::Channel;
 use super::marks::host_of;
 use super::miswiring::{check_datapaths, check_numbers};
 use super::wiring::Wiring;
+use super::{Context, zone_record};
 use crate::ovsdb::{Column, Replica, Table};
 use crate::{CutOff, Error};
 
@@ -26,6 +26,7 @@ pub(super) async fn check_for_obstacles(
         }
         Some(error) => Err(error),
         None => check_host(wiring.snapshot(), replica, context)
+            .and(zone_record::range(&context.options, replica).map(drop))
             .and(check_numbers(wiring, replica))
             .and(check_datapaths(wiring.snapshot(), replica)),
     }

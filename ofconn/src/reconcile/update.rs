@@ -16,7 +16,6 @@ pub(super) struct Update<'a, 'e> {
     pub(super) from_scratch: bool,
     /// Gives up at the first rejection, and does not work around it.
     pub(super) all_or_nothing: bool,
-    pub(super) flush: Vec<u16>,
     /// Something sent earlier awaits confirmation, so even an empty update is worth a round trip.
     pub(super) confirm: bool,
 }
@@ -47,8 +46,8 @@ impl<'a> Update<'a, '_> {
             let Encoding { bundle, added, growth, unsendable: mut rejected } = self.encode();
             let flow_mods = bundle.len();
             tally.count(|counters| counters.encodes += u64::from(flow_mods > 0));
-            if rejected.is_empty() && (flow_mods > 0 || !self.flush.is_empty() || self.confirm) {
-                for (index, reason) in channel.update(bundle, self.flush.clone()).await? {
+            if rejected.is_empty() && (flow_mods > 0 || self.confirm) {
+                for (index, reason) in channel.update(bundle).await? {
                     rejected
                         .push((*added.get(index).ok_or_else(|| channel.out_of_turn())?, reason));
                 }
@@ -57,7 +56,6 @@ impl<'a> Update<'a, '_> {
                 tally.count(|counters| {
                     counters.flow_mods += flow_mods as u64;
                     counters.bundles += u64::from(flow_mods > 0);
-                    counters.zone_flushes += self.flush.len() as u64;
                 });
                 return Ok(Outcome::Committed { flow_mods, growth });
             }

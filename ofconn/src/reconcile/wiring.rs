@@ -8,15 +8,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
 
-use flowsnap_engine::{Binding, Device, DeviceId, Link, LinkState, Name, Report, Snapshot};
+use flowsnap_engine::{Binding, Device, DeviceId, Name, Snapshot};
 
 use super::changes::Changes;
 use super::marks::{Role, Wanted};
-use super::mirrors;
 use super::placement::{Placement, Standing, is_made, is_storable};
 use super::problems::{Problems, Subject};
+use super::reporter::Finding;
+use super::{Context, mirrors};
 use crate::Error;
-use crate::ovsdb::{Column, Plug, Record, Replica, Table, Touched, iface_id};
+use crate::ovsdb::{Column, Plug, Record, Replica, Table, Touched, Uuid, iface_id};
 
 const UNSTORABLE: &str = "a setting holds the character NUL";
 
@@ -35,7 +36,6 @@ pub(super) struct Wiring {
     touched: Touched,
     unchecked: BTreeSet<DeviceId>,
     unreported: BTreeSet<DeviceId>,
-    reported: HashMap<DeviceId, (Arc<Device>, Link)>,
     /// What the database would not store. It is left out until its configuration changes.
     refused: BTreeMap<Subject, Error>,
     /// Whether the configuration asks for the next change to bridges' settings, and for the next of
@@ -213,14 +213,21 @@ impl Wiring {
 
     /// Adds the changes to the settings of existing bridges. These can drop a bridge's flows and
     /// its connections, so they get a transaction of their own.
-    pub(super) fn amend_bridges(&self, replica: &Replica, changes: &mut Changes) {
+    pub(super) fn amend_bridges(
+        &self,
+        replica: &Replica,
+        context: &Context,
+        changes: &mut Changes,
+    ) {
         for (name, bridge) in self.snapshot.bridges().iter() {
             if let Some(&Standing::Ours { role, .. }) = self.standings.get(name)
                 && let Some(record) = replica.named(Table::Bridge, name)
             {
                 let subject = Subject::Bridge(name.clone());
                 let wanted = Wanted::bridge(bridge, role).for_host(self.snapshot.host());
-                changes.on_behalf_of(subject, |changes| changes.amend_bridge(record, &wanted));
+                changes.on_behalf_of(subject, |changes| {
+                    changes.amend_bridge(record, &wanted, context.protocols());
+                });
             }
         }
     }
@@ -260,7 +267,7 @@ impl Wiring {
     /// Returns whether the device needed anything.
     fn wire_device(&self, id: &DeviceId, replica: &Replica, changes: &mut Changes) -> bool {
         let Some(device) = self.snapshot.devices().get(id) else { return false };
-        let before = changes.ports.len();
+        let before = changes.ports_needed();
         changes.on_behalf_of(Subject::Device(id.clone()), |changes| {
             match self.place(id, device, replica) {
                 Placement::Waiting(_) | Placement::Blocked(_) => {}
@@ -272,7 +279,7 @@ impl Wiring {
                 Placement::Found(plug, role) => changes.amend_port(plug, device, role),
             }
         });
-        changes.ports.len() > before
+        changes.ports_needed() > before
     }
 
     /// Removes or gives back the interface `name` if it is ours and unwanted. Returns whether it is.
@@ -332,33 +339,25 @@ impl Wiring {
         self.refused.insert(subject.clone(), refusal(subject, reason));
     }
 
-    /// The news about devices since the last report.
-    pub(super) fn report(&mut self, replica: &Replica, problems: &mut Problems) -> Report {
-        let mut report = Report::new();
-        for id in mem::take(&mut self.unreported) {
-            let subject = Subject::Device(id.clone());
-            let Some(device) = self.snapshot.devices().get(&id) else {
-                problems.set(subject, None);
-                self.reported.remove(&id).inspect(|_| report.clear(id.clone()));
-                continue;
-            };
-            let placement = self.place(&id, device, replica);
-            let link = placement.link(device, |name| self.squatters.contains(name));
-            let problem = match (placement, &link.state) {
-                (Placement::Blocked(error), _) => Some(error),
-                (_, LinkState::Failed(reason)) => Some(refusal(&subject, reason)),
-                _ => None,
-            };
-            problems.set(subject, problem);
-            let is_known = self.reported.get(&id).is_some_and(|(was, said)| {
-                (&was.bridge, &was.binding, said) == (&device.bridge, &device.binding, &link)
-            });
-            if !is_known {
-                report.set(id.clone(), device, link.clone());
-                self.reported.insert(id, (device.clone(), link));
-            }
-        }
-        report
+    /// The devices that may have changed on the switch since the last call.
+    pub(super) fn take_unreported(&mut self) -> BTreeSet<DeviceId> {
+        mem::take(&mut self.unreported)
+    }
+
+    pub(super) fn find(&self, id: &DeviceId, replica: &Replica) -> Finding {
+        let device = self.snapshot.devices().get(id)?;
+        let placement = self.place(id, device, replica);
+        let mut link = placement.link(device, |name| self.squatters.contains(name));
+        link.zone = None;
+        let obstacle = if let Placement::Blocked(error) = placement { Some(error) } else { None };
+        Some((device.clone(), link, obstacle))
+    }
+
+    /// The networks' bridge, if it exists and is ours.
+    pub(super) fn networks_bridge(&self) -> Option<(&Name, Uuid)> {
+        let name = self.snapshot.networks_bridge()?;
+        let &Standing::Ours { uuid, .. } = self.standings.get(name)? else { return None };
+        Some((name, uuid))
     }
 
     /// The first bridge or name that is in the configuration's way.
@@ -375,7 +374,7 @@ impl Wiring {
     }
 }
 
-fn refusal(subject: &Subject, reason: &str) -> Error {
+pub(super) fn refusal(subject: &Subject, reason: &str) -> Error {
     Error::Refused { what: subject.to_string(), reason: reason.into() }
 }
 

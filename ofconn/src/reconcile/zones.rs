@@ -1,50 +1,151 @@
-//! Whose connections the bridge's conntrack zones hold, and so which zones to flush.
+//! Allots conntrack zones to ports.
+//!
+//! Each life of a port gets a zone that no flow uses, not even a cached one. So the zone can be
+//! flushed at leisure before the port's flows go in, and nothing of its last owner gets back in.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::mem;
+use std::ops::RangeInclusive;
 
-use flowsnap_engine::Map;
-use flowsnap_flow::{OfPort, TableId};
-use flowsnap_xlate::ZoneOwner;
+use flowsnap_engine::{Incarnation, Name};
+use flowsnap_flow::OfPort;
+use flowsnap_xlate::Fingerprint;
 
-use crate::openflow::Dump;
-
-pub(super) type Zones = Map<OfPort, ZoneOwner>;
-
-/// How the zones' owners on the switch differ from a program's.
-#[derive(Debug, Default)]
-pub(super) struct Handover {
-    /// Numbers that the flows give to someone whom the program does not.
-    pub(super) departed: BTreeSet<OfPort>,
-    /// Zones with a new owner, or a new life of the old one.
-    pub(super) flush: Vec<u16>,
+/// A port on a network, as the switch can remember it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Tenant {
+    pub(super) number: OfPort,
+    pub(super) fingerprint: Fingerprint,
 }
 
-impl Handover {
-    /// `old` is what this run last installed, and `dump` what the switch has, if that is in doubt.
-    pub(super) fn between(old: &Zones, dump: Option<&Dump>, new: &Zones) -> Self {
-        let mut handover = Self::default();
-        let Some(dump) = dump else {
-            for change in old.diff(new) {
-                handover.departed.extend(change.old.map(|_| change.key));
-                handover.flush.extend(change.new.map(|_| change.key.get()));
+#[derive(Debug, Clone, Copy)]
+struct Lease {
+    zone: u16,
+    tenant: Tenant,
+    life: Incarnation,
+}
+
+/// Why a port gets no zone.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Shortage {
+    /// What the switch remembers has not been read yet.
+    Unread,
+    /// Some will be free once the datapath's cache has forgotten them.
+    Retiring,
+    /// Every zone of this range has a port.
+    Full(RangeInclusive<u16>),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Zones {
+    /// `None` until it is read.
+    range: Option<RangeInclusive<u16>>,
+    leases: BTreeMap<Name, Lease>,
+    /// What an earlier run allotted, until its ports have claimed it.
+    inherited: HashMap<Tenant, u16>,
+    /// Given up, but perhaps still in cached flows.
+    retiring: Vec<u16>,
+    /// All that are leased, inherited or retiring.
+    taken: HashSet<u16>,
+    /// So many at the top of the range are known to be taken.
+    searched: usize,
+    unflushed: BTreeSet<u16>,
+    /// Whether the switch's record may differ from the leases.
+    pub(super) unrecorded: bool,
+}
+
+impl Zones {
+    /// Takes in the range, and the zones that ports had. Of two claims to a zone the first counts.
+    pub(super) fn inherit(&mut self, range: RangeInclusive<u16>, found: Vec<(Tenant, u16)>) {
+        for (tenant, zone) in found {
+            // Release 0.1.0 took a port's number for its zone, and an upgrade cuts no connection.
+            let may_stay = range.contains(&zone) || zone == tenant.number.get();
+            if may_stay && !self.inherited.contains_key(&tenant) && self.taken.insert(zone) {
+                self.inherited.insert(tenant, zone);
             }
-            return handover;
+        }
+        (self.range, self.searched, self.unrecorded) = (Some(range), 0, true);
+    }
+
+    /// Allots nothing more until the next [`inherit`](Self::inherit).
+    pub(super) fn suspend(&mut self) {
+        self.range = None;
+    }
+
+    /// Takes back the zone of `port`, unless it is `now` what it was when it got it.
+    pub(super) fn review(&mut self, port: &Name, now: Option<(Tenant, Incarnation)>) {
+        if self.leases.get(port).is_some_and(|lease| Some((lease.tenant, lease.life)) != now)
+            && let Some(Lease { zone, .. }) = self.leases.remove(port)
+        {
+            self.unflushed.remove(&zone);
+            self.retiring.push(zone);
+            self.unrecorded = true;
+        }
+    }
+
+    /// The zone that `port` has, or had in an earlier run.
+    pub(super) fn claim(&mut self, port: &Name, tenant: Tenant, life: Incarnation) -> Option<u16> {
+        if let Some(zone) = self.inherited.remove(&tenant) {
+            self.lease(port, Lease { zone, tenant, life });
+        }
+        self.leases.get(port).map(|lease| lease.zone)
+    }
+
+    /// Gives up what no port has claimed.
+    pub(super) fn retire_unclaimed(&mut self) {
+        self.retiring.extend(mem::take(&mut self.inherited).into_values());
+    }
+
+    /// A zone for a port that has none. If it can be, that is as far into the range as the port's
+    /// number is from 1. Other zones are taken from the top, where they are in few numbers' way.
+    pub(super) fn allot(
+        &mut self,
+        port: &Name,
+        tenant: Tenant,
+        life: Incarnation,
+    ) -> Result<u16, Shortage> {
+        let range = self.range.clone().ok_or(Shortage::Unread)?;
+        let is_free = |zone: &u16| !self.taken.contains(zone);
+        let by_number = range.clone().nth(usize::from(tenant.number.get()) - 1).filter(is_free);
+        let from_the_top = || {
+            range.clone().rev().skip(self.searched).inspect(|_| self.searched += 1).find(is_free)
         };
-        let firsts = dump.entries().filter(|entry| entry.class.table == TableId::FIRST);
-        let mut cookies = BTreeMap::<_, Vec<_>>::new();
-        for (zone, cookie) in firsts.filter_map(|entry| ZoneOwner::read(&entry.flow()?)) {
-            cookies.entry(zone).or_default().push(cookie);
-        }
-        for (zone, owner) in new.iter() {
-            let stays = cookies.get(zone).is_some_and(|found| found.contains(&owner.cookie));
-            if stays {
-                cookies.remove(zone);
-            }
-            if !stays || old.get(zone).is_some_and(|old| old != owner) {
-                handover.flush.push(zone.get());
-            }
-        }
-        handover.departed.extend(cookies.into_keys());
-        handover
+        let zone = by_number.or_else(from_the_top).ok_or_else(|| {
+            let will_be_free = self.retiring.iter().any(|zone| range.contains(zone));
+            if will_be_free { Shortage::Retiring } else { Shortage::Full(range) }
+        })?;
+        self.taken.insert(zone);
+        self.unflushed.insert(zone);
+        self.lease(port, Lease { zone, tenant, life });
+        Ok(zone)
+    }
+
+    fn lease(&mut self, port: &Name, lease: Lease) {
+        self.unrecorded = true;
+        self.retiring.extend(self.leases.insert(port.clone(), lease).map(|old| old.zone));
+    }
+
+    pub(super) fn are_retiring(&self) -> bool {
+        !self.retiring.is_empty()
+    }
+
+    /// Frees the zones that were given up. No flow may name them any more, cached or not.
+    pub(super) fn free_retired(&mut self) {
+        self.retiring.drain(..).for_each(|zone| _ = self.taken.remove(&zone));
+        self.searched = 0;
+    }
+
+    /// The zones that must be flushed before their ports' flows go in.
+    pub(super) fn unflushed(&self) -> Vec<u16> {
+        self.unflushed.iter().copied().collect()
+    }
+
+    pub(super) fn flushed(&mut self) {
+        self.unflushed.clear();
+    }
+
+    /// Each port with its zone.
+    pub(super) fn leases(&self) -> impl Iterator<Item = (&Name, Tenant, u16)> {
+        self.leases.iter().map(|(port, lease)| (port, lease.tenant, lease.zone))
     }
 }

@@ -2,9 +2,11 @@
 
 mod drift;
 mod flows;
+mod hosts;
 mod installing;
 mod ownership;
 mod ports;
 mod proxy;
 mod restarts;
 mod rig;
+mod zones;

@@ -287,7 +287,9 @@ fn a_plan_writes_nothing_and_says_what_an_apply_then_does() {
     let expected =
         [(Verb::Add, "br0"), (Verb::Change, "vm1"), (Verb::Add, "vm3"), (Verb::Remove, "vm2")];
     assert_eq!(Vec::from_iter(rows), expected);
-    let planned: usize = plan.flows.iter().map(|changes| changes.flow_mods()).sum();
-    assert_eq!(apply(&switch, &next).flow_mods as usize, planned);
+    apply(&switch, &next);
+    let after = [switch.dump_flows("br-int"), switch.dump_flows("br0")].concat();
+    let planned: usize = plan.flows.iter().map(|it| it.added.len() + it.changed.len()).sum();
+    assert_eq!(after.iter().filter(|flow| !before.1.contains(flow)).count(), planned);
     assert_eq!(plan.total_flows, switch.flow_count("br-int") + switch.flow_count("br0"));
 }

@@ -31,10 +31,10 @@ fn a_fresh_switch_takes_one_transaction_and_one_bundle_and_a_second_apply_none()
 /// Guest 3 has number 3 and connections; then guest 4, which admits only port 80, takes the number.
 fn check_reuse(switch: &Switch, replace: impl FnOnce(&str)) {
     assert!(connects(switch, 1, 3, 22) && connects(switch, 1, 2, 22));
-    assert_eq!(busy_zones(switch), [1, 2, 3].into());
+    assert_eq!(busy_zones(switch), [32_768, 32_769, 32_770].into());
     replace(&with_third(&guest(4, "web", "ofport = 3")));
     assert_eq!(switch.ofport("vm4"), 3);
-    assert_eq!(busy_zones(switch), [1, 2].into());
+    assert!(!answers(switch, 4, 1, 22));
     assert!(connects(switch, 1, 4, 80) && !connects(switch, 1, 4, 22));
 }
 
@@ -80,11 +80,11 @@ fn a_port_deleted_and_added_again_loses_its_connections_and_an_edited_one_keeps_
 
     rig.submit(|change| change.put_port("vm2", port.clone().group("web")));
     rig.installed().unwrap();
-    assert_eq!(busy_zones(&switch), [1, 2].into());
+    assert!(answers(&switch, 2, 1, 22));
 
     rig.submit(|change| change.delete(Kind::Port, "vm2").put_port("vm2", port.group("web")));
     rig.installed().unwrap();
-    assert_eq!(busy_zones(&switch), [1].into());
+    assert!(!answers(&switch, 2, 1, 22));
     assert_eq!(rig.counters().ovsdb_transactions, 1);
 }
 

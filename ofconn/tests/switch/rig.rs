@@ -7,7 +7,7 @@ use flowsnap_engine::cell::Watcher;
 use flowsnap_engine::{Config, Engine, Numbering, Transaction, Version, block_on_for};
 use flowsnap_flow::{Flow, Parser};
 use flowsnap_ofconn::{Connector, Counters, Error, Mode, Options, Plan, PortState, Target};
-use flowsnap_testkit::{DEADLINE, Datagram, Frame, Switch, wait_until};
+use flowsnap_testkit::{DEADLINE, Datagram, Frame, Ip, Switch, tcp, wait_until};
 use flowsnap_xlate::{Program, start_compiler};
 
 pub(crate) struct Rig {
@@ -176,17 +176,28 @@ fn mac(n: u8) -> String {
     format!("02:00:00:00:00:{n:02x}")
 }
 
+fn between(from: u8, to: u8) -> Ip {
+    Frame::between(mac(from), mac(to)).ip(format!("10.0.0.{from}"), format!("10.0.0.{to}"))
+}
+
 pub(crate) fn segment(from: (u8, u16), to: (u8, u16), flags: u8) -> Datagram {
-    let address = |n| format!("10.0.0.{n}");
-    Frame::between(mac(from.0), mac(to.0))
-        .ip(address(from.0), address(to.0))
-        .tcp(from.1, to.1, flags)
+    between(from.0, to.0).tcp(from.1, to.1, flags)
+}
+
+pub(crate) fn datagram(from: (u8, u16), to: (u8, u16)) -> Datagram {
+    between(from.0, to.0).udp(from.1, to.1)
 }
 
 /// Whether guest `from` can open a connection to `port` of guest `to`.
 pub(crate) fn connects(switch: &Switch, from: u8, to: u8, port: u16) -> bool {
-    let syn = segment((from, 40_000), (to, port), flowsnap_testkit::tcp::SYN);
+    let syn = segment((from, 40_000), (to, port), tcp::SYN);
     switch.inject(&format!("vm{from}"), syn).ports() == [format!("vm{to}")]
+}
+
+/// Whether guest `from` can answer the connection that [`connects`] has opened to its `port`.
+pub(crate) fn answers(switch: &Switch, from: u8, to: u8, port: u16) -> bool {
+    let answer = segment((from, port), (to, 40_000), tcp::SYN | tcp::ACK);
+    switch.inject(&format!("vm{from}"), answer).ports() == [format!("vm{to}")]
 }
 
 /// The zones that hold connections.

@@ -139,8 +139,7 @@ pub(super) enum Exit {
     Uplink(Uplink),
     Tunnel(Tunnel),
     Secured {
-        number: OfPort,
-        profile: Id,
+        zone: u16,
     },
 }
 

@@ -31,13 +31,13 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 pub(crate) use keys::CHUNKS;
 use pipeline::Sink;
-pub use pipeline::{Ruling, Stage};
-use plan::{Guest, Plan, Scope};
+pub use pipeline::{Ruling, Stage, assume_admitted};
+use plan::{Guest, Plan, Scope, Seat};
 use unit::Unit;
 use update::Stale;
 
 use crate::flow_table::{Edit, Sign};
-use crate::{FlowTable, ZoneOwner, zone};
+use crate::{Fingerprint, FlowTable, ZoneOwner};
 
 /// Fewer units than this are not worth waking another thread for.
 const UNITS_IN_A_TASK: usize = 2048;
@@ -151,13 +151,13 @@ fn updated_zones(
     [gone, come]: &[Vec<Guest<'_>>; 2],
     new: &Snapshot,
 ) -> Map<OfPort, ZoneOwner> {
-    gone.iter().filter_map(|guest| guest.number).for_each(|number| _ = zones.remove(&number));
+    gone.iter().filter_map(|guest| guest.seat).for_each(|seat| _ = zones.remove(&seat.number));
     for guest in come {
-        if let Some(number) = guest.number
+        if let Some(Seat { number, zone }) = guest.seat
             && let Some(incarnation) = new.incarnation(guest.name)
         {
-            let cookie = zone::cookie(guest.name, guest.port);
-            zones.insert(number, ZoneOwner { cookie, incarnation });
+            let fingerprint = Fingerprint::of(guest.name, guest.port);
+            zones.insert(number, ZoneOwner { zone, fingerprint, incarnation });
         }
     }
     zones

@@ -42,10 +42,10 @@ impl Ways {
         for mac in guest.macs() {
             self.stations.count(sign, (network, mac), guest.exit);
         }
-        let target = match guest.exit {
-            Exit::Nowhere | Exit::Uplink(_) => return,
-            Exit::Tunnel(tunnel) => FloodTarget::Host(tunnel),
-            Exit::Open(number) | Exit::Secured { number, .. } => {
+        let target = match (guest.seat, guest.exit) {
+            (None, Exit::Tunnel(tunnel)) => FloodTarget::Host(tunnel),
+            (None, _) => return,
+            (Some(Seat { number, .. }), _) => {
                 let (chunk, profile) = (Chunk::of(number), guest.profile);
                 self.audiences.count(sign, Audience { network, chunk, profile }, number);
                 self.chunks.count(sign, (network, chunk), profile);
@@ -65,11 +65,25 @@ pub(super) struct Guest<'a> {
     pub(super) name: &'a Name,
     pub(super) port: &'a Port,
     pub(super) network: Id,
-    /// Its number, if it is here and attached.
-    pub(super) number: Option<OfPort>,
+    /// Set if it is here and attached.
+    pub(super) seat: Option<Seat>,
     /// Its profile, if it is here and has port security.
     pub(super) profile: Option<Id>,
     pub(super) exit: Exit,
+}
+
+/// What a guest has on the switch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Seat {
+    pub(super) number: OfPort,
+    pub(super) zone: u16,
+}
+
+impl Seat {
+    pub(super) fn of(device: &DeviceId, snapshot: &Snapshot) -> Option<Self> {
+        let link = snapshot.links().get(device)?;
+        Some(Self { number: link.number()?, zone: link.zone? })
+    }
 }
 
 impl<'a> Guest<'a> {
@@ -81,19 +95,19 @@ impl<'a> Guest<'a> {
         if !snapshot.is_local(port) {
             let exit = Scope { snapshot, plan }
                 .exit_to_remote(port, snapshot.networks().get(network_name)?);
-            return Some(Self { name, port, network, number: None, profile: None, exit });
+            return Some(Self { name, port, network, seat: None, profile: None, exit });
         }
-        let number = snapshot.number(&DeviceId::Port(name.clone()));
+        let seat = Seat::of(&DeviceId::Port(name.clone()), snapshot);
         let profile = match Profile::of(port) {
             Some(profile) => Some(plan.profiles.id(&profile)?),
             None => None,
         };
-        let exit = match (number, profile) {
+        let exit = match (seat, profile) {
             (None, _) => Exit::Nowhere,
-            (Some(number), None) => Exit::Open(number),
-            (Some(number), Some(profile)) => Exit::Secured { number, profile },
+            (Some(Seat { number, .. }), None) => Exit::Open(number),
+            (Some(Seat { zone, .. }), Some(_)) => Exit::Secured { zone },
         };
-        Some(Self { name, port, network, number, profile, exit })
+        Some(Self { name, port, network, seat, profile, exit })
     }
 
     /// The MACs that it sends from and receives at. One may come more than once.

@@ -10,7 +10,7 @@ use flowsnap_engine::{Change, DeviceId, Name, Network, Port, SetChange, Snapshot
 
 use super::ids::Id;
 use super::keys::{Addresses, Conjunction, Profile};
-use super::plan::{Guest, Plan, Scope};
+use super::plan::{Guest, Plan, Scope, Seat};
 use super::unit::Unit;
 use crate::flow_table::Sign;
 
@@ -194,11 +194,14 @@ impl<'a> Update<'a> {
         Some(moved.chain(changed).map(|(id, name)| (id, name.clone())).collect())
     }
 
-    /// The devices with another number or incarnation.
+    /// The devices with another number, zone or incarnation.
     fn changed_devices(&self) -> Vec<&'a DeviceId> {
         let (old, new) = (self.before.snapshot, self.new);
         let links = old.links().diff(new.links()).map(|change| change.key);
-        let renumbered = links.filter(|device| old.number(device) != new.number(device));
+        let renumbered = links.filter(|device| {
+            old.number(device) != new.number(device)
+                || Seat::of(device, old) != Seat::of(device, new)
+        });
         let replaced = old.devices().diff(new.devices()).map(|change| change.key);
         renumbered.chain(replaced).collect()
     }

@@ -187,8 +187,9 @@ impl EmbeddedSwitch {
     fn load(&self, loaded: Loaded) -> bool {
         let is_older = |new: &Loaded, old: &Loaded| new.age.is_some() && new.age < old.age;
         self.0.installer.install(loaded, is_older, |old, Installed { generation, program }| {
-            for change in old.zones.diff(&program.zones) {
-                self.0.conntrack.flush(change.key.get(), *generation);
+            let changes = old.zones.diff(&program.zones);
+            for owner in changes.flat_map(|change| change.old.into_iter().chain(change.new)) {
+                self.0.conntrack.flush(owner.zone, *generation);
             }
             self.0.macs.forget(|port| old.datapath.port(port) != program.datapath.port(port));
         })

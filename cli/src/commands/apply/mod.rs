@@ -36,14 +36,14 @@ const CLAIMS_SHOWN: usize = 10;
 /// flowsnap made earlier, and that the file no longer has, are removed.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-#[command(mut_arg("etcd", |etcd| etcd.conflicts_with_all(["ovs", "socket", "host", "adopt"])))]
+#[command(mut_arg("etcd", |etcd| etcd.conflicts_with_all(["ovs", "socket", "host", "adopt", "zones"])))]
 pub(crate) struct Apply {
     /// The configuration, in TOML or JSON; `-` is standard input
     config: PathBuf,
     #[command(flatten)]
     target: Target,
     /// Hand the file to the daemon that listens here
-    #[arg(long, value_name = "PATH", conflicts_with_all = ["ovs", "host", "adopt"])]
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["ovs", "host", "adopt", "zones"])]
     socket: Option<PathBuf>,
     /// Show what would change, and change nothing
     #[arg(long)]

@@ -4,6 +4,11 @@
 //! last word. Replies and related errors go by that mark. So a connection ends with the opener's next
 //! packet when its rule goes, and resumes likewise, with no flow or flush for each connection.
 //!
+//! A change may come between two passes of a packet, and a cached pass lives on for some
+//! milliseconds. So the pass after `ct` makes the port's whole judgement by itself: it finds the port
+//! by its zone, checks the addresses again and asks the rules. Every verdict is then one
+//! configuration's.
+//!
 //! Fragments decide the rest. The userspace datapath reassembles a datagram inside `ct` and hands on
 //! its fragments one by one, and only the first has ports. So later fragments skip the rules, and all
 //! fragments meet again in a second `ct`, which lets none through unless the first one arrives.
@@ -12,15 +17,16 @@
 
 use flowsnap_engine::Direction;
 use flowsnap_flow::protocol::ct_state::{ESTABLISHED, INVALID, RELATED, REPLY, TRACKED};
-use flowsnap_flow::{Action, Ct, CtZone, Field, Match};
+use flowsnap_flow::{Action, Ct, CtZone, Field, Key, Match};
 
 use super::matches::{FAMILIES, ip, later_fragments, multicast, unfragmented};
-use super::registers::{ALLOWED, PORT_NUMBER};
+use super::port_security::{identify, identify_and_check};
+use super::registers::{ALLOWED, PORT_NUMBER, PROFILE, ZONE, ZONE_NUMBER};
 use super::sink::DROP;
 use super::{Sink, Stage};
 
-/// In a connection's mark: the rules have spoken. A mark of zero occurs only in a trace, whose
-/// `--ct-next` supplies a state alone; such a connection counts as admitted.
+/// In a connection's mark: the rules have spoken. The kernel's table is the whole host's, and an
+/// entry that someone else made there admits nothing.
 const JUDGED: u32 = 0b100;
 
 /// In a connection's mark: the rules of `direction` admit its opener's packets. A guest that routes
@@ -43,13 +49,29 @@ pub(super) fn fixed_flows(sink: &mut Sink<'_>, direction: Direction) {
 
     let stage = Stage::Recorded(direction);
     let valid = state(TRACKED, INVALID);
-    sink.fixed(stage, 10, "its connection is recorded", valid, [pass(direction)]);
+    let actions = [identify(direction), vec![pass(direction)]].concat();
+    sink.fixed(stage, 10, "its connection is recorded", valid, actions);
     sink.last(stage, "its connection could not be recorded", DROP);
 }
 
 /// The actions that judge a packet by the rules alone.
-pub(super) fn judge_stateless(direction: Direction) -> [Action; 2] {
-    [Stage::Rules(direction).run(), Stage::StatelessVerdict(direction).run()]
+pub(super) fn judge_stateless(direction: Direction) -> Vec<Action> {
+    [identify(direction), judge(direction, Stage::StatelessVerdict).into()].concat()
+}
+
+fn judge(direction: Direction, verdict: fn(Direction) -> Stage) -> [Action; 2] {
+    [Stage::Rules(direction).run(), verdict(direction).run()]
+}
+
+/// Makes a reply or a related error, as it comes back from a port's `ct`, one on an admitted
+/// connection, unless it has a mark. For a trace, which is told a state alone.
+pub fn assume_admitted(packet: &mut Key) {
+    let follows = packet.get(Field::CtState) as u8 & (REPLY | RELATED) != 0;
+    let zone = packet.get(Field::CtZone);
+    if follows && zone != 0 && zone == packet.get(ZONE) && packet.get(Field::CtMark) == 0 {
+        let both = admitted(Direction::Egress) | admitted(Direction::Ingress);
+        packet.set(Field::CtMark, JUDGED | both);
+    }
 }
 
 fn tracking(sink: &mut Sink<'_>, direction: Direction) {
@@ -60,8 +82,8 @@ fn tracking(sink: &mut Sink<'_>, direction: Direction) {
         sink.fixed(stage, 30, fact, multicast(), judge_stateless(direction));
     }
     for family in FAMILIES {
-        let track = Ct { table: Some(Stage::Connection(direction).table()), ..in_zone() };
-        sink.fixed(stage, 10, "it may belong to a connection", ip(family), [track.into()]);
+        let track = recirculate(in_zone(), Stage::Connection(direction));
+        sink.fixed(stage, 10, "it may belong to a connection", ip(family), track);
     }
     sink.last(stage, "it is not IP", judge_stateless(direction));
 }
@@ -77,29 +99,43 @@ fn connection(sink: &mut Sink<'_>, direction: Direction) {
     for invalid in [state(INVALID, 0), state(0, TRACKED)] {
         sink.fixed(stage, 70, "connection tracking finds it invalid", invalid, DROP);
     }
-    sink.fixed(stage, 60, ENDED, state(RELATED, 0).with(Field::CtMark, JUDGED), DROP);
-    let fact = "it is an error about an admitted connection";
-    sink.fixed(stage, 50, fact, state(RELATED, 0), [pass(direction)]);
-    let unadmitted = state(REPLY, 0).masked(Field::CtMark, JUDGED, JUDGED | opened_by);
-    sink.fixed(stage, 40, ENDED, unadmitted, DROP);
-    let fact = "it is a reply on an admitted connection";
-    sink.fixed(stage, 30, fact, state(REPLY, 0), [pass(direction)]);
+    let judged =
+        |bits, clear| Match::new().masked(Field::CtMark, JUDGED | bits, JUDGED | bits | clear);
+    let (related, reply) = (state(RELATED, 0), state(REPLY, 0));
+    let either = admitted(Direction::Egress) | admitted(Direction::Ingress);
+    sink.fixed(stage, 60, ENDED, judged(0, either).and(&related), DROP);
+    sink.fixed(stage, 40, ENDED, judged(0, opened_by).and(&reply), DROP);
     for family in FAMILIES {
+        let mut add = |priority, fact, packets: Match, then: &[Action]| {
+            let actions = [&identify_and_check(direction, family), then].concat();
+            sink.fixed(stage, priority, fact, packets.and(&ip(family)), actions);
+        };
+        let fact = "it is an error about an admitted connection";
+        add(50, fact, judged(0, 0).and(&related), &[pass(direction)]);
+        let fact = "it is an error about a connection that the rules never judged";
+        add(45, fact, related.clone(), &judge(direction, Stage::StatelessVerdict));
+        let fact = "it is a reply on an admitted connection";
+        add(30, fact, judged(0, 0).and(&reply), &[pass(direction)]);
         let fact = "a later fragment waits for the verdict on the first";
-        sink.fixed(stage, 20, fact, later_fragments(ip(family)), record(direction));
+        add(20, fact, later_fragments(Match::new()), &record(direction, false));
+        let fact = "it comes from its connection's opener";
+        add(10, fact, Match::new(), &judge(direction, Stage::Verdict));
     }
-    let judge = [Stage::Rules(direction).run(), Stage::Verdict(direction).run()];
-    sink.last(stage, "it comes from its connection's opener", judge);
+    sink.last(stage, "it is not IP", DROP);
 }
 
 fn verdict(sink: &mut Sink<'_>, direction: Direction) {
     let stage = Stage::Verdict(direction);
     let bit = admitted(direction);
     for family in FAMILIES {
-        let was_admitted = unfragmented(ip(family)).masked(Field::CtMark, bit, bit);
+        // Only a reply to an entry that we never judged gets this far. It opens a connection anew.
+        let opener = allowed(ip(family).and(&state(REPLY, 0)));
+        sink.fixed(stage, 40, "it is allowed", opener, record(direction, true));
+        let was_admitted =
+            unfragmented(ip(family)).masked(Field::CtMark, JUDGED | bit, JUDGED | bit);
         let settled = allowed(was_admitted.clone().and(&state(ESTABLISHED, 0)));
         sink.fixed(stage, 30, "it is allowed, as its connection was", settled, [pass(direction)]);
-        sink.fixed(stage, 20, "it is allowed", allowed(ip(family)), record(direction));
+        sink.fixed(stage, 20, "it is allowed", allowed(ip(family)), record(direction, false));
         // A denied first fragment must not go on to `ct`, where the later ones would take it along.
         let end = Ct { commit: true, exec: vec![mark(0, bit)], ..in_zone() };
         let fact = "no rule admits its connection any more, which ends it";
@@ -108,12 +144,17 @@ fn verdict(sink: &mut Sink<'_>, direction: Direction) {
     sink.last(stage, denied(direction), DROP);
 }
 
-/// The actions that record the connection as admitted, and then let the packet pass.
-fn record(direction: Direction) -> [Action; 2] {
+/// The actions that record the connection as admitted, and then let the packet pass. With `force`,
+/// the packet's sender becomes the connection's opener.
+fn record(direction: Direction, force: bool) -> Vec<Action> {
     let bits = JUDGED | admitted(direction);
-    let table = Some(Stage::Recorded(direction).table());
-    let commit = Ct { commit: true, table, exec: vec![mark(bits, bits)], ..in_zone() };
-    [Action::CtClear, commit.into()]
+    let commit = Ct { commit: true, force, exec: vec![mark(bits, bits)], ..in_zone() };
+    [&[Action::CtClear][..], &recirculate(commit, Stage::Recorded(direction))].concat()
+}
+
+/// The profile is left behind, so a port keeps its recirculation ids when its groups change.
+fn recirculate(ct: Ct, next: Stage) -> [Action; 2] {
+    [Action::set(PROFILE, 0u32), Ct { table: Some(next.table()), ..ct }.into()]
 }
 
 fn pass(direction: Direction) -> Action {
@@ -131,7 +172,7 @@ fn denied(direction: Direction) -> &'static str {
 }
 
 fn in_zone() -> Ct {
-    Ct { zone: CtZone::Field(PORT_NUMBER), ..Ct::default() }
+    Ct { zone: CtZone::Field(ZONE_NUMBER), ..Ct::default() }
 }
 
 fn mark(value: u32, mask: u32) -> Action {

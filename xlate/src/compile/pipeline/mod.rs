@@ -1,7 +1,7 @@
 //! The flows of the networks' bridge: one module for each step of a frame's way.
 //!
-//! `docs/pipeline.md` has the diagram. Tables are joined by resubmits that only go forward, and each
-//! ends in a flow that matches everything.
+//! `docs/pipeline.md` has the diagram. Tables are joined by resubmits, and each ends in a flow that
+//! matches everything.
 
 mod entry;
 mod exemptions;
@@ -21,6 +21,7 @@ pub(super) mod switching;
 use flowsnap_engine::Direction;
 use flowsnap_flow::{Action, OfPort};
 
+pub use firewall::assume_admitted;
 pub use ruling::Ruling;
 pub(super) use sink::Sink;
 pub use stage::Stage;

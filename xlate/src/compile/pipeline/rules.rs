@@ -6,7 +6,7 @@ use flowsnap_engine::{
 use flowsnap_flow::{Action, Field, Match};
 
 use super::matches::{ip, protocol};
-use super::registers::{ALLOWED, PROFILE};
+use super::registers::{ALLOWED, PROFILE, UNSECURED};
 use super::{Sink, Stage};
 use crate::Origin;
 use crate::compile::ids::Id;
@@ -22,7 +22,10 @@ const REMOTE: u8 = 1;
 const SERVICE: u8 = 2;
 
 pub(super) fn fixed_flows(sink: &mut Sink<'_>, direction: Direction) {
-    sink.last(Stage::Rules(direction), "no rule matches", decide(Verdict::Deny));
+    let (stage, unsecured) = (Stage::Rules(direction), Match::new().with(PROFILE, UNSECURED));
+    let fact = "the port has just lost its port security";
+    sink.fixed(stage, BELOW_RULES, fact, unsecured, decide(Verdict::Allow));
+    sink.last(stage, "no rule matches", decide(Verdict::Deny));
 }
 
 /// The actions that record `verdict`.

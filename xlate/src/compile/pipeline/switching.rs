@@ -4,13 +4,17 @@ use flowsnap_engine::{Direction, Name};
 use flowsnap_flow::{Action, Field, MacAddr};
 
 use super::matches::{multicast, on_network};
-use super::registers::{PORT, PROFILE};
+use super::registers::ZONE;
 use super::sink::USUAL;
 use super::{Sink, Stage, overlay, provider};
 use crate::Origin;
 use crate::compile::ids::Id;
 use crate::compile::keys::Exit;
 use crate::compile::plan::Ways;
+
+/// A stored configuration may share a MAC more widely than a change may. Without a bound its flow
+/// would outgrow an OpenFlow message, and the switch would reject the whole table.
+const MOST_EXITS: usize = 512;
 
 pub(super) fn fixed_flows(sink: &mut Sink<'_>) {
     let fact = "it is broadcast or multicast";
@@ -31,17 +35,16 @@ pub(in crate::compile) fn station(
         return;
     }
     let mut actions = Vec::new();
-    for &exit in exits {
+    for &exit in exits.take(MOST_EXITS) {
         match exit {
             Exit::Nowhere => {}
             Exit::Open(number) => actions.push(Action::output(number)),
             Exit::Uplink(uplink) => actions.extend(provider::send(uplink)),
             Exit::Tunnel(tunnel) => actions.extend(overlay::send(tunnel)),
-            Exit::Secured { number, profile } => actions.extend([
-                Action::set(PORT, number),
-                Action::set(PROFILE, profile.get()),
-                Stage::Tracking(Direction::Ingress).run(),
-            ]),
+            Exit::Secured { zone } => {
+                actions
+                    .extend([Action::set(ZONE, zone), Stage::Tracking(Direction::Ingress).run()]);
+            }
         }
     }
     let origin = Origin::Station { network: name.clone(), mac };

@@ -1,0 +1,111 @@
+//! Tells the engine what each device has on the switch: its number, its zone, or why it has none.
+
+use std::collections::{BTreeSet, HashMap};
+use std::mem;
+use std::sync::Arc;
+
+use flowsnap_engine::{Device, DeviceId, Incarnation, Link, LinkState, Name, Report, Snapshot};
+use flowsnap_xlate::Fingerprint;
+
+use super::problems::{Problems, Subject};
+use super::wiring::{Wiring, refusal};
+use super::zones::{Shortage, Tenant, Zones};
+use crate::Error;
+
+/// What the database shows of a device, and what is in its way. `None` if it is no longer wanted.
+pub(super) type Finding = Option<(Arc<Device>, Link, Option<Error>)>;
+
+#[derive(Debug, Default)]
+pub(super) struct Reporter {
+    pub(super) zones: Zones,
+    reported: HashMap<DeviceId, (Arc<Device>, Link)>,
+    /// The ports that wait for a zone.
+    zoneless: BTreeSet<DeviceId>,
+    /// Why the last of them got none.
+    pub(super) shortage: Option<Shortage>,
+}
+
+impl Reporter {
+    /// The devices that there may be news about.
+    pub(super) fn take_unreported(&mut self, wiring: &mut Wiring) -> BTreeSet<DeviceId> {
+        let mut unreported = wiring.take_unreported();
+        // A full range stays full until some port changes.
+        let is_hopeless = matches!(self.shortage, Some(Shortage::Full(_)))
+            && unreported.is_empty()
+            && !self.zones.are_retiring();
+        if !is_hopeless {
+            unreported.extend(mem::take(&mut self.zoneless));
+            self.shortage = None;
+        }
+        unreported
+    }
+
+    /// What is new among `findings`.
+    pub(super) fn report(
+        &mut self,
+        snapshot: &Snapshot,
+        mut findings: Vec<(DeviceId, Finding)>,
+        problems: &mut Problems,
+    ) -> Report {
+        // Zones are given up and claimed before any is allotted, so that a shortage is a real one.
+        for (id, finding) in &mut findings {
+            let DeviceId::Port(port) = id else { continue };
+            let now = finding.as_ref().and_then(|(_, link, _)| tenant(port, link, snapshot));
+            self.zones.review(port, now);
+            if let Some((_, link, _)) = finding {
+                link.zone = now.and_then(|(tenant, life)| self.zones.claim(port, tenant, life));
+            }
+        }
+        self.zones.retire_unclaimed();
+
+        let mut report = Report::new();
+        for (id, finding) in findings {
+            let subject = Subject::Device(id.clone());
+            let Some((device, mut link, obstacle)) = finding else {
+                problems.set(subject, None);
+                self.reported.remove(&id).inspect(|_| report.clear(id.clone()));
+                continue;
+            };
+            self.give_zone(&id, &mut link, snapshot);
+            let refused = match &link.state {
+                LinkState::Failed(reason) => Some(refusal(&subject, reason)),
+                _ => None,
+            };
+            problems.set(subject, obstacle.or(refused));
+            let identity = |it: &Device| (it.bridge.clone(), it.binding.clone(), it.incarnation);
+            let is_known = (self.reported.get(&id))
+                .is_some_and(|(was, said)| identity(was) == identity(&device) && *said == link);
+            if !is_known {
+                report.set(id.clone(), &device, link.clone());
+                self.reported.insert(id, (device, link));
+            }
+        }
+        report
+    }
+
+    fn give_zone(&mut self, id: &DeviceId, link: &mut Link, snapshot: &Snapshot) {
+        let (DeviceId::Port(port), None) = (id, link.zone) else { return };
+        let Some((tenant, life)) = tenant(port, link, snapshot) else { return };
+        match self.zones.allot(port, tenant, life) {
+            Ok(zone) => link.zone = Some(zone),
+            Err(shortage) => {
+                if let Shortage::Full(range) = &shortage {
+                    let (first, last) = (range.start(), range.end());
+                    let reason = format!(
+                        "every conntrack zone from {first} to {last} has a port; allow more zones"
+                    );
+                    link.state = LinkState::Failed(reason.into());
+                }
+                self.zoneless.insert(id.clone());
+                self.shortage = Some(shortage);
+            }
+        }
+    }
+}
+
+/// `None` for a port that needs no zone, since it is on no network or is not attached.
+fn tenant(name: &Name, link: &Link, snapshot: &Snapshot) -> Option<(Tenant, Incarnation)> {
+    let port = snapshot.ports().get(name).filter(|port| port.network().is_some())?;
+    let tenant = Tenant { number: link.number()?, fingerprint: Fingerprint::of(name, port) };
+    Some((tenant, snapshot.incarnation(name)?))
+}
