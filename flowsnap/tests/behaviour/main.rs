@@ -23,9 +23,11 @@ macro_rules! on_both_switches {
     )+};
 }
 
+mod changes;
 mod connections;
 mod guests;
 mod lab;
+mod marks;
 mod overlay;
 mod packet;
 mod port_security;
