@@ -33,7 +33,7 @@ pub enum Error {
     #[error("Open vSwitch {version} is too old: flowsnap needs 2.15 or later")]
     #[non_exhaustive]
     TooOld {
-        /// The release that its database names.
+        /// The release that it names.
         version: String,
     },
     /// The text, given or remembered by the switch, is no usable range of conntrack zones.

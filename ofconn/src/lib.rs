@@ -20,6 +20,7 @@ mod options;
 mod ovsdb;
 mod plan;
 mod reconcile;
+mod release;
 mod session;
 mod status;
 mod target;

@@ -74,7 +74,7 @@ pub(super) fn put_zone_flush(out: &mut Vec<u8>, zone: u16) {
     out.put_u32(FLUSH_ZONE);
     out.put_u64(zone.into());
     out.close(start);
-    put_plain(out, kind::ECHO_REQUEST, xid::FLUSH, &[]);
+    put_plain(out, kind::ECHO_REQUEST, xid::OTHER, &[]);
 }
 
 /// Deletes the flows with a cookie that no flow can have. Any flow-mod makes the switch check its
@@ -116,16 +116,28 @@ pub(super) fn put_bundle_control(out: &mut Vec<u8>, control: BundleControl) {
     out.close(start);
 }
 
-fn open_multipart(out: &mut Vec<u8>, multipart: u16, xid: u32) -> usize {
-    let start = out.open_message(kind::MULTIPART_REQUEST, xid);
+fn open_multipart(out: &mut Vec<u8>, multipart: u16) -> usize {
+    let start = out.open_message(kind::MULTIPART_REQUEST, xid::OTHER);
     out.put_u16(multipart);
     out.pad(start);
     start
 }
 
+pub(super) fn put_description_query(out: &mut Vec<u8>) {
+    let start = open_multipart(out, multipart::DESCRIPTION);
+    out.close(start);
+}
+
+/// The third text of a description, after those about the maker and the hardware.
+pub(super) fn read_software(mut body: Reader<'_>) -> Decoded<String> {
+    const TEXT: usize = 256;
+    let padded = String::from_utf8_lossy(body.skip(2 * TEXT)?.take(TEXT)?);
+    Ok(padded.trim_end_matches('\0').to_owned())
+}
+
 /// Asks for all flows, or for their number.
 pub(super) fn put_flow_query(out: &mut Vec<u8>, multipart: u16) {
-    let start = open_multipart(out, multipart, xid::OTHER);
+    let start = open_multipart(out, multipart);
     out.put_slice(&[ALL_TABLES, 0, 0, 0]);
     out.put_u32(ANY);
     out.put_u32(ANY);
@@ -139,7 +151,7 @@ pub(super) fn put_monitor(out: &mut Vec<u8>) {
     const ID: u32 = 1;
     const ADDED_REMOVED_MODIFIED: u16 = 0b1110;
     const ADD_MONITOR: u8 = 0;
-    let start = open_multipart(out, multipart::MONITOR, xid::MONITOR);
+    let start = open_multipart(out, multipart::MONITOR);
     out.put_u32(ID);
     out.put_u32(ANY);
     out.put_u32(ANY);

@@ -25,6 +25,7 @@ pub(super) mod kind {
 
 /// Types of multipart message.
 pub(super) mod multipart {
+    pub(crate) const DESCRIPTION: u16 = 0;
     pub(crate) const FLOWS: u16 = 1;
     pub(crate) const AGGREGATE: u16 = 2;
     pub(crate) const MONITOR: u16 = 16;
@@ -35,8 +36,6 @@ pub(super) mod xid {
     pub(crate) const OTHER: u32 = 1;
     pub(crate) const COMMIT: u32 = 2;
     pub(crate) const DISCARD: u32 = 3;
-    pub(crate) const MONITOR: u32 = 4;
-    pub(crate) const FLUSH: u32 = 5;
     /// The flow-mods of a bundle count up from here, so an error names its flow.
     pub(crate) const FIRST_FLOW_MOD: u32 = 16;
 }

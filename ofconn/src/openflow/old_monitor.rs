@@ -42,7 +42,7 @@ impl OldMonitor {
         let mut monitor = Self { liveness, outbox: Outbox::default(), events: VecDeque::new() };
         monitor.send(kind::HELLO, xid::OTHER, |_| {});
         monitor.send(kind::EXPERIMENTER, xid::OTHER, put_controller_id);
-        monitor.send(STATISTICS_REQUEST, xid::MONITOR, put_monitor);
+        monitor.send(STATISTICS_REQUEST, xid::OTHER, put_monitor);
         monitor
     }
 

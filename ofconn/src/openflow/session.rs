@@ -25,7 +25,9 @@ const ALLOWANCE_PER_FLOW: Duration = Duration::from_micros(300);
 
 #[derive(Debug)]
 pub(crate) enum Request {
-    /// Starts [`Event::Changed`].
+    /// Asks which software the switch runs.
+    Describe,
+    /// Starts [`Event::Changed`]. Has no answer.
     Monitor,
     /// Starts a round of revalidation. Has no answer.
     Revalidate,
@@ -43,8 +45,8 @@ pub(crate) enum Request {
 #[derive(Debug)]
 pub(crate) enum Event {
     Ready,
-    /// Whether the switch has the monitor of this version, as it does from 3.0 on.
-    Monitoring(bool),
+    /// For Open vSwitch, its version.
+    Described(String),
     Flushed,
     Counted(usize),
     /// It shows every change that was reported before it.
@@ -128,7 +130,7 @@ impl OpenFlowSession {
             (_, kind::ECHO_REQUEST) => {
                 self.send(|out| message::put_plain(out, kind::ECHO_REPLY, xid, body.0));
             }
-            (_, kind::MULTIPART_REPLY) => self.handle_multipart(bytes, xid, body)?,
+            (_, kind::MULTIPART_REPLY) => self.handle_multipart(bytes, body)?,
             (_, kind::BARRIER_REPLY) => self.handle_barrier()?,
             (State::Closing { confirmed }, kind::BUNDLE_CONTROL) => {
                 *confirmed |= xid == xid::COMMIT;
@@ -143,10 +145,6 @@ impl OpenFlowSession {
         match xid.checked_sub(xid::FIRST_FLOW_MOD) {
             Some(index) if updating && kind != BUNDLE_FAILED => {
                 self.rejected.push((index as usize, describe_error(kind, code)));
-                Ok(())
-            }
-            None if xid == xid::MONITOR => {
-                self.events.push_back(Event::Monitoring(false));
                 Ok(())
             }
             // A commit that fails names the cause first, and then itself.
@@ -178,12 +176,7 @@ impl OpenFlowSession {
         Ok(())
     }
 
-    fn handle_multipart(
-        &mut self,
-        bytes: &Bytes,
-        xid: u32,
-        mut body: Reader<'_>,
-    ) -> Result<(), Fault> {
+    fn handle_multipart(&mut self, bytes: &Bytes, mut body: Reader<'_>) -> Result<(), Fault> {
         let (multipart, more) = (body.u16()?, body.u16()? & 1 == 1);
         body.skip(4)?;
         match (&mut self.state, multipart) {
@@ -197,8 +190,8 @@ impl OpenFlowSession {
             (_, multipart::AGGREGATE) => {
                 self.events.push_back(Event::Counted(message::read_flow_count(body)?));
             }
-            (_, multipart::MONITOR) if xid == xid::MONITOR => {
-                self.events.push_back(Event::Monitoring(true));
+            (_, multipart::DESCRIPTION) => {
+                self.events.push_back(Event::Described(message::read_software(body)?));
             }
             (_, multipart::MONITOR) => {
                 let changes = message::read_foreign_changes(body)?;
@@ -232,6 +225,7 @@ impl Session for OpenFlowSession {
 
     fn handle_request(&mut self, request: Request) {
         match request {
+            Request::Describe => self.send(message::put_description_query),
             Request::Monitor => self.send(message::put_monitor),
             Request::SetFragments(mode) => self.send(|out| message::put_fragment_mode(out, mode)),
             Request::Count => self.send(|out| message::put_flow_query(out, multipart::AGGREGATE)),

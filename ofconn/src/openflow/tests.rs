@@ -247,6 +247,7 @@ fn ovs_ofctl_decodes_every_message_as_it_was_meant() {
     script.error(xid::FIRST_FLOW_MOD, 4, 9).and_then(|()| script.barrier()).unwrap();
     script.barrier().unwrap();
     for request in [
+        Request::Describe,
         Request::Monitor,
         Request::SetFragments(Fragments::NxMatch),
         Request::Count,
@@ -273,6 +274,7 @@ fn ovs_ofctl_decodes_every_message_as_it_was_meant() {
         "type=COMMIT_REQUEST",
         "id=1 flags=add,delete,modify",
         "frags=nx-match miss_send_len=0",
+        "OFPST_DESC request",
         "OFPST_AGGREGATE request",
         "OFPST_FLOW request",
         "DEL_STRICT table:2 priority=9,udp",

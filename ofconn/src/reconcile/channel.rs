@@ -9,12 +9,14 @@ use crate::link::Link;
 use crate::openflow::{
     Bundle, Dump, Event, FlowClass, Fragments, News, OldMonitor, OpenFlowSession, Request,
 };
+use crate::release::Release;
 use crate::session::Fault;
 use crate::{Endpoint, Error};
 
 pub(super) struct Channel {
     link: Link<OpenFlowSession>,
     endpoint: Endpoint,
+    release: Option<Release>,
     monitor: Monitor,
     fragments: Option<Fragments>,
     /// What others have changed since the last dump. `None` is anything.
@@ -42,12 +44,21 @@ impl Channel {
         let link = Link::dial(&endpoint, session, context.bell.clone()).await;
         let link = link.map_err(|fault| Error::unreachable(&endpoint, fault))?;
         let monitor = Monitor::Off;
-        let mut channel =
-            Self { link, endpoint, monitor, fragments: None, changed: BTreeSet::new() };
-        match channel.answer().await? {
-            Event::Ready => Ok(channel),
-            _ => Err(channel.out_of_turn()),
-        }
+        let mut channel = Self {
+            link,
+            endpoint,
+            release: None,
+            monitor,
+            fragments: None,
+            changed: BTreeSet::new(),
+        };
+        let Event::Ready = channel.answer().await? else { return Err(channel.out_of_turn()) };
+        channel.link.send(Request::Describe);
+        let Event::Described(version) = channel.answer().await? else {
+            return Err(channel.out_of_turn());
+        };
+        channel.release = Release::supported(&version)?;
+        Ok(channel)
     }
 
     pub(super) fn error(&self, reason: impl ToString) -> Error {
@@ -72,17 +83,15 @@ impl Channel {
         if !matches!(self.monitor, Monitor::Off) {
             return Ok(());
         }
-        self.link.send(Request::Monitor);
-        self.monitor = match self.answer().await? {
-            Event::Monitoring(true) => Monitor::OnThisLink,
-            Event::Monitoring(false) => {
-                context.needs_old_monitor.store(true, Ordering::Relaxed);
-                let session = OldMonitor::new(context.options.patience(), Instant::now());
-                let link = Link::dial(&self.endpoint, session, context.bell.clone()).await;
-                Monitor::Old(link.map_err(|fault| old_monitor_error(&self.endpoint, &fault))?)
-            }
-            _ => return Err(self.out_of_turn()),
-        };
+        if self.release >= Some(Release::WITH_MONITOR) {
+            self.link.send(Request::Monitor);
+            self.monitor = Monitor::OnThisLink;
+        } else {
+            context.needs_old_monitor.store(true, Ordering::Relaxed);
+            let session = OldMonitor::new(context.options.patience(), Instant::now());
+            let link = Link::dial(&self.endpoint, session, context.bell.clone()).await;
+            self.monitor = Monitor::Old(link.map_err(|it| old_monitor_error(&self.endpoint, &it))?);
+        }
         Ok(())
     }
 

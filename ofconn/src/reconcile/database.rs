@@ -11,11 +11,10 @@ use crate::link::Link;
 use crate::ovsdb::{
     Access, Column, Event, Failure, OvsdbSession, Record, Replica, Table, Touched, Transaction,
 };
+use crate::release::Release;
 use crate::session::Fault;
 use crate::{Endpoint, Error, Options};
 
-/// The oldest release of Open vSwitch that flowsnap is tested with.
-const OLDEST_RELEASE: (u32, u32) = (2, 15);
 /// How long ovsdb-server has for its first answer, unless the options set a limit.
 const GREETING_LIMIT: Duration = Duration::from_secs(5);
 /// The server may not have noticed yet that the lock's last holder has gone.
@@ -65,8 +64,8 @@ impl Database {
         }
         database.note_bridges();
         match database.replica.root().map(|root| root.row.text(Column::OvsVersion)) {
-            Some(version) if is_too_old(version) => Err(Error::TooOld { version: version.into() }),
-            Some(_) => Ok(database),
+            // Only the switch's start script writes this, so each bridge is asked too.
+            Some(version) => Release::supported(version).map(|_| database),
             None => Err(database.error("its database is empty: run `ovs-vsctl --no-wait init`")),
         }
     }
@@ -143,10 +142,4 @@ impl Database {
             ))
         })?
     }
-}
-
-/// Only the switch's start script writes the version, so it may be missing.
-fn is_too_old(version: &str) -> bool {
-    let mut numbers = version.split('.').map(str::parse);
-    matches!((numbers.next(), numbers.next()), (Some(Ok(a)), Some(Ok(b))) if (a, b) < OLDEST_RELEASE)
 }

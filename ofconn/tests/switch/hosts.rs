@@ -91,6 +91,25 @@ fn a_release_before_2_15_is_refused_by_name() {
 
 #[test]
 #[ignore = "needs Open vSwitch: run scripts/test"]
+fn a_bridge_gets_openflow_1_0_only_where_it_cannot_be_watched_without() {
+    let switch = Switch::start();
+    apply(&switch, &client_and_server());
+    switch.vsctl("set bridge br-int protocols=OpenFlow15");
+    let rig = Rig::start(&switch, &client_and_server());
+    let is_old = switch.appctl("version").contains("(Open vSwitch) 2.");
+    let protocols = if is_old { "[OpenFlow10, OpenFlow15]" } else { "[OpenFlow15]" };
+    assert_eq!(switch.vsctl("get bridge br-int protocols").trim(), protocols);
+
+    let dumps = rig.counters().dumps;
+    rig.change(&client_and_server().replace("ports = 80", "ports = 81")).unwrap();
+    switch.ofctl("mod-flows br-int table=42,actions=drop");
+    wait_until("the repair", || rig.counters().repairs > 0 && rig.counters().dumps > dumps);
+    rig.await_recovery(&switch);
+    assert_eq!(rig.counters().dumps, dumps + 1);
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
 fn our_own_changes_are_not_taken_for_someone_elses() {
     let switch = Switch::start();
     let rig = Rig::start(&switch, &client_and_server());
