@@ -107,8 +107,14 @@ impl Switch {
 
     fn await_vswitchd(&self) {
         await_socket(&self.vswitchd, &control_socket(self.dir(), &self.vswitchd));
-        // An empty `init` bumps `next_cfg`, and so waits for the switch to have read the database.
-        self.vsctl("init");
+        // ovs-vsctl waits for the switch only when it has changed something, so ask by hand.
+        let bump = json!({
+            "op": "mutate", "table": "Open_vSwitch", "where": [], "mutations": [["next_cfg", "+=", 1]],
+        });
+        or_panic(self.database.lock().unwrap().call("transact", json!(["Open_vSwitch", bump])));
+        let read = |column| self.rows("Open_vSwitch", &[column])[0][column].as_i64();
+        let asked = read("next_cfg");
+        wait_until("ovs-vswitchd to set up its bridges", || read("cur_cfg") >= asked);
     }
 
     /// A command for any OVS or OVN program, aimed at this switch.
