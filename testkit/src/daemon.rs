@@ -84,14 +84,29 @@ impl Daemon {
 
     /// CPU time of the threads whose names start with `prefix`, such as `revalidator`.
     pub fn thread_cpu_time(&self, prefix: &str) -> Duration {
-        let tasks = fs::read_dir(format!("/proc/{}/task", self.pid())).expect("the process runs");
-        let nanoseconds = tasks.filter_map(|task| {
-            let task = task.ok()?.path();
-            fs::read_to_string(task.join("comm")).ok().filter(|name| name.starts_with(prefix))?;
+        let nanoseconds = self.threads(prefix).filter_map(|task| {
             let schedstat = fs::read_to_string(task.join("schedstat")).ok()?;
             schedstat.split(' ').next()?.parse::<u64>().ok()
         });
         Duration::from_nanos(nanoseconds.sum())
+    }
+
+    /// If all threads whose names start with `prefix` sleep in `poll`, a record that differs from
+    /// the last one if any of them has run since.
+    pub(crate) fn polling_threads(&self, prefix: &str) -> Option<Vec<String>> {
+        let records = self.threads(prefix).map(|task| {
+            let read = |file| fs::read_to_string(task.join(file)).ok();
+            read("wchan").filter(|function| function.contains("poll"))?;
+            read("schedstat")
+        });
+        records.collect::<Option<Vec<_>>>().filter(|records| !records.is_empty())
+    }
+
+    fn threads(&self, prefix: &str) -> impl Iterator<Item = PathBuf> {
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.pid())).expect("the process runs");
+        tasks.filter_map(|task| Some(task.ok()?.path())).filter(move |task| {
+            fs::read_to_string(task.join("comm")).is_ok_and(|name| name.starts_with(prefix))
+        })
     }
 
     /// The most resident memory that the process has had, in bytes.

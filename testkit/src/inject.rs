@@ -20,6 +20,10 @@ const PCAP_RECORD_HEADER: usize = 16;
 pub struct Sent(BTreeMap<String, Vec<Vec<u8>>>);
 
 impl Sent {
+    pub(crate) fn of(interfaces: impl Iterator<Item = (String, Vec<Vec<u8>>)>) -> Self {
+        Self(interfaces.filter(|(_, frames)| !frames.is_empty()).collect())
+    }
+
     /// The interface that sent each frame, sorted. One that sent two frames appears twice.
     pub fn ports(&self) -> Vec<&str> {
         self.iter().map(|(port, _)| port).collect()
@@ -106,7 +110,7 @@ impl Switch {
             .0
             .iter_mut()
             .map(|(name, offset)| (name.clone(), read_frames(&self.capture_file(name), offset)));
-        Sent(sent.filter(|(_, frames)| !frames.is_empty()).collect())
+        Sent::of(sent)
     }
 
     fn capture_file(&self, interface: &str) -> PathBuf {

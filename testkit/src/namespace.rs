@@ -48,6 +48,13 @@ impl Namespace {
         run(self.command(program).args(args), "")
     }
 
+    /// Runs many `ip` commands in one process.
+    #[track_caller]
+    pub fn ip(&self, commands: impl IntoIterator<Item: AsRef<str>>) {
+        let lines = String::from_iter(commands.into_iter().map(|it| format!("{}\n", it.as_ref())));
+        or_panic(run(self.command("ip").args(["-batch", "-"]), &lines));
+    }
+
     /// Runs a closure inside the namespace. A socket that it opens stays there, whoever uses it.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         on_own_thread(|| {

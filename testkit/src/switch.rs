@@ -49,6 +49,13 @@ impl Switch {
         Self::launch(vswitchd, "netdev")
     }
 
+    /// Starts a switch on the kernel datapath of `namespace`. Panics if the module is not loaded.
+    pub fn start_on_kernel(namespace: &Namespace) -> Self {
+        let is_loaded = Path::new("/sys/module/openvswitch").exists();
+        assert!(is_loaded, "this kernel has no openvswitch module: run scripts/test-kernel");
+        Self::launch(namespace.command("ovs-vswitchd"), "system")
+    }
+
     fn launch(mut vswitchd: Command, datapath: &'static str) -> Self {
         let dir = TempDir::with_prefix("ovs.").expect("a temporary directory");
         let at = dir.path();

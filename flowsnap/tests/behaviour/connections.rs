@@ -122,7 +122,7 @@ on_both_switches! {
 /// The userspace datapath hands fragments that it has given up on to whichever `ct` action runs next.
 #[test]
 #[ignore = "needs Open vSwitch: run scripts/test"]
-fn stray_fragments_do_not_ride_along_with_later_packets() {
+fn in_userspace_stray_fragments_do_not_ride_along_with_later_packets() {
     let mut lab = crate::lab::Lab::real();
     let strangers =
         guest_on("other", 3, "groups = ['all']") + &guest_on("other", 4, "groups = ['all']");

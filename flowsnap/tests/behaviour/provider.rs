@@ -44,6 +44,7 @@ fn the_way_across_both_bridges_is_one_datapath_flow() {
     let mut lab = crate::lab::Lab::real();
     lab.apply(&format!("{}{}", site(), guest_on("tagged", 5, "port_security = false")));
     assert_eq!(lab.send("uplink.200", v4(9, 5).udp(53, 5000)), ["vm5"]);
+    lab.switch().appctl("revalidator/purge");
     assert_eq!(lab.send("vm5", v4(5, 9).udp(5000, 53)), ["uplink.200"]);
     let cached = lab.switch().appctl("dpctl/dump-flows --names");
     let cached: Vec<_> = cached.lines().filter(|line| line.contains("actions:")).collect();

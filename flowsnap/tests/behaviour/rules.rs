@@ -102,9 +102,11 @@ on_both_switches! {
     fn a_protocol_given_by_number_keeps_its_ports(lab) {
         lab.apply(&server(&["protocol = 6, ports = 22", "protocol = 132, ports = '80-90'", "protocol = 112"]));
         assert!(lab.connects(1, 9, 22) && !lab.connects(1, 9, 23));
+        // The kernel follows SCTP's handshake, and finds a packet without chunks invalid.
+        let init = [1, 0, 0, 20, 0, 0, 0, 7, 0, 1, 0, 0, 0, 1, 0, 1, 0, 0, 0, 1];
         for ip in [v4(1, 9), v6(1, 9)] {
-            assert_eq!(lab.send("vm1", ip.sctp(5000, 91)), NOBODY);
-            assert_eq!(lab.send("vm1", ip.sctp(5000, 85)), ["vm9"]);
+            assert_eq!(lab.send("vm1", ip.payload(init).sctp(5000, 91)), NOBODY);
+            assert_eq!(lab.send("vm1", ip.payload(init).sctp(5000, 85)), ["vm9"]);
             assert_eq!(lab.send("vm1", ip.payload([0; 8]).protocol(112)), ["vm9"]);
             assert_eq!(lab.send("vm1", ip.payload([0; 8]).protocol(113)), NOBODY);
         }

@@ -57,7 +57,7 @@ fn an_interface_that_nobody_configured_sends_and_gets_nothing() {
         guest(1, "port_security = false"),
         guest(2, "port_security = false")
     ));
-    lab.switch().add_ports("br-int", [("stranger", 99)]);
+    lab.plug("br-int", "stranger", 99);
     assert_eq!(lab.send("stranger", broadcast(3).arp_request(ipv4(3), ipv4(1))), NOBODY);
     assert_eq!(lab.send("vm1", broadcast(1).arp_request(ipv4(1), ipv4(3))), ["vm2"]);
 }

@@ -1,20 +1,23 @@
-//! A host with a userspace switch, and guests whose kernels send real packets.
+//! A host with a switch, and guests whose kernels send real packets.
 
-use std::io::{Read, Write};
 use std::net::{IpAddr, TcpListener, TcpStream, UdpSocket};
-use std::thread;
 use std::time::Duration;
 
 use flowsnap::{Config, Flowsnap};
 use flowsnap_engine::block_on;
-use flowsnap_testkit::{DEADLINE, Namespace, Switch};
+use flowsnap_testkit::{DEADLINE, Namespace, Switch, transfer};
 
 use crate::guests::{ipv4, ipv6, mac, name};
+use crate::lab::kernel_is_chosen;
 
 /// How long something that should be dropped is given to arrive.
 const GRACE: Duration = Duration::from_millis(300);
 
-pub(super) const NETDEV: &str = "[bridges.br-int]\ndatapath = 'netdev'\n";
+/// The table of a bridge on the datapath under test.
+pub(super) fn bridge(name: &str) -> String {
+    let datapath = if kernel_is_chosen() { "system" } else { "netdev" };
+    format!("[bridges.{name}]\ndatapath = '{datapath}'\n")
+}
 
 pub(super) struct Machine {
     pub(super) switch: Switch,
@@ -24,7 +27,8 @@ pub(super) struct Machine {
 impl Machine {
     pub(super) fn start() -> Self {
         let namespace = Namespace::create();
-        Self { switch: Switch::start_in(&namespace), namespace }
+        let start = if kernel_is_chosen() { Switch::start_on_kernel } else { Switch::start_in };
+        Self { switch: start(&namespace), namespace }
     }
 
     /// Two machines on one wire, at 192.0.2.1 and 192.0.2.2.
@@ -32,7 +36,12 @@ impl Machine {
         let machines = [Self::start(), Self::start()];
         machines[0].namespace.link("wire", &machines[1].namespace, "wire");
         for (machine, last) in machines.iter().zip(1..) {
-            // Otherwise the wire's own end answers ARP for the bridge's address.
+            if kernel_is_chosen() {
+                machine.namespace.run(format!("ip address add 192.0.2.{last}/24 dev wire"));
+                continue;
+            }
+            // In userspace a tunnel leaves through a bridge, for whose address the wire's own end
+            // must not answer ARP.
             machine.namespace.run("ip link set wire arp off");
             machine.switch.add_bridge("underlay");
             machine.switch.add_ports("underlay", [("wire", 1)]);
@@ -90,10 +99,10 @@ impl Path<'_> {
         let connect = |port, limit| {
             self.from.enter(|| TcpStream::connect_timeout(&(self.address, port).into(), limit))
         };
-        let mut client = connect(open, DEADLINE).unwrap();
-        let (mut server, _) = server.accept().unwrap();
-        transfer(&mut client, &mut server);
-        transfer(&mut server, &mut client);
+        let client = connect(open, DEADLINE).unwrap();
+        let (server, _) = server.accept().unwrap();
+        transfer(&client, &server);
+        transfer(&server, &client);
         assert!(connect(closed, GRACE).is_err(), "port {closed} is open");
     }
 
@@ -130,16 +139,4 @@ impl Path<'_> {
     fn listen(&self, port: u16) -> TcpListener {
         self.to.enter(|| TcpListener::bind((self.address, port))).unwrap()
     }
-}
-
-fn transfer(from: &mut TcpStream, to: &mut TcpStream) {
-    let sent: Vec<u8> = (0..=250).cycle().take(200_000).collect();
-    let mut received = vec![0; sent.len()];
-    from.set_write_timeout(Some(DEADLINE)).unwrap();
-    to.set_read_timeout(Some(DEADLINE)).unwrap();
-    thread::scope(|scope| {
-        scope.spawn(|| from.write_all(&sent).unwrap());
-        to.read_exact(&mut received).unwrap();
-    });
-    assert!(received == sent);
 }

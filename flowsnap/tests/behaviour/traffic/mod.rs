@@ -1,4 +1,4 @@
-//! Real packets between network namespaces, on Open vSwitch's userspace datapath.
+//! Real packets between network namespaces.
 
 mod machine;
 
@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use flowsnap::{BfdState, Flowsnap, Transaction};
 use flowsnap_engine::block_on;
 use flowsnap_testkit::{Namespace, wait_until};
-use machine::{Machine, NETDEV, Path};
+use machine::{Machine, Path, bridge};
 
 use crate::guests::{BASICS, guest, ingress, ipv4, ipv6, mac};
 
@@ -37,10 +37,14 @@ fn assert_closed(from: &Namespace, to: &Namespace, index: u16) {
     }
 }
 
+fn site(basics: &str, ports: &str) -> String {
+    format!("{}{basics}{}{ports}", bridge("br-int"), server_group())
+}
+
 fn fleet(ports: &str) -> String {
     let hosts = "[hosts.h1]\nvtep = '192.0.2.1'\n[hosts.h2]\nvtep = '192.0.2.2'\n";
     let basics = BASICS.replace("[networks.net]", "[networks.net]\nvni = 7");
-    format!("{NETDEV}{hosts}{basics}{}{ports}", server_group())
+    site(&format!("{hosts}{basics}"), ports)
 }
 
 #[test]
@@ -49,7 +53,7 @@ fn guests_on_one_host() {
     let machine = Machine::start();
     let [client, server] = [1, 2].map(|index| machine.boot(index));
     let ports = guest(1, "groups = ['out']") + &guest(2, "groups = ['out', 'server']");
-    let _flowsnap = machine.apply(&format!("{NETDEV}{BASICS}{}{ports}", server_group()), None);
+    let _flowsnap = machine.apply(&site(BASICS, &ports), None);
     assert_served(&client, &server, 2);
     assert_closed(&server, &client, 1);
 }
@@ -79,13 +83,14 @@ fn a_guest_and_the_outside_through_a_vlan_of_someone_elses_bridge() {
     let provided = "[bridges.br-ex]\nexternal = true\n[networks.net]\nprovider = { bridge = 'br-ex', vlan = 200 }";
     let basics = BASICS.replace("[networks.net]", provided);
     let port = guest(1, "groups = ['out', 'server']");
-    let flowsnap = machine.apply(&format!("{NETDEV}{basics}{}{port}", server_group()), None);
+    let flowsnap = machine.apply(&site(&basics, &port), None);
     assert_served(&outsider, &server, 1);
     Path { from: &server, to: &outsider, address: ipv4(2).into() }.assert_ping();
     assert_closed(&other_vlan, &server, 1);
 
     let gone = block_on(
-        flowsnap.commit(Transaction::replace(flowsnap::Config::from_toml(NETDEV).unwrap())),
+        flowsnap
+            .commit(Transaction::replace(flowsnap::Config::from_toml(&bridge("br-int")).unwrap())),
     );
     block_on(flowsnap.installed(gone.unwrap())).unwrap();
     assert_eq!(machine.switch.vsctl("list-ports br-ex"), "vm2\nvm3\n");
@@ -133,7 +138,7 @@ fn an_internal_port_is_usable_as_made() {
     let client = machine.boot(1);
     let ports = guest(1, "groups = ['out']")
         + &guest(2, "type = 'internal'\nmtu = 1450\ngroups = ['server']");
-    let _flowsnap = machine.apply(&format!("{NETDEV}{BASICS}{}{ports}", server_group()), None);
+    let _flowsnap = machine.apply(&site(BASICS, &ports), None);
 
     let device = machine.namespace.run("ip link show vm2");
     assert!(device.contains(&mac(2)) && device.contains("mtu 1450"), "{device}");
@@ -147,7 +152,7 @@ fn an_internal_port_is_usable_as_made() {
 #[ignore = "needs Open vSwitch and root: run scripts/test"]
 fn the_snapshot_follows_bfd_on_a_fixed_tunnel_and_on_a_patch_pair() {
     const BFD: &str = "bfd = { enable = true, min_rx = 100, min_tx = 100 }";
-    let bridge = |name| format!("[bridges.{name}]\ndatapath = 'netdev'\nmode = 'flows'\n");
+    let bridge = |name| bridge(name) + "mode = 'flows'\n";
     let port = |name, bridge, kind, option: &str| {
         format!(
             "[ports.{name}]\nbridge = '{bridge}'\ntype = '{kind}'\noptions = {{ {option} }}\n{BFD}\n"
