@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::document::Source;
+use crate::format::Formats;
 use crate::{
     AddressSet, Bridge, Expectation, FlowSet, Group, Host, Kind, Map, Mirror, Name, Network,
     Object, Port,
@@ -41,6 +42,7 @@ macro_rules! config {
         #[derive(Debug, Clone, Default)]
         pub struct Config {
             $($field: Map<Name, Arc<$type>>,)+
+            formats: Formats,
             pub(crate) source: Option<Arc<Source>>,
         }
 
@@ -82,16 +84,20 @@ macro_rules! config {
             /// Adds or replaces an object, and returns the one that it replaced.
             pub fn put(&mut self, name: impl Into<Name>, object: impl Into<Object>) -> Option<Object> {
                 let name = name.into();
-                match object.into().named(&name) {
+                let object = object.into().named(&name);
+                self.formats.add(&object);
+                let old = match object {
                     $(Object::$type(new) => self.$field.insert(name, new).map(Object::$type),)+
-                }
+                };
+                old.inspect(|old| self.formats.remove(old))
             }
 
             /// Removes an object, and returns it.
             pub fn remove(&mut self, kind: Kind, name: &str) -> Option<Object> {
-                match kind {
+                let old = match kind {
                     $(Kind::$type => self.$field.remove(name).map(Object::$type),)+
-                }
+                };
+                old.inspect(|old| self.formats.remove(old))
             }
 
             /// The objects on which `newer` differs. Between the configurations of two snapshots
@@ -131,6 +137,12 @@ impl Config {
     /// Whether it has no objects.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// The lowest format of a store that can hold it, in O(1).
+    #[doc(hidden)]
+    pub fn format(&self) -> u32 {
+        self.formats.highest()
     }
 }
 

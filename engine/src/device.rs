@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use flowsnap_flow::MacAddr;
 
+use crate::model::DEFAULT_VXLAN_PORT;
 use crate::{Name, Port, Settings, Version};
 
 /// The longest name of a device, in bytes.
@@ -102,13 +103,22 @@ impl Device {
         }
     }
 
-    pub(crate) fn tunnel(bridge: Name, vtep: Option<IpAddr>, life: Incarnation) -> Self {
+    pub(crate) fn tunnel(
+        bridge: Name,
+        vtep: Option<IpAddr>,
+        udp_port: u16,
+        life: Incarnation,
+    ) -> Self {
         let mut port = Port::unplaced()
             .with_type("vxlan")
             .with_option("remote_ip", "flow")
             .with_option("key", "flow");
         if let Some(vtep) = vtep {
             port = port.with_option("local_ip", vtep.to_string());
+        }
+        // Without the option at the default, the row is the one that release 0.1.0 wrote.
+        if udp_port != DEFAULT_VXLAN_PORT {
+            port = port.with_option("dst_port", udp_port.to_string());
         }
         Self::of_port(&TUNNEL_NAME.into(), &port, bridge, life)
     }

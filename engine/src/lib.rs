@@ -20,6 +20,7 @@ mod document;
 mod draft;
 mod engine;
 mod error;
+mod format;
 mod link;
 mod model;
 mod name;
@@ -37,6 +38,7 @@ pub use device::{Binding, Device, DeviceId, Incarnation, MAX_DEVICE_NAME};
 pub use draft::{Draft, Numbering};
 pub use engine::{Engine, EngineBuilder, EngineStats};
 pub use error::{ConfigError, ConfigErrorKind, Location};
+pub use format::{NEWEST_FORMAT, format_of};
 pub use link::{BfdState, BfdStatus, Link, LinkState, Report, USUAL_ZONES};
 pub use model::{
     AddressPair, AddressSet, Bridge, BridgeMode, DEFAULT_BRIDGE, Direction, Endpoint, Expectation,

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use flowsnap_flow::OfPort;
 
+use crate::model::DEFAULT_VXLAN_PORT;
 use crate::{
     AddressSet, Bridge, Config, Device, DeviceId, Expectation, FlowSet, Group, Host, Incarnation,
     Link, Map, Mirror, Name, Network, Port, Set,
@@ -123,6 +124,11 @@ impl Snapshot {
     /// This host's VXLAN endpoint address.
     pub fn vtep(&self) -> Option<IpAddr> {
         self.hosts().get(self.host()?)?.vtep
+    }
+
+    /// The UDP port of the overlays. All hosts agree on it, so it binds an unnamed machine too.
+    pub fn vxlan_port(&self) -> u16 {
+        self.hosts().values().next().map_or(DEFAULT_VXLAN_PORT, |host| host.vxlan_port())
     }
 
     /// Whether `port` is on this host.

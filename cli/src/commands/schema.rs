@@ -79,7 +79,17 @@ fn bridge() -> Value {
 }
 
 fn host() -> Value {
-    table(&[], [("vtep", address(), "The host's VXLAN endpoint.")])
+    table(
+        &[],
+        [
+            ("vtep", address(), "The host's VXLAN endpoint."),
+            (
+                "vxlan_port",
+                number(1..=65535),
+                "The overlays' UDP port, 4789 by default. Equal on all hosts.",
+            ),
+        ],
+    )
 }
 
 fn network() -> Value {

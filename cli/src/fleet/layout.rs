@@ -1,4 +1,4 @@
-//! What lies under the prefix, in format 1.
+//! What lies under the prefix.
 //!
 //! | Key | Value |
 //! |---|---|
@@ -15,17 +15,19 @@
 //! `.staged/`, where they mean nothing. Then it sets the marker's `staged`, and in that one revision
 //! they all take effect, hiding the objects' own keys. Last it moves them to those keys, which
 //! changes nothing for a reader. Wherever it dies, readers see all of it or none.
+//!
+//! The marker's `format` is the lowest that holds every object, and changes in the revision in which
+//! they do. A host that does not know it halts, and does not act on just the objects that it can read.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::str::FromStr;
 
 use flowsnap::Kind;
+use flowsnap::internal::NEWEST_FORMAT;
 use serde::{Deserialize, Serialize};
 
 use super::Id;
-
-pub(super) const FORMAT: u32 = 1;
 
 const MARKER: &str = ".applied";
 const STAGED: &str = ".staged/";
@@ -124,7 +126,7 @@ pub(super) struct Marker {
 
 impl Default for Marker {
     fn default() -> Self {
-        Self { format: FORMAT, staged: false, retired: BTreeSet::new() }
+        Self { format: 1, staged: false, retired: BTreeSet::new() }
     }
 }
 
@@ -141,7 +143,7 @@ impl Marker {
         let damaged = |error: serde_json::Error| BadMarker::Damaged(error.to_string());
         let value: serde_json::Value = serde_json::from_slice(bytes).map_err(damaged)?;
         match value["format"].as_u64() {
-            Some(format) if format > FORMAT.into() => Err(BadMarker::Newer(format)),
+            Some(format) if format > NEWEST_FORMAT.into() => Err(BadMarker::Newer(format)),
             _ => serde_json::from_value(value).map_err(damaged),
         }
     }

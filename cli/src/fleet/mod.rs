@@ -12,6 +12,7 @@
 
 pub(crate) mod check;
 pub(crate) mod etcd;
+mod format;
 pub(crate) mod host;
 mod keyspace;
 pub(crate) mod layout;

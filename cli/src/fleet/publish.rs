@@ -4,6 +4,7 @@
 //! that has stalled until its lease ran out cannot write into the next one's turn.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,7 +14,7 @@ use flowsnap::{Config, ConfigError, Kind};
 use super::etcd::{self, Etcd, Write};
 use super::keyspace::{Keyspace, Update, parse};
 use super::layout::{BadMarker, Layout, Marker};
-use super::{Id, Revision, ids};
+use super::{Id, Revision, format, ids};
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
 
@@ -62,22 +63,29 @@ impl Plan {
         let found = Found::read(etcd, layout).await?;
         let gone = found.values.keys().filter(|(kind, name)| !config.contains(*kind, name));
         let mut changes = Vec::from_iter(gone.map(|id| (id.clone(), None)));
-        let mut marker =
-            Marker { staged: false, ..found.keyspace.marker.clone().unwrap_or_default() };
+        let earlier = found.keyspace.marker.clone().unwrap_or_default();
+        // A newer key that is spelled out at its default means nothing, yet older hosts refuse it.
+        let respell = config.format() < earlier.format;
+        let mut marker = Marker { format: config.format(), staged: false, ..earlier };
         let hosts_gone = changes.iter().filter(|((kind, _), _)| *kind == Kind::Host);
         marker.retired.extend(hosts_gone.map(|((_, name), _)| name.to_string()));
         marker.retired.retain(|host| !config.contains(Kind::Host, host));
         for id in ids(config) {
             let Some(object) = config.get(id.0, &id.1) else { continue };
             let json = object.to_json(&id.1);
-            let means_the_same =
-                |old: &Bytes| *old == json || parse(&id, old).is_ok_and(|old| old == object);
+            let means_the_same = |old: &Bytes| {
+                *old == json || !respell && parse(&id, old).is_ok_and(|old| old == object)
+            };
             if !found.values.get(&id).is_some_and(means_the_same) {
                 check_size(&id, &json).map_err(|error| config.locate(error))?;
                 changes.push((id, Some(json.into())));
             }
         }
-        Ok(Self { changes, found, marker })
+        let plan = Self { changes, found, marker };
+        if plan.has_work() {
+            format::check_hosts(config, etcd, layout).await?;
+        }
+        Ok(plan)
     }
 
     /// Each object that differs, with `add`, `change` or `remove`.
@@ -158,7 +166,10 @@ impl Turn<'_> {
         }
         let deleted = plan.changes.iter().filter(|(_, value)| value.is_none()).count();
         let written = plan.changes.len() - deleted;
-        let revision = self.write(plan).await.map_err(|error| interrupted(&error))?;
+        let is_staged = self.prepare(&mut plan).await.map_err(|error| interrupted(&error))?;
+        // Again, at the last moment: an older host may have started during the wait or the staging.
+        format::check_hosts(config, self.etcd, self.layout).await?;
+        let revision = self.enact(plan, is_staged).await.map_err(|error| interrupted(&error))?;
         Ok(Published { revision, written, deleted })
     }
 
@@ -169,23 +180,34 @@ impl Turn<'_> {
         Ok(())
     }
 
-    async fn write(&self, Plan { changes, found, marker }: Plan) -> etcd::Result<Revision> {
+    /// Does the writes that change nothing for a host. Returns whether it had to stage the changes.
+    async fn prepare(&self, Plan { changes, found, .. }: &mut Plan) -> etcd::Result<bool> {
         // What an apply that died has left: finished if it had taken effect, or else dropped.
-        if let Ok(earlier @ Marker { staged: true, .. }) = found.keyspace.marker {
-            self.unstage(Vec::from_iter(found.keyspace.staged), earlier).await?;
+        if let Ok(earlier @ Marker { staged: true, .. }) = &found.keyspace.marker {
+            let staged = Vec::from_iter(mem::take(&mut found.keyspace.staged));
+            self.unstage(staged, earlier.clone()).await?;
         }
-        let clear = Write::DeletePrefix(self.layout.stage());
-        if batches(&changes).nth(1).is_none() {
-            let writes =
-                changes.into_iter().map(|(id, value)| Write::Set(self.layout.object(&id), value));
-            return self.commit(writes.chain([clear, self.mark(&marker)])).await;
+        if batches(changes).nth(1).is_none() {
+            return Ok(false);
         }
-        self.commit([clear]).await?;
-        for batch in batches(&changes) {
+        self.commit([Write::DeletePrefix(self.layout.stage())]).await?;
+        for batch in batches(changes) {
             let stage = |(id, value): &Update| {
                 Write::Set(self.layout.staged(id), Some(value.clone().unwrap_or_default()))
             };
             self.commit(batch.iter().map(stage)).await?;
+        }
+        Ok(true)
+    }
+
+    /// Puts the changes and their format into effect, in the revision that it returns.
+    async fn enact(&self, plan: Plan, is_staged: bool) -> etcd::Result<Revision> {
+        let Plan { changes, marker, .. } = plan;
+        if !is_staged {
+            let clear = Write::DeletePrefix(self.layout.stage());
+            let writes =
+                changes.into_iter().map(|(id, value)| Write::Set(self.layout.object(&id), value));
+            return self.commit(writes.chain([clear, self.mark(&marker)])).await;
         }
         let marker = Marker { staged: true, ..marker };
         let revision = self.commit([self.mark(&marker)]).await?;

@@ -14,6 +14,7 @@ use super::{Problem, Revision};
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Report {
+    /// The newest format that it reads.
     pub(crate) format: u32,
     /// The newest revision that it has acted on.
     pub(crate) revision: Revision,
@@ -73,6 +74,11 @@ impl Roster {
             }
             None => self.live.remove(&host),
         };
+    }
+
+    /// The hosts that would halt at `format`. Any host reads the first, whatever it reports.
+    pub(super) fn older_than(&self, format: u32) -> impl Iterator<Item = &String> {
+        self.live.iter().filter(move |(_, it)| it.format.max(1) < format).map(|(host, _)| host)
     }
 
     pub(crate) fn lagging(&self, revision: Revision) -> impl Iterator<Item = (&String, &Report)> {

@@ -14,7 +14,7 @@ use flowsnap::internal::{Draft, Numbering, admit};
 use flowsnap::{Config, ConfigError, Kind, Object, Snapshot, Version};
 
 use super::keyspace::{Update, parse};
-use super::{Id, Revision, ids, references, transaction};
+use super::{Id, Revision, format, ids, references, transaction};
 
 /// A refusal names some twenty culprits, so this sets aside over a thousand.
 const MOST_ATTEMPTS: usize = 64;
@@ -23,6 +23,8 @@ type Changes = BTreeMap<Id, Option<Object>>;
 
 pub(super) struct Sieve {
     draft: Draft,
+    /// The fleet's format. A value that needs a newer one is held.
+    pub(super) format: u32,
     offered: Changes,
     held: Changes,
     /// When each offered or held value was written. Of two that conflict the older wins, so that a
@@ -38,6 +40,7 @@ impl Sieve {
         let draft = Draft::new(last_good, Some(host), Numbering::Switch, Version::FIRST)?;
         Ok(Self {
             draft,
+            format: 1,
             offered: Changes::new(),
             held: Changes::new(),
             written: BTreeMap::new(),
@@ -93,6 +96,9 @@ impl Sieve {
         let edits = changes.clone().into_iter().map(|(id, new)| (id.clone(), new.clone()));
         let mut edits = Vec::from_iter(edits);
         edits.sort_by_cached_key(|(id, _)| self.age(id));
+        ConfigError::gather(edits.iter().filter_map(|((_, name), new)| {
+            Some(format::check_object(name, new.as_ref()?, self.format))
+        }))?;
         self.draft.apply_if(&transaction(edits), admit)?;
         changes.into_iter().for_each(|(id, _)| drop(self.faults.remove(id)));
         Ok(())
@@ -132,6 +138,13 @@ impl Sieve {
                 Vec::from_iter(faults.flat_map(|fault| self.culprits(fault, &candidates)));
             if culprits.is_empty() {
                 break;
+            }
+            // Hosts must agree. Tried alone, each is blamed on another that has yet to change too.
+            for fault in iter::once(&refusal).chain(refusal.others()) {
+                if let Some((Kind::Host, name)) = fault.object() {
+                    let known = self.faults.entry((Kind::Host, name.into()));
+                    known.and_modify(|known| *known = fault.clone());
+                }
             }
             culprits.iter().for_each(|id| drop(candidates.remove(id)));
         }

@@ -21,3 +21,4 @@ mod schema;
 mod trace;
 mod trace_dump;
 mod usage;
+mod vxlan_port;

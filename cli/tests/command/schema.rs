@@ -134,7 +134,7 @@ fn the_schema_has_the_reader_s_ranges() {
             compared += 1;
         }
     }
-    assert_eq!(compared, 10);
+    assert_eq!(compared, 11);
 }
 
 #[test]

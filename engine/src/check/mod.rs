@@ -14,8 +14,8 @@ use std::ops::RangeInclusive;
 use crate::device::MAX_DEVICE_NAME;
 use crate::error::{Result, Step, did_you_mean, excerpt, refuse};
 use crate::{
-    Bridge, BridgeMode, Config, ConfigError, Endpoint, Expectation, FlowSet, Kind, Network, Object,
-    Settings,
+    Bridge, BridgeMode, Config, ConfigError, Endpoint, Expectation, FlowSet, Host, Kind, Network,
+    Object, Settings,
 };
 
 const MAX_NAME: usize = 128;
@@ -26,7 +26,7 @@ pub(crate) fn object(object_name: &str, object: &Object) -> Result<()> {
     name(object_name).map_err(ConfigError::blaming_key)?;
     match object {
         Object::Bridge(it) => bridge(object_name, it),
-        Object::Host(host) => host.vtep.map_or(Ok(()), unicast).map_err(|e| e.in_key("vtep")),
+        Object::Host(it) => host(it),
         Object::Network(it) => network(it),
         Object::AddressSet(_) => Ok(()),
         Object::Group(group) => group.rules().iter().enumerate().try_for_each(|(index, it)| {
@@ -125,6 +125,11 @@ fn bridge(name: &str, bridge: &Bridge) -> Result<()> {
         ),
         _ => Ok(()),
     }
+}
+
+fn host(host: &Host) -> Result<()> {
+    host.vtep.map_or(Ok(()), unicast).map_err(|error| error.in_key("vtep"))?;
+    in_range("vxlan_port", host.vxlan_port, 1..=u16::MAX)
 }
 
 fn network(network: &Network) -> Result<()> {

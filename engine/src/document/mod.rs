@@ -23,6 +23,8 @@ use crate::error::Result;
 use crate::{Config, ConfigError, Kind, Object, check};
 
 const FORMAT_KEY: &str = "format";
+/// New keys do not raise this, as they do a [store's](crate::format): every release refuses a whole
+/// document, and names the key, if it does not know one.
 const FORMAT: u32 = 1;
 /// Where an editor finds the schema of a JSON document.
 const SCHEMA_KEY: &str = "$schema";

@@ -179,7 +179,9 @@ fn bridge(node: &Node) -> Result<Bridge> {
 }
 
 fn host(node: &Node) -> Result<Host> {
-    Ok(Host { vtep: Fields::of(node, &["vtep"])?.optional("vtep", address)? })
+    let fields = Fields::of(node, &["vtep", "vxlan_port"])?;
+    let host = fields.optional("vtep", address)?.map_or_else(Host::new, Host::at);
+    Ok(fields.optional("vxlan_port", number)?.into_iter().fold(host, Host::with_vxlan_port))
 }
 
 fn network(node: &Node) -> Result<Network> {

@@ -57,7 +57,7 @@ pub(super) fn object(name: &str, object: &Object) -> Value {
     let table = Table::default();
     match object {
         Object::Bridge(it) => bridge(name, it),
-        Object::Host(host) => table.text("vtep", host.vtep),
+        Object::Host(host) => table.text("vtep", host.vtep).value("vxlan_port", host.vxlan_port),
         Object::Network(it) => network(it),
         Object::AddressSet(set) => table.texts("addresses", set.addresses().iter()),
         Object::Group(group) => table.list("rules", group.rules().iter().map(rule)),

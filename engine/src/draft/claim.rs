@@ -11,7 +11,7 @@ use crate::{BridgeMode, ConfigError, Kind, Name, Object, Port, Remote, Snapshot}
 /// An object's kind and name.
 pub(super) type ObjectId = (Kind, Name);
 
-/// The UDP port of VXLAN.
+/// The `dst_port` of a VXLAN port that has none.
 pub(super) const VXLAN_PORT: &str = "4789";
 
 /// Something that no two objects may share.

@@ -123,7 +123,9 @@ impl Draft {
                 Device { mtu: device.mtu.or(usual), ..device }
             }
             DeviceId::Tunnel if self.index.overlays == 0 => return None,
-            DeviceId::Tunnel => Device::tunnel(networks_bridge()?, snapshot.vtep(), life),
+            DeviceId::Tunnel => {
+                Device::tunnel(networks_bridge()?, snapshot.vtep(), snapshot.vxlan_port(), life)
+            }
             DeviceId::PatchTo(far) => {
                 let [to, at] = patch_pair(far)?;
                 Device::patch(networks_bridge()?, &to, &at, life)

@@ -26,6 +26,8 @@ pub(super) struct Index {
     pub(super) overlays: usize,
     /// How many hosts have a `vtep` of each family.
     pub(super) vteps: HashMap<Family, usize>,
+    /// How many hosts have each `vxlan_port`.
+    pub(super) vxlan_ports: HashMap<u16, usize>,
     /// How many networks each provider bridge serves.
     pub(super) providers: HashMap<Name, usize>,
     /// The local VXLAN ports that users declared.
@@ -134,6 +136,7 @@ impl Index {
                 snapshot.bridges.set(name, (direction == Move::In).then(|| Arc::clone(bridge)));
             }
             Object::Host(host) => {
+                direction.count(&mut self.vxlan_ports, &host.vxlan_port());
                 if let Some(vtep) = host.vtep {
                     direction.count(&mut self.vteps, &Family::of(vtep));
                 }

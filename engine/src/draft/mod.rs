@@ -14,6 +14,7 @@ mod claim;
 mod devices;
 mod index;
 mod numbers;
+mod overlay;
 mod relations;
 
 use std::collections::HashMap;

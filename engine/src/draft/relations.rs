@@ -3,12 +3,12 @@
 use std::iter;
 
 use super::Edited;
-use super::claim::{Claim, ObjectId, Reference, VXLAN_PORT, claims, references};
+use super::claim::{Claim, ObjectId, Reference, claims, references};
 use super::index::Index;
 use crate::error::{Result, refuse};
 use crate::{
-    BridgeMode, ConfigError, DEFAULT_BRIDGE, Family, FlowSet, Host, Kind, Mirror, Name, Object,
-    Port, Provider, Snapshot, check,
+    BridgeMode, ConfigError, DEFAULT_BRIDGE, FlowSet, Kind, Mirror, Name, Object, Port, Provider,
+    Snapshot, check,
 };
 
 /// How many mirrors the switch lets one bridge have.
@@ -53,6 +53,7 @@ impl Candidate<'_> {
     fn check_neighbours(&self, edits: &[Edited]) -> Result<()> {
         let snapshot = self.snapshot;
         let edited = |kind| edits.iter().any(|edit| edit.id.0 == kind);
+        self.check_vxlan_ports(edits)?;
         if edited(Kind::Host) || edited(Kind::Network) {
             self.check_again(self.index.tunnels.iter().map(|name| (Kind::Port, name.clone())))?;
         }
@@ -158,18 +159,6 @@ impl Candidate<'_> {
         }
     }
 
-    fn check_vtep(&self, host: &Host) -> Result<()> {
-        let Some(vtep) = host.vtep else { return Ok(()) };
-        let count = |family| self.index.vteps.get(&family).copied().unwrap_or(0);
-        let ours = count(Family::of(vtep));
-        let others = count(Family::Ipv4) + count(Family::Ipv6) - ours;
-        if others == 0 {
-            return Ok(());
-        }
-        let cause = format!("{vtep} is of another IP version than {others} of the hosts' `vtep`s");
-        refuse("vtep", cause, "one tunnel port serves all hosts: use one version for all")
-    }
-
     fn check_provider(&self, Provider { bridge: name, .. }: &Provider) -> Result<()> {
         match self.snapshot.bridges.get(name) {
             Some(bridge) if bridge.mode() == BridgeMode::Networks => refuse(
@@ -204,24 +193,6 @@ impl Candidate<'_> {
         if is_overlay && self.snapshot.hosts().get(host).is_some_and(|host| host.vtep.is_none()) {
             let cause = format!("host `{host}` has no `vtep`, so `{network}` cannot reach it");
             return refuse("host", cause, format!("add a `vtep` to host `{host}`"));
-        }
-        Ok(())
-    }
-
-    /// A user's VXLAN port must neither equal the overlays' port nor take its incoming traffic.
-    fn check_tunnel(&self, port: &Port) -> Result<()> {
-        let on_our_socket = port.device_type() == "vxlan"
-            && port.option("dst_port").is_none_or(|number| number == VXLAN_PORT);
-        if !on_our_socket || self.index.overlays == 0 {
-            return Ok(());
-        }
-        let held = |claim: Option<Claim>| claim.is_some_and(|c| !self.index.holders(&c).is_empty());
-        let (remote, key) = (port.option("remote_ip").unwrap_or_default(), port.tunnel_key());
-        let our_peer = remote == "flow" || held(remote.parse().ok().map(Claim::Vtep));
-        let our_key = key == "flow" || held(parse_key(key).map(Claim::Vni));
-        if our_peer && our_key {
-            let cause = "this tunnel duplicates the one that carries the overlay networks";
-            return refuse("options", cause, "give it another `dst_port`, `remote_ip` or `key`");
         }
         Ok(())
     }
@@ -294,10 +265,6 @@ impl Candidate<'_> {
             _ => Ok(()),
         }
     }
-}
-
-fn parse_key(key: &str) -> Option<u32> {
-    key.strip_prefix("0x").map_or_else(|| key.parse(), |hex| u32::from_str_radix(hex, 16)).ok()
 }
 
 fn check_device_name(name: &str, port: &Port) -> Result<()> {

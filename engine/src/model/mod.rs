@@ -21,6 +21,7 @@ pub use bridge::{Bridge, BridgeMode, DEFAULT_BRIDGE};
 pub use expectation::{Endpoint, Expectation};
 pub use flow_set::FlowSet;
 pub use mirror::{Mirror, MirrorDirection};
+pub(crate) use network::DEFAULT_VXLAN_PORT;
 pub use network::{Host, Network, Provider};
 pub(crate) use object::Keyword;
 pub use object::{Kind, Object};

@@ -2,10 +2,14 @@ use std::net::IpAddr;
 
 use crate::Name;
 
+pub(crate) const DEFAULT_VXLAN_PORT: u16 = 4789;
+
 /// A machine of the fleet.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Host {
     pub(crate) vtep: Option<IpAddr>,
+    /// `None` for the default, however that was spelled.
+    pub(crate) vxlan_port: Option<u16>,
 }
 
 impl Host {
@@ -16,12 +20,23 @@ impl Host {
 
     /// A host with a VXLAN endpoint.
     pub fn at(vtep: impl Into<IpAddr>) -> Self {
-        Self { vtep: Some(vtep.into()) }
+        Self { vtep: Some(vtep.into()), vxlan_port: None }
+    }
+
+    /// Sets the UDP port of the overlays, 4789 by default. All hosts must have the same.
+    #[must_use]
+    pub fn with_vxlan_port(self, port: u16) -> Self {
+        Self { vxlan_port: Some(port).filter(|port| *port != DEFAULT_VXLAN_PORT), ..self }
     }
 
     /// The address of its VXLAN endpoint.
     pub fn vtep(&self) -> Option<IpAddr> {
         self.vtep
+    }
+
+    /// The UDP port of the overlays.
+    pub fn vxlan_port(&self) -> u16 {
+        self.vxlan_port.unwrap_or(DEFAULT_VXLAN_PORT)
     }
 }
 

@@ -86,7 +86,7 @@ fn any_object(dice: &mut Dice) -> (&'static str, Object) {
         1 | 2 => {
             (bridge, Bridge::new().with_mode(dice.one_of(modes)).with_datapath(datapath).into())
         }
-        3 => (name, Host::new().into()),
+        3 => (name, Host::new().with_vxlan_port(dice.one_of([4789, 8472])).into()),
         4 => (name, Host::at([192, 0, 2, dice.below(3)]).into()),
         5 => (name, Network::local().into()),
         6 => (name, Network::overlay(1 + u32::from(dice.below(2))).into()),

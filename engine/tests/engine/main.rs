@@ -8,6 +8,7 @@ mod mirrors;
 mod refusals;
 mod stress;
 mod transactions;
+mod vxlan_port;
 mod writer;
 
 use std::net::Ipv4Addr;

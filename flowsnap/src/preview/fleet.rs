@@ -34,7 +34,9 @@ impl Fleet {
         let mut config = original.clone();
         let home = host.map_or_else(|| unused_name(original, Kind::Host, "this-host"), Name::from);
         if original.hosts().get(&home).is_none_or(|host| host.vtep().is_none()) {
-            config.put(&home, unused_vtep(original).map_or_else(Host::new, Host::at));
+            let added = unused_vtep(original).map_or_else(Host::new, Host::at);
+            let udp_port = original.hosts().values().next().map(|host| host.vxlan_port());
+            config.put(&home, udp_port.into_iter().fold(added, Host::with_vxlan_port));
         }
         for (name, port) in original.ports().iter().filter(|(_, port)| port.network().is_some()) {
             if port.host().is_none() {

@@ -56,7 +56,8 @@ impl Entrance {
             Self::Port(port) => Some((*port, None)),
             Self::Named(name) => Some((datapath.port_named(name)?, None)),
             Self::Tunnel(outer) => {
-                Some((datapath.receiving_tunnel(outer.remote(), outer.id())?, Some(*outer)))
+                let port = datapath.listening_tunnel(outer.remote(), outer.id(), outer.udp_port)?;
+                Some((port, Some(*outer)))
             }
         }
     }

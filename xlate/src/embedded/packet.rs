@@ -15,12 +15,19 @@ pub struct Outer {
     remote: IpAddr,
     local: IpAddr,
     id: u64,
+    pub(super) udp_port: Option<u16>,
 }
 
 impl Outer {
     /// From `remote` to `local`, with this key or VNI.
     pub fn new(remote: IpAddr, local: IpAddr, id: u64) -> Self {
-        Self { remote, local, id }
+        Self { remote, local, id, udp_port: None }
+    }
+
+    /// To this UDP port, so that only a tunnel that listens there takes it. Without one, any may.
+    #[must_use]
+    pub fn with_udp_port(self, port: u16) -> Self {
+        Self { udp_port: Some(port), ..self }
     }
 
     pub(super) fn remote(&self) -> IpAddr {

@@ -132,8 +132,13 @@ impl Datapath {
     /// The tunnel port that takes a packet from `remote` with this tunnel id. One that names the id
     /// or the far end comes before one that leaves it to the flows. It looks at every tunnel port.
     pub fn receiving_tunnel(&self, remote: IpAddr, id: u64) -> Option<PortId> {
+        self.listening_tunnel(remote, id, None)
+    }
+
+    /// The same, among the tunnels on `udp_port` if that is known.
+    pub(crate) fn listening_tunnel(&self, remote: IpAddr, id: u64, udp_port: Option<u16>) -> Option<PortId> {
         let fit = |&port: &PortId| match self.port(port)?.kind() {
-            PortKind::Tunnel(tunnel) => Some((tunnel.fit(remote, id)?, port)),
+            PortKind::Tunnel(tunnel) if udp_port.is_none_or(|it| it == tunnel.udp_port) => Some((tunnel.fit(remote, id)?, port)),
             _ => None,
         };
         self.indexes[TUNNELS].values().filter_map(fit).max().map(|(_, port)| port)

@@ -67,7 +67,8 @@ impl<'a> Entrances<'a> {
         // With no `vtep` of its own, this host's tunnel takes any local address.
         let any =
             if remote.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
-        Some(Outer::new(remote, self.snapshot.host().and_then(vtep).unwrap_or(any), vni.into()))
+        let local = self.snapshot.host().and_then(vtep).unwrap_or(any);
+        Some(Outer::new(remote, local, vni.into()).with_udp_port(self.snapshot.vxlan_port()))
     }
 }
 

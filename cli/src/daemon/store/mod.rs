@@ -176,7 +176,7 @@ fn read_copy(bytes: &[u8]) -> Result<(Header, Config), Unreadable> {
 
 fn refuse(file: &Path, why: Unreadable) -> Failure {
     let help = match why {
-        Unreadable::Newer(_) => format!("this flowsnap reads format {FORMAT}: upgrade it"),
+        Unreadable::Newer(_) => format!("this flowsnap reads formats up to {FORMAT}: upgrade it"),
         Unreadable::Damaged(_) => {
             "restore it from a backup, or move it away and apply the configuration again".to_owned()
         }

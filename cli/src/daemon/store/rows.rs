@@ -1,4 +1,4 @@
-//! Format 1 of the state file.
+//! The tables of the state file.
 //!
 //! | Table | Key | Value |
 //! |---|---|---|
@@ -7,13 +7,17 @@
 //! | `addresses` | set, prefix | nothing |
 //!
 //! Each address has its own row, so that one more costs one row, however large its set.
+//!
+//! `format` is the lowest that holds the objects, so it falls again when the newer keys go. Without
+//! it an older flowsnap would call a newer key damage, and advise moving the file away.
 
 use std::collections::BTreeMap;
 
+use flowsnap::internal::NEWEST_FORMAT;
 use flowsnap::{AddressSet, Config, Kind, Object, ObjectChange, Prefix, Set, SetChange, Version};
 use redb::{Database, ReadTransaction, ReadableTable, TableDefinition};
 
-pub(super) const FORMAT: u64 = 1;
+pub(super) const FORMAT: u64 = NEWEST_FORMAT as u64;
 
 const HEADER: TableDefinition<&str, u64> = TableDefinition::new("header");
 const OBJECTS: TableDefinition<(&str, &str), &str> = TableDefinition::new("objects");
@@ -78,7 +82,7 @@ fn read_header(file: &ReadTransaction) -> Result<Header, Unreadable> {
         None => Err(Unreadable::Damaged(format!("it has no `{key}`"))),
     };
     match number("format")? {
-        FORMAT => Ok(Header {
+        1..=FORMAT => Ok(Header {
             version: Version::new(number("version")?),
             mandate: number("mandate")? != 0,
         }),
@@ -98,7 +102,7 @@ pub(super) fn write(
     let mut objects = transaction.open_table(OBJECTS)?;
     let mut addresses = transaction.open_table(ADDRESSES)?;
     for (key, number) in
-        [("format", FORMAT), ("version", version.get()), ("mandate", mandate.into())]
+        [("format", after.format().into()), ("version", version.get()), ("mandate", mandate.into())]
     {
         header.insert(key, number)?;
     }

@@ -65,6 +65,7 @@ impl Replica {
             return Err(format!("etcd has no {key}, so the switch is left as it is"));
         }
         let before = self.sieve.snapshot();
+        self.sieve.format = marker.format;
         self.sieve.settle();
         self.view.follow(&before, &self.sieve.snapshot());
         Ok(self.view.config())

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use etcdrs::LeaseId;
+use flowsnap::internal::NEWEST_FORMAT;
 use flowsnap::{Flowsnap, PortState};
 use tokio::sync::oneshot;
 
 use super::{Backoff, Member};
 use crate::fleet::etcd::{self, Etcd};
-use crate::fleet::layout::FORMAT;
 use crate::fleet::own_ports;
 use crate::fleet::roster::Report;
 
@@ -85,7 +85,7 @@ fn describe(member: &Member, switch: &Flowsnap) -> Report {
     let is_pending =
         |port: &&flowsnap::Name| matches!(status.port(port), Some(PortState::Pending(_)));
     Report {
-        format: FORMAT,
+        format: NEWEST_FORMAT,
         revision: progress.revision(),
         changed_revision: progress.changed_revision,
         installed_revision: progress.installed_revision(status.installed_version()),

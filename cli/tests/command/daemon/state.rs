@@ -6,6 +6,7 @@ use std::process::Command;
 
 use flowsnap::Config;
 use flowsnap_testkit::{Service, workload};
+use redb::{ReadableDatabase, ReadableTable};
 use serde_json::json;
 
 use super::{config_of, embedded, flowsnap, guest};
@@ -79,11 +80,30 @@ fn a_newer_file_stops_the_start_and_stays_as_it_is() {
     let database = redb::Database::open(state_file(&service)).unwrap();
     let transaction = database.begin_write().unwrap();
     let header = redb::TableDefinition::<&str, u64>::new("header");
-    transaction.open_table(header).unwrap().insert("format", 2).unwrap();
+    transaction.open_table(header).unwrap().insert("format", 99).unwrap();
     transaction.commit().unwrap();
     // Still open, so the copy is one that redb would repair.
     refusal_of(&fs::read(state_file(&service)).unwrap())
-        .exits(1, &["format 2", "newer", "upgrade"]);
+        .exits(1, &["format 99", "newer", "upgrade"]);
+}
+
+#[test]
+fn the_file_is_in_a_newer_format_only_while_it_holds_a_newer_key() {
+    let service = embedded();
+    for (host, format) in
+        [(json!({}), 1), (json!({ "vxlan_port": 8472 }), 2), (json!({ "vxlan_port": 4789 }), 1)]
+    {
+        service.request("PUT /v1/hosts/a", &host).version();
+        let stored = config_of(&service);
+        service.process().kill();
+        let database = redb::Database::open(state_file(&service)).unwrap();
+        let header = redb::TableDefinition::<&str, u64>::new("header");
+        let header = database.begin_read().unwrap().open_table(header).unwrap();
+        assert_eq!(header.get("format").unwrap().unwrap().value(), format, "{host}");
+        drop((header, database));
+        service.restart();
+        assert_eq!(config_of(&service), stored);
+    }
 }
 
 #[test]

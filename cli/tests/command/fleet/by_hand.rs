@@ -86,7 +86,7 @@ fn a_prefix_that_is_suddenly_empty_empties_nothing() {
 fn a_newer_format_halts_hosts_and_applies() {
     let (etcd, h1) = fleet();
     let before = config_of(&h1);
-    etcd.put("/flowsnap/.applied", json!({ "format": 2 }));
+    etcd.put("/flowsnap/.applied", json!({ "format": 99 }));
     let revision = etcd.put("/flowsnap/groups/web", admitting("web", 1));
     await_halt(&h1, "newer flowsnap");
     h1.request(&format!("GET /v1/status?revision={revision}&timeout=0.2"), "").with_code(504);

@@ -3,6 +3,7 @@
 mod access;
 mod applying;
 mod by_hand;
+mod formats;
 mod outages;
 mod traffic;
 

@@ -104,6 +104,13 @@ fn traffic_follows_rules_and_moves_and_goes_on_without_etcd() {
     apply(&etcd, &config, "--wait").text();
     in_a_ring(&guests, 443);
 
+    for host in ["h1", "h2", "h3"] {
+        config["hosts"][host]["vxlan_port"] = 8472.into();
+    }
+    apply(&etcd, &config, "--wait").text();
+    assert!(machines[0].switch.appctl("dpif/show").contains("dst_port=8472"));
+    in_a_ring(&guests, 443);
+
     // The guest that is left behind runs on, so only the new place proves the move.
     let left_behind = std::mem::replace(&mut guests[1], machines[2].boot(2));
     config["ports"]["vm2"]["host"] = "h3".into();

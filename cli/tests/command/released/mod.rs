@@ -1,30 +1,34 @@
 //! What a release wrote or offered keeps working.
 //!
-//! The files in `1/` were made by the first release. Never change them: a new format gets a new folder.
+//! The files in `1/` were made by the first release, and those in `2/` by the first flowsnap with
+//! format 2. Never change them: a new format gets a new folder.
 
 use std::fs::{self, File};
 use std::process::Command;
 
 use flowsnap::Config;
+use flowsnap::internal::NEWEST_FORMAT;
 use flowsnap_testkit::{Etcd, Service, Switch};
 use serde_json::json;
 
 use crate::daemon::{config_of, flowsnap};
 use crate::run::{Scratch, apply_with};
 
-const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/command/released/1");
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/command/released");
 
-fn read(file: &str) -> String {
-    fs::read_to_string(format!("{FOLDER}/{file}")).unwrap()
+fn read(format: u32, file: &str) -> String {
+    fs::read_to_string(format!("{FOLDER}/{format}/{file}")).unwrap()
 }
 
-fn config() -> Config {
-    Config::from_toml(&read("config.toml")).unwrap()
+fn config(format: u32) -> Config {
+    let config = Config::from_toml(&read(format, "config.toml")).unwrap();
+    assert_eq!(config.format(), format);
+    config
 }
 
 #[test]
 fn every_flag_is_still_there() {
-    for line in read("flags.txt").lines() {
+    for line in read(1, "flags.txt").lines() {
         let (command, flags) = line.split_once(' ').unwrap();
         let help = Scratch::new().run([command, "-h"]);
         let listed = Vec::from_iter(help.text().split([' ', ',', '\n']));
@@ -36,37 +40,45 @@ fn every_flag_is_still_there() {
 
 #[test]
 fn a_configuration_still_applies_and_keeps_its_claim() {
-    let scratch = Scratch::with("config.toml", read("config.toml"));
-    assert_eq!(scratch.run("apply config.toml --host a --json").json()["claims"], 1);
+    for format in 1..=NEWEST_FORMAT {
+        let scratch = Scratch::with("config.toml", read(format, "config.toml"));
+        assert_eq!(scratch.run("apply config.toml --host a --json").json()["claims"], 1);
+    }
 }
 
 #[test]
 fn a_state_file_still_opens_whole() {
-    let service = Service::start(flowsnap(), "--embedded --host a");
-    service.process().kill();
-    let state = File::create(service.dir().join("state/state.redb")).unwrap();
-    let mut unpack = Command::new("gzip");
-    unpack.args(["--decompress", "--stdout", &format!("{FOLDER}/state.redb.gz")]).stdout(state);
-    assert!(unpack.status().unwrap().success());
+    for format in 1..=NEWEST_FORMAT {
+        let service = Service::start(flowsnap(), "--embedded --host a");
+        service.process().kill();
+        let state = File::create(service.dir().join("state/state.redb")).unwrap();
+        let mut unpack = Command::new("gzip");
+        unpack
+            .args(["--decompress", "--stdout", &format!("{FOLDER}/{format}/state.redb.gz")])
+            .stdout(state);
+        assert!(unpack.status().unwrap().success());
 
-    service.restart();
-    assert_eq!((config_of(&service), service.count("version")), (config(), 2));
+        service.restart();
+        assert_eq!((config_of(&service), service.count("version")), (config(format), 2));
+    }
 }
 
 #[test]
 #[ignore = "needs etcd: run scripts/test"]
 fn values_in_etcd_still_mean_the_same() {
-    let etcd = Etcd::start();
-    let values = read("etcd.txt");
-    let pairs = values.lines().filter_map(|line| line.split_once(' '));
-    let revision = pairs.map(|(key, value)| etcd.put(key, value)).max().unwrap();
-    let host = Service::start(flowsnap(), format!("--embedded --etcd {} --host a", etcd.url()));
-    host.get(&format!("/v1/status?wait=installed&revision={revision}"));
-    assert_eq!(config_of(&host).ports(), config().ports());
+    for format in 1..=NEWEST_FORMAT {
+        let etcd = Etcd::start();
+        let values = read(format, "etcd.txt");
+        let pairs = values.lines().filter_map(|line| line.split_once(' '));
+        let revision = pairs.map(|(key, value)| etcd.put(key, value)).max().unwrap();
+        let host = Service::start(flowsnap(), format!("--embedded --etcd {} --host a", etcd.url()));
+        host.get(&format!("/v1/status?wait=installed&revision={revision}"));
+        assert_eq!(config_of(&host).ports(), config(format).ports());
 
-    let scratch = Scratch::with("config.toml", read("config.toml"));
-    let plan = scratch.run(format!("apply config.toml --etcd {} --dry-run --json", etcd.url()));
-    assert_eq!(plan.json()["objects"], json!({}));
+        let scratch = Scratch::with("config.toml", read(format, "config.toml"));
+        let plan = scratch.run(format!("apply config.toml --etcd {} --dry-run --json", etcd.url()));
+        assert_eq!(plan.json()["objects"], json!({}));
+    }
 }
 
 #[test]
@@ -85,7 +97,7 @@ fn marks_on_a_switch_still_say_what_is_ours() {
     switch.vsctl(r#"set interface lent external_ids:flowsnap-keys="[\"mtu_request\"]""#);
     switch.vsctl("set bridge taken external_ids:flowsnap-host=a");
 
-    apply_with(&switch, &read("config.toml").replace("external = true", ""), "--host b")
+    apply_with(&switch, &read(1, "config.toml").replace("external = true", ""), "--host b")
         .exits(2, &["--host a"]);
     apply_with(&switch, "", "--allow-empty").text();
     assert_eq!(switch.vsctl("list-br -- list-ports taken"), "taken\nlent\n");

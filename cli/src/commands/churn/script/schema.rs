@@ -108,7 +108,11 @@ const TABLES: &[&Table] = &[
         Kind::Network,
         &[column("vni", Shape::Single), column("provider", Shape::Map)],
     ),
-    &table("Host", Kind::Host, &[column("vtep", Shape::Single)]),
+    &table(
+        "Host",
+        Kind::Host,
+        &[column("vtep", Shape::Single), column("vxlan_port", Shape::Single)],
+    ),
     &table("Group", Kind::Group, &[column("rules", Shape::Records)]),
     &table("Address_Set", Kind::AddressSet, &[column("addresses", Shape::Set)]),
 ];

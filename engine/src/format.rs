@@ -1,0 +1,42 @@
+//! Which releases can read an object.
+//!
+//! A store that outlives a release, or that several releases share, is marked with the lowest
+//! format that holds what is in it. So an older flowsnap is shut out only while a newer key is used.
+//!
+//! | Format | Adds |
+//! |---|---|
+//! | 1 | all of release 0.1.0 |
+//! | 2 | `vxlan_port` of a host |
+//!
+//! A new key gets an arm in [`format_of`]. Once a format is released, it takes no more keys.
+
+use crate::Object;
+
+/// The newest format that this release reads.
+pub const NEWEST_FORMAT: u32 = 2;
+
+/// The lowest format that can hold `object`.
+pub fn format_of(object: &Object) -> u32 {
+    match object {
+        Object::Host(host) if host.vxlan_port.is_some() => 2,
+        _ => 1,
+    }
+}
+
+/// How many objects need each format, so that the highest is known without a look at them all.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Formats([usize; NEWEST_FORMAT as usize]);
+
+impl Formats {
+    pub(crate) fn add(&mut self, object: &Object) {
+        self.0[format_of(object) as usize - 1] += 1;
+    }
+
+    pub(crate) fn remove(&mut self, object: &Object) {
+        self.0[format_of(object) as usize - 1] -= 1;
+    }
+
+    pub(crate) fn highest(&self) -> u32 {
+        (1..=NEWEST_FORMAT).zip(self.0).filter(|(_, count)| *count > 0).last().map_or(1, |it| it.0)
+    }
+}
