@@ -25,6 +25,7 @@ mod link;
 mod model;
 mod name;
 mod prefix;
+mod sharing;
 mod snapshot;
 mod sync;
 mod transaction;
@@ -47,5 +48,6 @@ pub use model::{
 };
 pub use name::Name;
 pub use prefix::{Family, Prefix, PrefixError};
+pub use sharing::{MOST_RECEIVERS, check_sharing, excesses};
 pub use snapshot::{Load, LocalMirror, Snapshot, Version};
 pub use transaction::Transaction;

@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use flowsnap_flow::OfPort;
 
 use crate::model::DEFAULT_VXLAN_PORT;
+use crate::sharing::Station;
 use crate::{
     AddressSet, Bridge, Config, Device, DeviceId, Expectation, FlowSet, Group, Host, Incarnation,
     Link, Map, Mirror, Name, Network, Port, Set,
@@ -98,6 +99,8 @@ pub struct Snapshot {
     pub(crate) ports_by_group: Map<Name, Set<Name>>,
     pub(crate) ports_by_host: Map<Name, Set<Name>>,
     pub(crate) loads: Map<Name, Load>,
+    /// The MACs that more ports share than may, and how many do.
+    pub(crate) crowded_macs: Map<Station, usize>,
     pub(crate) devices: Map<DeviceId, Arc<Device>>,
     pub(crate) links: Map<DeviceId, Link>,
 }

@@ -26,6 +26,7 @@ use crate::{
 pub struct Transaction {
     pub(crate) edits: Vec<Edit>,
     pub(crate) expected: Option<Version>,
+    pub(crate) is_stored: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -74,7 +75,7 @@ impl Transaction {
     /// Replaces the whole configuration. Objects that are already as `config` has them are left
     /// alone, so the later stages pay only for the difference.
     pub fn replace(config: Config) -> Self {
-        Self { edits: vec![Edit::Replace(Box::new(config))], expected: None }
+        Self { edits: vec![Edit::Replace(Box::new(config))], ..Self::default() }
     }
 
     /// Has `make` work out the edits when their turn comes, from the configuration as every earlier
@@ -99,7 +100,7 @@ impl Transaction {
     pub fn compute(
         make: impl Fn(&Snapshot) -> Result<Self, ConfigError> + Send + Sync + 'static,
     ) -> Self {
-        Self { edits: vec![Edit::Compute(Recipe(Arc::new(make)))], expected: None }
+        Self { edits: vec![Edit::Compute(Recipe(Arc::new(make)))], ..Self::default() }
     }
 
     /// Adds or replaces an object of any kind.
@@ -154,6 +155,14 @@ impl Transaction {
     /// Has the transaction refused unless the configuration is at `version` when its turn comes.
     pub fn expect_version(&mut self, version: Version) -> &mut Self {
         self.expected = Some(version);
+        self
+    }
+
+    /// Says that the edits copy what a store holds already, so that limits on new changes do not
+    /// refuse them.
+    #[doc(hidden)]
+    pub fn already_stored(&mut self) -> &mut Self {
+        self.is_stored = true;
         self
     }
 

@@ -1,5 +1,7 @@
 //! Compiling outside a running flowsnap.
 
+use flowsnap_engine::check_sharing;
+
 use crate::{Config, ConfigError, Program, Snapshot};
 
 /// Validates `config` for `host` and compiles it, with no switch and no thread left running.
@@ -16,6 +18,7 @@ use crate::{Config, ConfigError, Program, Snapshot};
 /// ```
 pub fn compile(config: &Config, host: Option<&str>) -> Result<Program, ConfigError> {
     let snapshot = Snapshot::new(config, host)?;
+    check_sharing(config, host, Config::new)?;
     admit_whole(&snapshot, config)?;
     Ok(Program::compile(&snapshot))
 }

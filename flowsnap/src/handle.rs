@@ -73,6 +73,9 @@ impl Flowsnap {
     ///
     /// Give it everything that should exist: what flowsnap made earlier and `config` lacks is
     /// removed from the switch. Its claims are for [`check_claims`](crate::preview::check_claims).
+    ///
+    /// `config` counts as stored already. So if too many of its ports share a MAC, it runs, and that
+    /// is one of the status's [`problems`](Status::problems).
     pub fn builder(config: Config) -> Builder {
         Builder::new(config)
     }

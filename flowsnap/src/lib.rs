@@ -85,7 +85,9 @@ pub use translator::{Translated, Translator};
 /// What the `flowsnap` command needs beyond the public API. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
-    pub use flowsnap_engine::{DeviceId, Draft, NEWEST_FORMAT, Numbering, format_of};
+    pub use flowsnap_engine::{
+        DeviceId, Draft, NEWEST_FORMAT, Numbering, check_sharing, format_of,
+    };
     pub use flowsnap_ofconn::{CaptureError, CaptureRows, Watch};
     pub use flowsnap_xlate::{Stage, admit};
 }

@@ -1,16 +1,21 @@
 //! The state of the switch, in one shape for Open vSwitch and the embedded one.
 
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use flowsnap_engine::cell::Watcher;
+use flowsnap_engine::excesses;
 use flowsnap_ofconn as ofconn;
 
 use crate::{Name, PortState, Program, SwitchError, Version};
 
 /// The state of the switch at one moment. Getting one costs nothing for each port.
 #[derive(Debug, Clone)]
-pub struct Status(Source);
+pub struct Status {
+    source: Source,
+    /// The limits that the configuration is past, once someone has asked.
+    excesses: OnceLock<Vec<SwitchError>>,
+}
 
 #[derive(Debug, Clone)]
 enum Source {
@@ -21,11 +26,11 @@ enum Source {
 
 impl Status {
     pub(crate) fn of_ovs(status: ofconn::Status) -> Self {
-        Self(Source::Ovs(Box::new(status)))
+        Self { source: Source::Ovs(Box::new(status)), excesses: OnceLock::new() }
     }
 
     pub(crate) fn of_embedded(program: Arc<Program>) -> Self {
-        Self(Source::Embedded(program))
+        Self { source: Source::Embedded(program), excesses: OnceLock::new() }
     }
 
     /// Whether the switch's database and every bridge are connected.
@@ -38,14 +43,21 @@ impl Status {
         self.ovs()?.outage()
     }
 
-    /// What the switch refuses at present. Each lasts until its cause is mended.
+    /// What the switch refuses at present, and then each limit that a stored configuration is
+    /// [past](SwitchError::PastLimit). Each lasts until its cause is mended.
     pub fn problems(&self) -> impl Iterator<Item = &SwitchError> {
-        self.ovs().into_iter().flat_map(ofconn::Status::problems)
+        let snapshot = match &self.source {
+            Source::Ovs(status) => status.snapshot(),
+            Source::Embedded(program) => program.snapshot(),
+        };
+        let describe = || excesses(snapshot).map(SwitchError::past_limit).collect();
+        let refusals = self.ovs().into_iter().flat_map(ofconn::Status::problems);
+        refusals.chain(self.excesses.get_or_init(describe))
     }
 
     /// The newest version that the switch has confirmed.
     pub fn installed_version(&self) -> Option<Version> {
-        match &self.0 {
+        match &self.source {
             Source::Ovs(status) => status.installed_version(),
             Source::Embedded(program) => Some(program.snapshot().version()),
         }
@@ -53,7 +65,7 @@ impl Status {
 
     /// How many flows the switch has confirmed, on all bridges.
     pub fn flows(&self) -> usize {
-        match &self.0 {
+        match &self.source {
             Source::Ovs(status) => status.flows(),
             Source::Embedded(program) => program.flow_count(),
         }
@@ -61,7 +73,7 @@ impl Status {
 
     /// The state of one port, once it has been compiled.
     pub fn port(&self, name: &str) -> Option<PortState> {
-        match &self.0 {
+        match &self.source {
             Source::Ovs(status) => status.port(name),
             Source::Embedded(program) => {
                 let snapshot = program.snapshot();
@@ -73,7 +85,7 @@ impl Status {
 
     /// The state of every port, by name.
     pub fn ports(&self) -> impl Iterator<Item = (&Name, PortState)> {
-        let ports: Box<dyn Iterator<Item = _> + Send> = match &self.0 {
+        let ports: Box<dyn Iterator<Item = _> + Send> = match &self.source {
             Source::Ovs(status) => Box::new(status.ports()),
             Source::Embedded(program) => {
                 let names = program.snapshot().ports().keys();
@@ -84,7 +96,7 @@ impl Status {
     }
 
     fn ovs(&self) -> Option<&ofconn::Status> {
-        match &self.0 {
+        match &self.source {
             Source::Ovs(status) => Some(status),
             Source::Embedded(_) => None,
         }

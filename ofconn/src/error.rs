@@ -123,6 +123,13 @@ pub enum Error {
         /// From one to a hundred of the flows.
         flows: Vec<RejectedFlow>,
     },
+    /// The configuration was stored before a limit that it is past. It runs, and fails no wait.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    PastLimit {
+        /// The limit, the harm and the mend.
+        reason: String,
+    },
     /// The port that is waited for is not one of this host's.
     #[error("this host has no port `{port}`")]
     #[non_exhaustive]
@@ -139,6 +146,11 @@ impl Error {
     #[doc(hidden)]
     pub fn no_such_port(port: &str) -> Self {
         Self::NoSuchPort { port: port.into() }
+    }
+
+    #[doc(hidden)]
+    pub fn past_limit(reason: String) -> Self {
+        Self::PastLimit { reason }
     }
 
     pub(crate) fn unreachable(endpoint: &crate::Endpoint, reason: impl ToString) -> Self {

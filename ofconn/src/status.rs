@@ -87,6 +87,11 @@ impl Status {
         }
     }
 
+    /// The newest configuration that the connector has looked at.
+    pub fn snapshot(&self) -> &Snapshot {
+        self.program.snapshot()
+    }
+
     /// Whether the database and every bridge are connected.
     pub fn is_connected(&self) -> bool {
         self.outage.is_none()

@@ -183,9 +183,14 @@ pub(super) async fn status(cluster: &Cluster, output: &mut Output) -> Result {
     )?;
     for (host, report) in &roster.live {
         print_host(host, report, report.has_installed(revision), output)?;
+        let mut excesses = report.problems.iter().filter(|it| it.in_effect);
+        excesses.try_for_each(|it| {
+            output.item("", format_args!("{BAD}problem{BAD:#}: {}", it.error))
+        })?;
     }
     down.iter().try_for_each(|host| output.item(host, format_args!("{BAD}down{BAD:#}")))?;
-    let problems = roster.live.values().flat_map(|report| &report.problems);
+    let problems =
+        roster.live.values().flat_map(|report| &report.problems).filter(|it| !it.in_effect);
     let problems = std::collections::BTreeMap::from_iter(problems.map(|it| (&it.key, &it.error)));
     problems.iter().try_for_each(|(key, error)| {
         writeln!(output, "{BAD}Not acted on:{BAD:#} {}: {error}", key.escape_debug())

@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use flowsnap::internal::{admit, check_sharing};
 use flowsnap::preview::check_claims;
-use flowsnap::{Config, Kind, Object};
+use flowsnap::{Config, Kind, Object, Snapshot};
 use serde_json::{Map, Value, json};
 
 use super::status::print_ports;
@@ -36,11 +37,19 @@ impl Handover<'_> {
         output.begin("Checking its claims");
         check_claims(&config, host.name.as_deref())?;
         // Only here can a fault be shown in its line of the file.
-        let check = || flowsnap::compile(&config, host.name.as_deref());
+        let check = |held: &Config| {
+            let host = host.name.as_deref();
+            admit(
+                &Snapshot::new(&config, host)?,
+                &Vec::from_iter(config.networks().keys().cloned()),
+            )
+            .map_err(|error| config.locate(error))?;
+            check_sharing(&config, host, || held.clone())
+        };
         if self.dry_run {
-            check()?;
-            let changes = changes(&daemon.get("/v1/config").await?, &config)?;
-            return self.print_changes(changes, "daemon", output);
+            let held = held(&daemon).await?;
+            check(&held)?;
+            return self.print_changes(changes(&held, &config), "daemon", output);
         }
         let (wait, allow_empty) = (self.timeout.min(LONGEST_WAIT), self.allow_empty);
         let query = format!("wait=installed&timeout={}&allow_empty={allow_empty}", wait.as_secs());
@@ -48,7 +57,8 @@ impl Handover<'_> {
         let answer = match daemon.put(&format!("/v1/config?{query}"), config.to_json(), wait).await
         {
             Err(refusal @ Failure::BadInput(_)) => {
-                return Err(check().err().map_or(refusal, Failure::from));
+                let fault = held(&daemon).await.ok().and_then(|held| check(&held).err());
+                return Err(fault.map_or(refusal, Failure::from));
             }
             other => other?,
         };
@@ -102,14 +112,18 @@ impl Handover<'_> {
 }
 
 /// What a daemon holds is read object by object, for its claims may name ports that have gone since.
-fn changes(held: &Value, wanted: &Config) -> Result<Vec<(Id, &'static str)>> {
-    let mut config = Config::new();
+async fn held(daemon: &Client<'_>) -> Result<Config> {
+    let (held, mut config) = (daemon.get("/v1/config").await?, Config::new());
     for &kind in Kind::ALL {
         for (name, object) in held[kind.key()].as_object().into_iter().flatten() {
             config.put(name, Object::from_json(kind, name, &object.to_string())?);
         }
     }
-    let changes = config.diff(wanted).map(|change| {
+    Ok(config)
+}
+
+fn changes(held: &Config, wanted: &Config) -> Vec<(Id, &'static str)> {
+    let changes = held.diff(wanted).map(|change| {
         let verb = match (change.old, change.new) {
             (None, _) => "add",
             (_, None) => "remove",
@@ -117,7 +131,7 @@ fn changes(held: &Value, wanted: &Config) -> Result<Vec<(Id, &'static str)>> {
         };
         ((change.kind, change.name), verb)
     });
-    Ok(changes.collect())
+    changes.collect()
 }
 
 /// What was sent is the growth of the daemon's counters, so it includes others' changes meanwhile.

@@ -2,7 +2,7 @@
 
 use std::{env, io};
 
-use flowsnap::{Status, Subscription};
+use flowsnap::{Status, Subscription, SwitchError};
 use sd_notify::NotifyState;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -60,9 +60,13 @@ pub(super) async fn follow(mut statuses: Subscription) {
 }
 
 fn health(status: &Status) -> String {
-    match (status.outage(), status.problems().count()) {
+    // Refusals come before the limits that are passed.
+    match (status.outage(), status.problems().next()) {
         (Some(outage), _) => outage.to_string().replace('\n', " "),
-        (None, 0) => "the switch is connected".to_owned(),
+        (None, None) => "the switch is connected".to_owned(),
+        (None, Some(SwitchError::PastLimit { reason, .. })) => {
+            format!("the switch is connected, but {reason}")
+        }
         (None, _) => "the switch is connected, but refuses part of the configuration".to_owned(),
     }
 }

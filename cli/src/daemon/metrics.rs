@@ -85,7 +85,11 @@ fn register_state(registry: &mut Registry, switch: &Flowsnap) {
         ("installed_version", "The newest version that the switch has confirmed", installed),
         ("connected", "Whether the switch is connected", status.is_connected().into()),
         ("flows", "Flows that the switch has confirmed", status.flows() as u64),
-        ("problems", "Things that the switch refuses", status.problems().count() as u64),
+        (
+            "problems",
+            "Refusals of the switch, and limits that are passed",
+            status.problems().count() as u64,
+        ),
     ] {
         registry.register(name, help, ConstGauge::new(value));
     }

@@ -30,12 +30,15 @@ pub(crate) type Id = (Kind, Name);
 /// An etcd revision.
 pub(crate) type Revision = i64;
 
-/// Something that a host cannot act on.
+/// Something in etcd that needs mending.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Problem {
     /// The key in etcd that it concerns.
     pub(crate) key: String,
     pub(crate) error: String,
+    /// Set if the host acts on it all the same.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) in_effect: bool,
 }
 
 /// What etcd asks of an object, beyond what a file does.

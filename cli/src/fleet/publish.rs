@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use etcdrs::LeaseId;
+use flowsnap::internal::check_sharing;
 use flowsnap::{Config, ConfigError, Kind};
 
 use super::etcd::{self, Etcd, Write};
@@ -56,11 +57,23 @@ impl Found {
         let values = keyspace.updates().into_iter().filter_map(|(id, value)| Some((id, value?)));
         Ok(Self { values: values.collect(), keyspace, revision, marker_revision })
     }
+
+    /// The ports that can be read.
+    fn ports(&self) -> Config {
+        let mut config = Config::new();
+        for (id, value) in self.values.iter().filter(|((kind, _), _)| *kind == Kind::Port) {
+            if let Ok(port) = parse(id, value) {
+                config.put(&id.1, port);
+            }
+        }
+        config
+    }
 }
 
 impl Plan {
     pub(crate) async fn make(config: &Config, etcd: &Etcd, layout: &Layout) -> Result<Self> {
         let found = Found::read(etcd, layout).await?;
+        check_sharing(config, None, || found.ports())?;
         let gone = found.values.keys().filter(|(kind, name)| !config.contains(*kind, name));
         let mut changes = Vec::from_iter(gone.map(|id| (id.clone(), None)));
         let earlier = found.keyspace.marker.clone().unwrap_or_default();

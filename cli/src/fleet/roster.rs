@@ -30,7 +30,7 @@ pub(crate) struct Report {
     pub(crate) outage: Option<String>,
     /// The first of the things that its switch refuses.
     pub(crate) refusals: Vec<String>,
-    /// The first of the keys that it cannot act on.
+    /// The first of the limits that it is past, and of the keys that it cannot act on.
     pub(crate) problems: Vec<Problem>,
 }
 

@@ -25,6 +25,9 @@ pub(super) struct Sieve {
     draft: Draft,
     /// The fleet's format. A value that needs a newer one is held.
     pub(super) format: u32,
+    /// Set while the offers come from a listing. Those are stored already, and may be past a limit
+    /// that binds only changes.
+    is_listing: bool,
     offered: Changes,
     held: Changes,
     /// When each offered or held value was written. Of two that conflict the older wins, so that a
@@ -41,6 +44,7 @@ impl Sieve {
         Ok(Self {
             draft,
             format: 1,
+            is_listing: false,
             offered: Changes::new(),
             held: Changes::new(),
             written: BTreeMap::new(),
@@ -59,6 +63,7 @@ impl Sieve {
     /// Offers to delete everything, ahead of a complete listing that offers what is to stay.
     pub(super) fn start_over(&mut self) {
         self.offered = ids(self.snapshot().config()).map(|id| (id, None)).collect();
+        self.is_listing = true;
         self.held.clear();
         self.faults.clear();
     }
@@ -86,6 +91,7 @@ impl Sieve {
             self.held.append(&mut offered);
         }
         while !self.held.is_empty() && (self.admit_singly() | self.admit_together()) {}
+        self.is_listing = false;
         self.written.retain(|id, _| self.held.contains_key(id));
     }
 
@@ -99,7 +105,11 @@ impl Sieve {
         ConfigError::gather(edits.iter().filter_map(|((_, name), new)| {
             Some(format::check_object(name, new.as_ref()?, self.format))
         }))?;
-        self.draft.apply_if(&transaction(edits), admit)?;
+        let mut change = transaction(edits);
+        if self.is_listing {
+            change.already_stored();
+        }
+        self.draft.apply_if(&change, admit)?;
         changes.into_iter().for_each(|(id, _)| drop(self.faults.remove(id)));
         Ok(())
     }

@@ -18,6 +18,7 @@ mod replay;
 mod run;
 mod saved;
 mod schema;
+mod shared_macs;
 mod trace;
 mod trace_dump;
 mod usage;

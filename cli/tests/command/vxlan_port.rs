@@ -1,6 +1,6 @@
 //! The overlays on a UDP port of the user's choice.
 
-use flowsnap_testkit::{Frame, Service, Switch};
+use flowsnap_testkit::{Frame, Service, Switch, pcap};
 use serde_json::json;
 
 use crate::daemon::flowsnap;
@@ -126,4 +126,15 @@ fn a_script_can_set_it() {
     scratch.write("one", "set Host a vxlan_port=8472");
     let refused = scratch.run("churn fleet.toml --host a --script one");
     assert!((refused.stdout + &refused.stderr).contains("could not hear each other"));
+}
+
+#[test]
+fn a_replay_enters_by_the_overlay_and_not_by_a_tunnel_on_another_port() {
+    let own = "ports.own = { bridge = 'ex', type = 'vxlan', options = { remote_ip = '192.0.2.2', key = 7 } }";
+    let config = format!("{}bridges.ex = {{}}\n{own}", two_hosts("vxlan_port = 8472"));
+    let scratch = Scratch::with("fleet.toml", config);
+    scratch
+        .write("capture", pcap([Frame::between(FAR, NEAR).ip("10.0.0.2", "10.0.0.1").udp(6, 5)]));
+    let summary = scratch.run("replay fleet.toml capture --host a --json").json();
+    assert_eq!(summary["outputs"], json!({ "near": 1 }));
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::claim::{Claim, ObjectId, claims, references};
+use crate::sharing::{MOST_SHARERS, Station, borrowed_macs};
 use crate::{
     Bridge, BridgeMode, DEFAULT_BRIDGE, Family, Kind, Load, Map, Name, Network, Object, Port, Set,
     Snapshot,
@@ -23,6 +24,8 @@ pub(super) struct Index {
     /// The references that the snapshot's own indexes of ports do not hold.
     referrers: HashMap<ObjectId, BTreeSet<ObjectId>>,
     tallies: HashMap<Name, Tally>,
+    /// How many ports have a MAC by their address pairs alone. Its owner is among the `holders`.
+    borrowers: HashMap<Station, usize>,
     pub(super) overlays: usize,
     /// How many hosts have a `vtep` of each family.
     pub(super) vteps: HashMap<Family, usize>,
@@ -86,6 +89,11 @@ impl Index {
         for (direction, object) in [(Move::Out, &old), (Move::In, &new)] {
             if let Some(object) = object {
                 self.enter(snapshot, id, object, direction);
+            }
+        }
+        for object in [&old, &new] {
+            if let Some(Object::Port(port)) = object {
+                self.note_crowds(snapshot, port);
             }
         }
         if matches!(kind, Kind::Bridge | Kind::Network) {
@@ -190,6 +198,11 @@ impl Index {
             };
         }
         let Some(network) = port.network() else { return };
+        for mac in borrowed_macs(port) {
+            if let Some(station) = Station::of(port, mac, snapshot.host()) {
+                direction.count(&mut self.borrowers, &station);
+            }
+        }
         let tally = self.tallies.entry(network.clone()).or_default();
         if let Some(host) = remote_host {
             direction.count(&mut tally.remote_hosts, host);
@@ -207,6 +220,24 @@ impl Index {
             snapshot.loads.remove(network);
         } else {
             snapshot.loads.insert(network.clone(), load);
+        }
+    }
+
+    /// Lists or unlists the MACs of a port that has just come or gone.
+    fn note_crowds(&self, snapshot: &mut Snapshot, port: &Port) {
+        if self.borrowers.is_empty() && snapshot.crowded_macs.is_empty() {
+            return;
+        }
+        for mac in borrowed_macs(port).into_iter().chain(port.mac) {
+            let Some(station) = Station::of(port, mac, snapshot.host()) else { return };
+            let is_here = |(_, name): &ObjectId| {
+                snapshot.ports().get(name).is_some_and(|it| station.has(it, snapshot.host()))
+            };
+            // There may be several for a while, as a transaction hands the MAC to another port.
+            let owners = self.holders(&Claim::Mac { network: station.network.clone(), mac });
+            let borrowers = self.borrowers.get(&station);
+            let sharers = borrowers.map_or(0, |it| it + usize::from(owners.iter().any(is_here)));
+            snapshot.crowded_macs.set(&station, (sharers > MOST_SHARERS).then_some(sharers));
         }
     }
 

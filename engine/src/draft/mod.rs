@@ -26,10 +26,11 @@ use numbers::Numbers;
 use relations::Candidate;
 
 use crate::error::Result;
+use crate::sharing::Station;
 use crate::transaction::{Edit, Recipe};
 use crate::{
-    AddressSet, Config, ConfigError, ConfigErrorKind, Device, DeviceId, Kind, Link, Name, Object,
-    Prefix, Set, Snapshot, Transaction, Version, check,
+    AddressSet, Config, ConfigError, ConfigErrorKind, Device, DeviceId, Kind, Link, Map, Name,
+    Object, Prefix, Set, Snapshot, Transaction, Version, check,
 };
 
 /// Who chooses port numbers.
@@ -74,7 +75,8 @@ enum Undo {
 }
 
 impl Draft {
-    /// Validates `config` for `host`, and starts from it at `version`.
+    /// Validates `config` for `host`, and starts from it at `version`. It counts as stored, so it
+    /// may be past a limit that binds only changes.
     pub fn new(
         config: &Config,
         host: Option<&str>,
@@ -101,7 +103,7 @@ impl Draft {
         };
         let mut edits = Vec::new();
         draft.replace(config, &mut edits);
-        draft.conclude(edits, None, admit).map_err(|error| config.locate(error))?;
+        draft.conclude(edits, None, None, admit).map_err(|error| config.locate(error))?;
         draft.keep();
         Ok(draft)
     }
@@ -135,12 +137,13 @@ impl Draft {
     ) -> Result<Version> {
         let version = self.snapshot.version;
         let (mark, networks_bridge) = (self.journal.len(), self.snapshot.networks_bridge.clone());
+        let crowded = (!transaction.is_stored).then(|| self.snapshot.crowded_macs.clone());
         self.journal.push(Undo::Version(version));
         let mut edits = Vec::new();
         let outcome = match self.edit_all(transaction, &mut edits) {
             Ok(()) => {
                 self.snapshot.version = version.next();
-                self.conclude(edits, networks_bridge, admit)
+                self.conclude(edits, networks_bridge, crowded, admit)
             }
             Err(error) => {
                 self.journal.push(Undo::Objects(edits));
@@ -181,14 +184,19 @@ impl Draft {
         }
     }
 
+    /// `crowded_before` is `None` for edits that were stored already, which may pass that limit.
     fn conclude(
         &mut self,
         edits: Vec<Edited>,
         networks_bridge_before: Option<Name>,
+        crowded_before: Option<Map<Station, usize>>,
         admit: &mut Admission,
     ) -> Result<()> {
         let bridge_moved = networks_bridge_before != self.snapshot.networks_bridge;
-        let outcome = (Candidate { snapshot: &self.snapshot, index: &self.index }.check(&edits))
+        let candidate = Candidate { snapshot: &self.snapshot, index: &self.index };
+        let outcome = candidate
+            .check(&edits)
+            .and_then(|()| crowded_before.map_or(Ok(()), |it| candidate.check_crowds(&it, &edits)))
             .and_then(|()| self.settle_devices(&edits, bridge_moved))
             .and_then(|()| admit(&self.snapshot, &self.networks_concerned(&edits)));
         self.journal.push(Undo::Objects(edits));

@@ -6,9 +6,10 @@ use super::Edited;
 use super::claim::{Claim, ObjectId, Reference, claims, references};
 use super::index::Index;
 use crate::error::{Result, refuse};
+use crate::sharing::Station;
 use crate::{
-    BridgeMode, ConfigError, DEFAULT_BRIDGE, FlowSet, Kind, Mirror, Name, Object, Port, Provider,
-    Snapshot, check,
+    BridgeMode, Change, ConfigError, DEFAULT_BRIDGE, FlowSet, Kind, Map, Mirror, Name, Object,
+    Port, Provider, Snapshot, check,
 };
 
 /// How many mirrors the switch lets one bridge have.
@@ -25,6 +26,24 @@ impl Candidate<'_> {
     pub(super) fn check(&self, edits: &[Edited]) -> Result<()> {
         ConfigError::gather(edits.iter().map(|edit| self.check_edit(edit)))?;
         self.check_neighbours(edits)
+    }
+
+    /// Refuses each MAC that is further past its limit than `before`, and blames a port that joined.
+    pub(super) fn check_crowds(
+        &self,
+        before: &Map<Station, usize>,
+        edits: &[Edited],
+    ) -> Result<()> {
+        let (ports, here) = (self.snapshot.ports(), self.snapshot.host());
+        let grown = before.diff(&self.snapshot.crowded_macs).filter(|it| it.new > it.old);
+        ConfigError::gather(grown.filter_map(|Change { key: station, new, .. }| {
+            edits.iter().rev().find_map(|Edited { id: (kind, name), old }| {
+                let port =
+                    ports.get(name).filter(|it| *kind == Kind::Port && station.has(it, here))?;
+                let was_one = matches!(old, Some(Object::Port(old)) if station.has(old, here));
+                (!was_one).then_some(Err(station.refuse(name, port, *new?)))
+            })
+        }))
     }
 
     fn check_edit(&self, Edited { id: id @ (kind, name), old }: &Edited) -> Result<()> {

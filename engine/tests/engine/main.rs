@@ -6,6 +6,7 @@ mod documents;
 mod histories;
 mod mirrors;
 mod refusals;
+mod sharing;
 mod stress;
 mod transactions;
 mod vxlan_port;

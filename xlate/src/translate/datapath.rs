@@ -136,9 +136,16 @@ impl Datapath {
     }
 
     /// The same, among the tunnels on `udp_port` if that is known.
-    pub(crate) fn listening_tunnel(&self, remote: IpAddr, id: u64, udp_port: Option<u16>) -> Option<PortId> {
+    pub(crate) fn listening_tunnel(
+        &self,
+        remote: IpAddr,
+        id: u64,
+        udp_port: Option<u16>,
+    ) -> Option<PortId> {
         let fit = |&port: &PortId| match self.port(port)?.kind() {
-            PortKind::Tunnel(tunnel) if udp_port.is_none_or(|it| it == tunnel.udp_port) => Some((tunnel.fit(remote, id)?, port)),
+            PortKind::Tunnel(tunnel) if udp_port.is_none_or(|it| it == tunnel.udp_port) => {
+                Some((tunnel.fit(remote, id)?, port))
+            }
             _ => None,
         };
         self.indexes[TUNNELS].values().filter_map(fit).max().map(|(_, port)| port)

@@ -5,6 +5,7 @@ mod plan;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use flowsnap::internal::check_sharing;
 use flowsnap::ovs::Mode;
 use flowsnap::preview::{Upheld, check_claims};
 use flowsnap::{Config, Flowsnap, Kind, PortState};
@@ -66,6 +67,8 @@ impl Apply {
         }
         let (start, target) = (Instant::now(), &self.target);
         let config = target.host.read_config(&self.config, output)?;
+        // The builder would take the file for what is stored already.
+        check_sharing(&config, target.host.name.as_deref(), Config::new)?;
         output.begin("Checking its claims");
         let claims = check_claims(&config, target.host.name.as_deref())?;
         let builder = target.builder(config).mode(Mode::Once);

@@ -135,6 +135,8 @@ impl Follower<'_> {
         let mut change = transaction(handed.diff(view).map(|it| ((it.kind, it.name), it.new)));
         // Each builds on the one before, and must fail with it.
         change.expect_version(*version);
+        // The replica has judged what is new.
+        change.already_stored();
         self.handed = (view.clone(), Version::new(version.get() + u64::from(!change.is_empty())));
         if !change.is_empty() {
             self.queued.push(self.switch.enqueue(change).await);
@@ -169,7 +171,7 @@ impl Follower<'_> {
             let new = problems
                 .iter()
                 .filter(|it| it.key != marker && !known.contains(&(&it.key, &it.error)));
-            for Problem { key, error } in new.take(PROBLEMS_LOGGED) {
+            for Problem { key, error, .. } in new.take(PROBLEMS_LOGGED) {
                 tracing::warn!(key, error, "not acted on; any last good version stays");
             }
             if self.halted.is_none() {

@@ -82,6 +82,10 @@ impl Replica {
             let harm = "an apply is in effect but has not finished, and hides edits to its objects";
             (self.layout.marker(), format!("{harm}; if this lasts, apply again"))
         });
-        faults.chain(strays).chain(unfinished).map(|(key, error)| Problem { key, error })
+        faults.chain(strays).chain(unfinished).map(|(key, error)| Problem {
+            key,
+            error,
+            in_effect: false,
+        })
     }
 }

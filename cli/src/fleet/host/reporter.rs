@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use etcdrs::LeaseId;
 use flowsnap::internal::NEWEST_FORMAT;
-use flowsnap::{Flowsnap, PortState};
+use flowsnap::{Flowsnap, Kind, PortState, SwitchError};
 use tokio::sync::oneshot;
 
 use super::{Backoff, Member};
 use crate::fleet::etcd::{self, Etcd};
-use crate::fleet::own_ports;
 use crate::fleet::roster::Report;
+use crate::fleet::{Problem, own_ports};
 
 /// Every host answers every revision with a write to etcd, so a burst must share one.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -84,6 +84,14 @@ fn describe(member: &Member, switch: &Flowsnap) -> Report {
     let (status, progress, snapshot) = (switch.status(), member.progress(), switch.snapshot());
     let is_pending =
         |port: &&flowsnap::Name| matches!(status.port(port), Some(PortState::Pending(_)));
+    // An excess must not pass for a refusal, at which an apply of any release stops waiting.
+    let (excesses, refusals): (Vec<_>, Vec<_>) =
+        status.problems().partition(|it| matches!(it, SwitchError::PastLimit { .. }));
+    let excesses = excesses.iter().take(LISTED).map(|excess| Problem {
+        key: member.cluster.layout.object(&(Kind::Host, member.name.clone())),
+        error: excess.to_string(),
+        in_effect: true,
+    });
     Report {
         format: NEWEST_FORMAT,
         revision: progress.revision(),
@@ -92,8 +100,8 @@ fn describe(member: &Member, switch: &Flowsnap) -> Report {
         flows: status.flows(),
         pending_ports: own_ports(&snapshot).filter(is_pending).count(),
         outage: status.outage().map(ToString::to_string),
-        refusals: status.problems().take(LISTED).map(ToString::to_string).collect(),
-        problems: progress.problems.iter().take(LISTED).cloned().collect(),
+        refusals: refusals.iter().take(LISTED).map(ToString::to_string).collect(),
+        problems: excesses.chain(progress.problems.iter().take(LISTED).cloned()).collect(),
         halted: progress.halted,
     }
 }

@@ -14,7 +14,7 @@ use crate::compile::plan::Ways;
 
 /// A stored configuration may share a MAC more widely than a change may. Without a bound its flow
 /// would outgrow an OpenFlow message, and the switch would reject the whole table.
-const MOST_EXITS: usize = 512;
+const MOST_EXITS: usize = flowsnap_engine::MOST_RECEIVERS;
 
 pub(super) fn fixed_flows(sink: &mut Sink<'_>) {
     let fact = "it is broadcast or multicast";
