@@ -122,6 +122,8 @@ impl Switch {
         let read = |column| self.rows("Open_vSwitch", &[column])[0][column].as_i64();
         let asked = read("next_cfg");
         wait_until("ovs-vswitchd to set up its bridges", || read("cur_cfg") >= asked);
+        // The server hangs up on its clients when a test converts the database.
+        self.database.lock().unwrap().disconnect();
     }
 
     /// A command for any OVS or OVN program, aimed at this switch.
