@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use flowsnap_compile::{admit, start_compiler};
 use flowsnap_engine::cell::Watcher;
 use flowsnap_engine::{Engine, EngineBuilder, Numbering};
 use flowsnap_ofconn::{Connector, Options};
-use flowsnap_xlate::{admit, start_compiler};
 
 use crate::embedded::EmbeddedSwitch;
 use crate::handle::Switch;

@@ -26,5 +26,5 @@ pub fn compile(config: &Config, host: Option<&str>) -> Result<Program, ConfigErr
 /// Checks every network of `snapshot`, which was made from `config`, against the switch's limits.
 pub(crate) fn admit_whole(snapshot: &Snapshot, config: &Config) -> Result<(), ConfigError> {
     let networks = Vec::from_iter(snapshot.networks().keys().cloned());
-    flowsnap_xlate::admit(snapshot, &networks).map_err(|refusal| config.locate(refusal))
+    flowsnap_compile::admit(snapshot, &networks).map_err(|refusal| config.locate(refusal))
 }

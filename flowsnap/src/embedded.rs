@@ -21,7 +21,7 @@
 
 use flowsnap_flow::protocol::ip_proto;
 use flowsnap_flow::{Field, Key, Match};
-pub use flowsnap_xlate::embedded::{
+pub use flowsnap_switch::{
     Damage, Delivery, EmbeddedSwitch, Entrance, Handler, Handlers, Loss, Outcome, Outer,
     Revalidation, SwitchStats,
 };
@@ -30,7 +30,7 @@ pub use flowsnap_xlate::embedded::{
 /// has them.
 pub fn read_frame(frame: &[u8]) -> (Key, Option<Damage>) {
     let mut key = Key::ZERO;
-    let damage = flowsnap_xlate::embedded::extract(frame, &mut key).err();
+    let damage = flowsnap_switch::extract(frame, &mut key).err();
     (key, damage)
 }
 

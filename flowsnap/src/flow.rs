@@ -18,8 +18,8 @@
 //! # Ok::<(), flowsnap::ConfigError>(())
 //! ```
 
+pub use flowsnap_compile::{FlowChange, FlowTable, Origin};
 pub use flowsnap_flow::protocol::{ct_state, frag, tun_flags, vlan};
 pub use flowsnap_flow::{
     Field, FieldValue, Flow, FlowKey, GroupId, Key, OfPort, ParseError, TableId,
 };
-pub use flowsnap_xlate::{FlowChange, FlowTable, Origin};

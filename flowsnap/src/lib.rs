@@ -67,6 +67,7 @@ mod translator;
 
 pub use builder::{Builder, StartError};
 pub use compile::compile;
+pub use flowsnap_compile::Program;
 pub use flowsnap_engine::{
     AddressPair, AddressSet, Answer, BfdState, BfdStatus, Bridge, BridgeMode, Change, CommitError,
     Config, ConfigError, ConfigErrorKind, Direction, Endpoint, EngineStats, Expectation, Family,
@@ -76,7 +77,6 @@ pub use flowsnap_engine::{
 };
 pub use flowsnap_flow::{MacAddr, ParseMacError};
 pub use flowsnap_ofconn::{Error as SwitchError, PortState};
-pub use flowsnap_xlate::Program;
 pub use handle::{Flowsnap, Stats};
 pub use packet::Packet;
 pub use status::{Status, Subscription};
@@ -85,9 +85,9 @@ pub use translator::{Translated, Translator};
 /// What the `flowsnap` command needs beyond the public API. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
+    pub use flowsnap_compile::{Stage, admit};
     pub use flowsnap_engine::{
         DeviceId, Draft, NEWEST_FORMAT, Numbering, check_sharing, format_of,
     };
     pub use flowsnap_ofconn::{CaptureError, CaptureRows, Watch};
-    pub use flowsnap_xlate::{Stage, admit};
 }

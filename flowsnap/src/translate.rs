@@ -37,7 +37,7 @@
 //! ```
 
 pub use flowsnap_flow::{Nat, NatKind};
-pub use flowsnap_xlate::translate::{
+pub use flowsnap_xlate::{
     BridgeId, Continuation, ControllerAction, CtAction, Datapath, DatapathAction, DropReason,
     FragmentMode, MacTable, PortId, Sighting, Start, Translation, TunnelHeader, Verdict,
 };

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use flowsnap_engine::cell::Cached;
 use flowsnap_flow::Key;
-use flowsnap_xlate::translate::{self, MacTable, Start, Translation};
+use flowsnap_xlate::{self as translate, MacTable, Start, Translation};
 
 use crate::{Packet, Program, Version};
 

@@ -6,6 +6,6 @@
 
 #[path = "../../engine/src/concurrent/mod.rs"]
 pub mod concurrent;
-#[path = "../../xlate/src/embedded/protocol.rs"]
+#[path = "../../switch/src/protocol.rs"]
 pub mod protocol;
 mod sync;

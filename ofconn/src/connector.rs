@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
 
+use flowsnap_compile::Program;
 use flowsnap_engine::cell::Watcher;
 use flowsnap_engine::{Report, Version};
-use flowsnap_xlate::Program;
 use tokio::sync::{oneshot, watch};
 
 use crate::reconcile::{self, Context, Feed, Reconciler};

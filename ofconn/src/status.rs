@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use flowsnap_compile::Program;
 use flowsnap_engine::{DeviceId, LinkState, Name, Snapshot, Version};
-use flowsnap_xlate::Program;
 
 use crate::Error;
 

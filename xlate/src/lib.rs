@@ -1,26 +1,55 @@
-//! Compiles flowsnap snapshots to flows, and translates packets through them.
+//! Translation: from a packet to datapath actions and a megaflow mask, as Open vSwitch does it.
 //!
 //! This crate is an internal part of [`flowsnap`](https://docs.rs/flowsnap), which is the one to
 //! depend on. It makes no promise of stability of its own: any release may change anything here
 //! that `flowsnap` does not show.
+//!
+//! A [`Datapath`] is an immutable set of bridges with their flows and ports. A [`Translator`],
+//! one for each thread, walks a packet through it and gives a [`Translation`]. A [`Trace`] is the
+//! same walk with a record of every step, over all of the packet's passes.
+//!
+//! ```
+//! use flowsnap_xlate::{Datapath, Trace};
+//!
+//! let mut datapath = Datapath::new();
+//! let bridge = datapath.load_dump("br0", "tcp,tp_dst=80 actions=output:2")?;
+//! let packet = datapath.parse_packet(bridge, "in_port=1,tcp,tp_dst=80")?;
+//!
+//! let trace = Trace::run(&datapath, bridge, &packet, &[]);
+//! assert_eq!(trace.passes()[0].actions(), "2");
+//! assert_eq!(trace.passes()[0].megaflow(), "recirc_id=0,eth,tcp,in_port=1,nw_frag=no,tp_dst=80");
+//! # Ok::<(), flowsnap_flow::ParseError>(())
+//! ```
 
-mod compile;
-mod compiler;
-mod digest;
-pub mod embedded;
-mod flow_table;
-mod limits;
-mod origin;
-mod program;
-mod program_datapath;
-mod zone;
+mod action;
+mod action_text;
+mod bridge;
+mod classifier;
+mod continuation;
+mod datapath;
+mod dump;
+mod hash_trie;
+mod hooks;
+mod mirror;
+mod port;
+mod select;
+mod trace;
+mod translation;
+mod translator;
+mod tunnel;
+mod verdict;
+mod walk;
 
-pub use compile::{Ruling, Stage, assume_admitted};
-pub use compiler::start_compiler;
-pub use flow_table::{FlowChange, FlowTable};
-pub use limits::admit;
-pub use origin::Origin;
-pub use program::Program;
-pub use zone::{Fingerprint, FirstFlow, ZoneOwner};
-
-pub mod translate;
+pub use action::{ControllerAction, CtAction, DatapathAction, TunnelHeader};
+pub use bridge::{Bridge, BridgeId, FragmentMode};
+pub use continuation::Continuation;
+pub use datapath::Datapath;
+pub use hash_trie::HashTrie;
+pub use hooks::{Event, MacTable, Observer, Sighting, Visit};
+pub use mirror::{Mirrors, Side};
+pub use port::{Port, PortId, PortKind, VlanMode};
+pub use trace::{Pass, Step, StepKind, Trace};
+pub use translation::Translation;
+pub use translator::{Start, Translator};
+pub use tunnel::{Tunnel, TunnelOptionError};
+pub use verdict::{DropReason, Verdict};

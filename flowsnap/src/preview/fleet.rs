@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use flowsnap_engine::MAX_DEVICE_NAME;
-use flowsnap_xlate::translate::BridgeId;
+use flowsnap_xlate::BridgeId;
 
 use crate::trace::Tracer;
 use crate::{Config, ConfigError, Host, Kind, Name, Network, Port, Program, Snapshot};

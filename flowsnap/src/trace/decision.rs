@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use flowsnap_xlate::Origin;
+use flowsnap_compile::Origin;
 
 use crate::{Direction, Name, Rule, Snapshot, Verdict};
 

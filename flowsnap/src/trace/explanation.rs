@@ -1,10 +1,8 @@
 //! The outcome of a trace.
 
+use flowsnap_compile::Origin;
 use flowsnap_flow::{Flow, TableId};
-use flowsnap_xlate::translate::{
-    BridgeId, DatapathAction, DropReason, PortId, StepKind, Trace, Verdict,
-};
-use flowsnap_xlate::{Origin, Stage};
+use flowsnap_xlate::{BridgeId, DatapathAction, DropReason, PortId, StepKind, Trace, Verdict};
 
 use super::{Decision, Pass, Tracer};
 use crate::Name;
@@ -113,7 +111,7 @@ impl Explanation<'_> {
         let origin = self.tracer.origin(bridge, flow)?;
         let stage = self.tracer.stage(bridge, table);
         Some(match (stage, origin) {
-            (Some(Stage::Verdict(_) | Stage::StatelessVerdict(_) | Stage::Audience), _) => {
+            (Some(stage), _) if stage.obeys_rules() => {
                 self.denial().unwrap_or_else(|| "the network has no other member".to_owned())
             }
             (_, Origin::Station { .. }) => format!("{origin} cannot be reached from this host"),

@@ -34,11 +34,11 @@ use std::sync::Arc;
 
 pub use decision::Decision;
 pub use explanation::Explanation;
+use flowsnap_compile::assume_admitted;
 use flowsnap_engine::DEFAULT_BRIDGE;
 use flowsnap_flow::protocol::ct_state;
 use flowsnap_flow::{Field, Key, OfPort, ParseError, Parser};
-use flowsnap_xlate::assume_admitted;
-use flowsnap_xlate::translate::{BridgeId, Datapath, FragmentMode, Port, Trace};
+use flowsnap_xlate::{BridgeId, Datapath, FragmentMode, Port, Trace};
 pub use steps::{Pass, Step};
 
 use crate::{Packet, Program};

@@ -1,8 +1,8 @@
 //! What the program knows of a step of a trace. For a dump, all of these give `None`.
 
+use flowsnap_compile::{FlowTable, Origin, Stage};
 use flowsnap_flow::{Flow, TableId};
-use flowsnap_xlate::translate::{BridgeId, PortId, StepKind};
-use flowsnap_xlate::{FlowTable, Origin, Stage};
+use flowsnap_xlate::{BridgeId, PortId, StepKind};
 
 use super::Tracer;
 use super::decision::{Decision, grounds};

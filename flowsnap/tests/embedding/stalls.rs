@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use flowsnap::translate::{BridgeId, Verdict};
 use flowsnap::{Config, FlowSet, Flowsnap, Program, Transaction, Version};
+use flowsnap_compile::start_compiler;
 use flowsnap_engine::Engine;
 use flowsnap_engine::cell::Watcher;
-use flowsnap_xlate::start_compiler;
-use flowsnap_xlate::translate::Translator;
+use flowsnap_xlate::Translator;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 

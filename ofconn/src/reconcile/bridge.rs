@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
+use flowsnap_compile::{FirstFlow, FlowTable, Program, ZoneOwner};
 use flowsnap_engine::{Map, Name};
 use flowsnap_flow::{OfPort, TableId};
-use flowsnap_xlate::{FirstFlow, FlowTable, Program, ZoneOwner};
 
 use super::Context;
 use super::channel::{Channel, Survey};

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use flowsnap_compile::{FlowChange, FlowTable};
 use flowsnap_flow::{Action, Flow, FlowKey};
-use flowsnap_xlate::{FlowChange, FlowTable};
 
 use super::hold::Kept;
 use crate::openflow::{Dump, Entry, FlowClass, stored_key};

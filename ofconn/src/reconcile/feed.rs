@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use flowsnap_compile::Program;
 use flowsnap_engine::Report;
 use flowsnap_engine::cell::Watcher;
-use flowsnap_xlate::Program;
 
 use crate::Error;
 

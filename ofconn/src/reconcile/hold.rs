@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use flowsnap_compile::{FlowTable, Origin};
 use flowsnap_flow::{Flow, FlowKey};
-use flowsnap_xlate::{FlowTable, Origin};
 
 use super::edits::{Edit, Have};
 use crate::RejectedFlow;

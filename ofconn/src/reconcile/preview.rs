@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use flowsnap_compile::FlowTable;
 use flowsnap_engine::{Device, DeviceId, LinkState, Name};
 use flowsnap_flow::OfPort;
-use flowsnap_xlate::FlowTable;
 
 use super::bridge::{guests_in, table_of};
 use super::changes::Changes;

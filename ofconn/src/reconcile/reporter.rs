@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
 
+use flowsnap_compile::Fingerprint;
 use flowsnap_engine::{Device, DeviceId, Incarnation, Link, LinkState, Name, Report, Snapshot};
-use flowsnap_xlate::Fingerprint;
 
 use super::problems::{Problems, Subject};
 use super::wiring::{Wiring, refusal};

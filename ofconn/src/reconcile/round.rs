@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use flowsnap_compile::Program;
 use flowsnap_engine::{Name, Snapshot, Version};
-use flowsnap_xlate::Program;
 
 use super::Reconciler;
 use super::bridge::Bridge;

@@ -8,9 +8,9 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use flowsnap_compile::FirstFlow;
 use flowsnap_engine::USUAL_ZONES;
 use flowsnap_flow::OfPort;
-use flowsnap_xlate::FirstFlow;
 
 use super::marks::Role;
 use super::zones::{Tenant, Zones};

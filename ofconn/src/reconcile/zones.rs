@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem;
 use std::ops::RangeInclusive;
 
+use flowsnap_compile::Fingerprint;
 use flowsnap_engine::{Incarnation, Name};
 use flowsnap_flow::OfPort;
-use flowsnap_xlate::Fingerprint;
 
 /// A port on a network, as the switch can remember it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

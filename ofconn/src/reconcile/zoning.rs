@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use flowsnap_compile::Program;
 use flowsnap_engine::Name;
-use flowsnap_xlate::Program;
 
 use super::cache::Leftovers;
 use super::database::Database;

@@ -64,9 +64,9 @@ fn a_first_apply_waits_for_a_slow_switch_and_for_an_absent_one_if_told_to() {
         let installed = rig.connector.installed(rig.engine.snapshot().version());
         assert_eq!(block_on_for(Duration::from_secs(6), installed), None);
         if is_absent {
-            switch.restart_vswitchd()
+            switch.restart_vswitchd();
         } else {
-            switch.vswitchd().resume()
+            switch.vswitchd().resume();
         }
         rig.installed().unwrap();
     };

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use flowsnap_compile::{Program, start_compiler};
 use flowsnap_engine::cell::Watcher;
 use flowsnap_engine::{Config, Engine, Numbering, Transaction, Version, block_on_for};
 use flowsnap_flow::{Flow, Parser};
 use flowsnap_ofconn::{Connector, Counters, Error, Mode, Options, Plan, PortState, Target};
 use flowsnap_testkit::{DEADLINE, Datagram, Frame, Ip, Switch, tcp, wait_until};
-use flowsnap_xlate::{Program, start_compiler};
 
 pub(crate) struct Rig {
     pub(crate) connector: Connector,

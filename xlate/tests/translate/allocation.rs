@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use flowsnap_flow::Field;
 use flowsnap_testkit::world::Dice;
-use flowsnap_xlate::translate::{Start, StepKind, Translator};
+use flowsnap_xlate::{Start, StepKind, Translator};
 
 use crate::programs;
 use crate::random::Random;
@@ -58,7 +58,7 @@ fn one_more_flow_copies_as_little_of_a_large_table_as_of_a_small_one() {
                 std::net::Ipv4Addr::from_bits(n.wrapping_mul(2_654_435_761))
             )
         };
-        let mut datapath = flowsnap_xlate::translate::Datapath::new();
+        let mut datapath = flowsnap_xlate::Datapath::new();
         crate::add_flows(&mut datapath, "br", &(1..flows).map(line).collect::<String>());
         let (published, flow) = (datapath.clone(), std::sync::Arc::new(line(0).parse().unwrap()));
         let counted =

@@ -2,7 +2,7 @@
 
 use flowsnap_flow::{Field, MacAddr, OfPort, TableId};
 use flowsnap_testkit::Switch;
-use flowsnap_xlate::translate::{
+use flowsnap_xlate::{
     BridgeId, Datapath, DropReason, MacTable, Start, StepKind, Translator, Verdict,
 };
 

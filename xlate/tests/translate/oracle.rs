@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use flowsnap_flow::Field;
 use flowsnap_testkit::Switch;
-use flowsnap_xlate::translate::{
+use flowsnap_xlate::{
     Bridge, Datapath, FragmentMode, Pass, Port, PortKind, StepKind, Trace, VlanMode,
 };
 

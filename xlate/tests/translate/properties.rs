@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use flowsnap_flow::{Action, Field, Flow, FlowKey, Key};
 use flowsnap_testkit::world::Dice;
-use flowsnap_xlate::translate::{
+use flowsnap_xlate::{
     BridgeId, Continuation, Datapath, DatapathAction, FragmentMode, Start, StepKind, Trace,
     Translation, Translator,
 };

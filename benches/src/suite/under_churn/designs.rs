@@ -9,7 +9,7 @@ use flowsnap::translate::Verdict;
 use flowsnap::{Config, Flowsnap, Port, Program, Transaction, Version};
 use flowsnap_engine::cell::{self, Publisher, Watcher};
 use flowsnap_engine::{Draft, Numbering, block_on};
-use flowsnap_xlate::translate::Translator;
+use flowsnap_xlate::Translator;
 
 use super::Pass;
 

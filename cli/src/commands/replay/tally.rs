@@ -78,21 +78,5 @@ pub(super) fn explain(loss: Loss, program: &Program) -> String {
         }
         _ => None,
     };
-    match stage {
-        Some(Stage::Verdict(direction) | Stage::StatelessVerdict(direction)) => {
-            format!("denied by {direction} rules")
-        }
-        Some(Stage::Audience) => "denied by ingress rules".to_owned(),
-        Some(Stage::Frame | Stage::Source | Stage::Discovery | Stage::Claims) => {
-            "port security".to_owned()
-        }
-        Some(Stage::Connection(_) | Stage::Recorded(_)) => {
-            "invalid, or of a connection that was ended".to_owned()
-        }
-        Some(Stage::Unknown) => "no port has its destination MAC".to_owned(),
-        Some(Stage::Entry | Stage::TunnelPeer | Stage::TunnelKey) => {
-            "no network takes it".to_owned()
-        }
-        _ => loss.describe(program.datapath()),
-    }
+    stage.and_then(Stage::loss).map_or_else(|| loss.describe(program.datapath()), String::from)
 }

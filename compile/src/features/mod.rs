@@ -1,0 +1,68 @@
+//! What the pipeline does, one file for each feature. `docs/pipeline.md` has the diagram.
+
+mod bridges;
+pub(crate) mod entry;
+mod exemptions;
+pub(crate) mod firewall;
+pub(crate) mod flooding;
+mod overlay;
+pub(crate) mod port_security;
+mod provider;
+pub(crate) mod rules;
+mod switching;
+
+use flowsnap_engine::Name;
+
+use crate::pipeline::{Change, Feature, Guest, Scope, Sink, Stage, features};
+
+features! {
+    bridges::Bridges,
+    entry::Entry,
+    provider::Provider,
+    overlay::Overlay,
+    port_security::PortSecurity,
+    firewall::Firewall,
+    exemptions::Exemptions,
+    rules::Rules,
+    switching::Switching,
+    flooding::Flooding,
+}
+
+/// The stages of the networks' bridge, in the order of their tables. The first row has the tables
+/// from 0, the second those from 10, and so on.
+///
+/// Cached flows come back from `ct` to a table's number, also while flowsnap is upgraded. So the
+/// `connection` and `recorded` stages must keep their places.
+#[rustfmt::skip]
+pub(crate) const TABLES: &[&[&str]] = &[
+    &["entry", "tunnel peer", "tunnel key", "frame"],
+    &["source", "discovery", "claims"],
+    &["egress tracking", "egress connection", "egress rules", "egress verdict", "egress stateless verdict", "egress recorded"],
+    &["destination", "ARP target", "ARP kind", "broadcast", "unknown", "chunk"],
+    &["ingress tracking", "ingress connection", "ingress rules", "ingress verdict", "ingress stateless verdict", "ingress recorded"],
+    &["audience"],
+];
+
+#[cfg(test)]
+mod tests {
+    use flowsnap_flow::Key;
+
+    use super::*;
+    use crate::incremental::flow_table::ALWAYS_ZERO;
+
+    #[test]
+    fn no_two_registers_overlap() {
+        let mut taken = Key::mask_of(&[ALWAYS_ZERO]);
+        for &register in Features::REGISTERS.concat().iter() {
+            assert_eq!(taken.get(register), 0, "{register:?} is taken");
+            taken.set(register, u128::MAX >> (128 - register.bits()));
+        }
+    }
+
+    #[test]
+    fn each_table_has_one_stage() {
+        let mut stages = Features::STAGES.concat();
+        stages.sort_by_key(|stage| stage.table());
+        assert_eq!(Vec::from_iter(stages.iter().map(Stage::to_string)), TABLES.concat());
+    }
+}

@@ -1,0 +1,70 @@
+//! From one snapshot's flows to the next one's, at the cost of what changed.
+//!
+//! The flows of a snapshot are the sum of small *units*, each a pure function of the snapshot. To
+//! advance, the units that may differ are derived twice: from the old snapshot to withdraw them, and
+//! from the new to put them in. A [`FlowTable`] takes in those edits, most of which cancel.
+//!
+//! So nothing is remembered about a unit, nothing is mutated, and the work is that of the units
+//! named. A full compile is the advance from the empty snapshot.
+
+pub(crate) mod flow_table;
+mod ids;
+mod tally;
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::LazyLock;
+
+pub(crate) use flow_table::{Edit, Sign, Wish};
+pub use flow_table::{FlowChange, FlowTable};
+use flowsnap_engine::Name;
+pub(crate) use ids::{Id, Identified, Ids};
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+pub(crate) use tally::Tally;
+
+/// Fewer units than this are not worth waking another thread for.
+pub(crate) const UNITS_IN_A_TASK: usize = 2048;
+
+/// Our own, since the global pool belongs to the embedder. `None` if no thread could be started, in
+/// which case the caller does all the work.
+static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+    ThreadPoolBuilder::new().thread_name(|index| format!("flowsnap-compile-{index}")).build().ok()
+});
+
+pub(crate) type EditsByBridge<'a> = BTreeMap<&'a Name, Vec<Edit>>;
+
+/// The edits that `derive` makes of all `tasks`, in the order that [`FlowTable::apply`] needs.
+/// `units` says how many units the tasks have between them.
+pub(crate) fn sorted_edits<'a, T: Send>(
+    tasks: impl Iterator<Item = T>,
+    units: usize,
+    derive: impl Fn(EditsByBridge<'a>, T) -> EditsByBridge<'a> + Send + Sync,
+) -> EditsByBridge<'a> {
+    if units > UNITS_IN_A_TASK
+        && let Some(pool) = &*POOL
+    {
+        let tasks = Vec::from_iter(tasks);
+        return pool.install(|| {
+            let shares = tasks.into_par_iter().fold(EditsByBridge::new, derive);
+            let mut all = shares.reduce(EditsByBridge::new, merge);
+            all.values_mut().for_each(|edits| edits.par_sort_by(Edit::by_key));
+            all
+        });
+    }
+    let mut all = tasks.fold(EditsByBridge::new(), derive);
+    all.values_mut().for_each(|edits| edits.sort_by(Edit::by_key));
+    all
+}
+
+fn merge<'a>(mut all: EditsByBridge<'a>, more: EditsByBridge<'a>) -> EditsByBridge<'a> {
+    for (bridge, mut edits) in more {
+        let held = all.entry(bridge).or_default();
+        // Order does not matter yet, so the shorter list is the one to be copied.
+        if held.len() < edits.len() {
+            mem::swap(held, &mut edits);
+        }
+        held.extend(edits);
+    }
+    all
+}

@@ -1,0 +1,45 @@
+//! A persistent multimap that counts.
+
+use flowsnap_engine::Map;
+
+use crate::incremental::Sign;
+
+/// Values by key. A value stays until it has been taken out as often as it was put in.
+#[derive(Debug, Clone)]
+pub(crate) struct Tally<K: Ord, V: Ord> {
+    // One flat map, since most keys have one value. `None` is never stored: it starts a key's range.
+    counts: Map<(K, Option<V>), usize>,
+}
+
+impl<K: Ord, V: Ord> Default for Tally<K, V> {
+    fn default() -> Self {
+        Self { counts: Map::default() }
+    }
+}
+
+impl<K: Ord + Clone, V: Ord + Clone> Tally<K, V> {
+    pub(crate) fn count(&mut self, sign: Sign, key: K, value: V) {
+        let entry = (key, Some(value));
+        match (sign, self.counts.get_mut(&entry)) {
+            (Sign::Plus, Some(count)) => *count += 1,
+            (Sign::Minus, Some(count)) if *count > 1 => *count -= 1,
+            _ => drop(self.counts.set(&entry, (sign == Sign::Plus).then_some(1))),
+        }
+    }
+
+    /// The values of `key`, rising.
+    pub(crate) fn values(&self, key: K) -> impl Iterator<Item = &V> {
+        let entries = self.counts.range((key.clone(), None)..).map(|(entry, _)| entry);
+        entries.take_while(move |entry| entry.0 == key).filter_map(|entry| entry.1.as_ref())
+    }
+
+    pub(crate) fn has(&self, key: K) -> bool {
+        self.values(key).next().is_some()
+    }
+
+    /// The keys that gained or lost a value since `older`. A key may come more than once.
+    pub(crate) fn changed_keys<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = &'a K> {
+        let changes = older.counts.diff(&self.counts);
+        changes.filter(|change| change.old.is_none() || change.new.is_none()).map(|c| &c.key.0)
+    }
+}

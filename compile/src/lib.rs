@@ -1,0 +1,28 @@
+//! Compiles a snapshot to a [`Program`]: all that a switch must have.
+//!
+//! This crate is an internal part of [`flowsnap`](https://docs.rs/flowsnap), which is the one to
+//! depend on. It makes no promise of stability of its own: any release may change anything here
+//! that `flowsnap` does not show.
+//!
+//! `features` has one file for each thing that the pipeline does. `pipeline` has what they share, and
+//! runs them. `incremental` makes a change cost what it changes, and knows nothing of networks.
+
+mod compiler;
+mod digest;
+mod features;
+mod incremental;
+mod limits;
+mod origin;
+mod pipeline;
+mod program;
+mod program_datapath;
+mod zone;
+
+pub use compiler::start_compiler;
+pub use features::firewall::assume_admitted;
+pub use incremental::{FlowChange, FlowTable};
+pub use limits::admit;
+pub use origin::Origin;
+pub use pipeline::{Ruling, Stage};
+pub use program::Program;
+pub use zone::{Fingerprint, FirstFlow, ZoneOwner};

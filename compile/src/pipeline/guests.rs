@@ -1,0 +1,270 @@
+//! A snapshot as the features see it: the networks that have a port on this host, and their ports.
+//!
+//! [`Change::between`] finds the guests that a change concerns. It has a line for each thing that
+//! [`Guest::of`] reads.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use flowsnap_engine::{DeviceId, Name, Network, Port, Snapshot};
+use flowsnap_flow::{MacAddr, OfPort};
+
+use crate::digest::Digest;
+use crate::incremental::{Id, Identified, Ids, Sign};
+
+type PortChange<'a> = flowsnap_engine::Change<'a, Name, Arc<Port>>;
+
+/// The ids of the networks and profiles that have a port on this host.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Local {
+    pub(crate) networks: Ids<Name>,
+    pub(crate) profiles: Ids<Profile>,
+}
+
+impl Local {
+    pub(super) fn after(&self, ports: &[PortChange<'_>], old: &Snapshot, new: &Snapshot) -> Self {
+        let mut after = self.clone();
+        // Additions come first, so that what is used before and after keeps its id throughout.
+        for (sign, snapshot) in [(Sign::Plus, new), (Sign::Minus, old)] {
+            for change in ports {
+                let port = if sign == Sign::Plus { change.new } else { change.old };
+                if let Some(port) = port.filter(|port| snapshot.is_local(port))
+                    && let Some(network) = port.network()
+                {
+                    after.networks.count(sign, network);
+                    if let Some(profile) = Profile::of(port) {
+                        after.profiles.count(sign, &profile);
+                    }
+                }
+            }
+        }
+        after
+    }
+}
+
+/// A sorted list of groups. All ports with the same list share their rule flows.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Profile(Arc<[Name]>);
+
+impl Profile {
+    /// `None` for a port without port security.
+    pub(crate) fn of(port: &Port) -> Option<Self> {
+        port.port_security().then(|| Self(port.groups().into()))
+    }
+
+    pub(crate) fn groups(&self) -> &[Name] {
+        &self.0
+    }
+}
+
+impl Identified for Profile {
+    fn digest(&self) -> Digest {
+        self.0.iter().fold(Digest::new(), |digest, group| digest.text(group))
+    }
+}
+
+/// A snapshot with its ids: all that flows may depend on, beside a feature's own index.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    pub(crate) local: &'a Local,
+}
+
+impl<'a> Scope<'a> {
+    pub(crate) fn network(self, id: Id) -> Option<(&'a Name, &'a Network)> {
+        let name = self.local.networks.key(id)?;
+        Some((name, self.snapshot.networks().get(name)?))
+    }
+
+    /// The number of the one port that serves every overlay.
+    pub(crate) fn tunnel_port(self) -> Option<OfPort> {
+        self.snapshot.number(&DeviceId::Tunnel)
+    }
+
+    pub(crate) fn uplink(self, network: &Network) -> Option<Uplink> {
+        let provider = network.provider()?;
+        let patch = self.snapshot.number(&DeviceId::PatchTo(provider.bridge().clone()))?;
+        Some(Uplink { patch, vlan: provider.vlan() })
+    }
+
+    fn exit_to_remote(self, port: &Port, network: &Network) -> Exit {
+        let tunnel = || {
+            let vtep = self.snapshot.hosts().get(port.host()?)?.vtep()?;
+            Some(Tunnel { port: self.tunnel_port()?, vni: network.vni()?, vtep })
+        };
+        let uplink = || self.uplink(network).map(Exit::Uplink);
+        tunnel().map(Exit::Tunnel).or_else(uplink).unwrap_or(Exit::Nowhere)
+    }
+
+    fn networks_where(self, wanted: impl Fn(&Network) -> bool) -> impl Iterator<Item = Id> {
+        let networks = self.snapshot.networks().iter().filter(move |(_, network)| wanted(network));
+        networks.filter_map(move |(name, _)| self.local.networks.id(name))
+    }
+}
+
+/// A port, on this host or another, of a network that this host has.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Guest<'a> {
+    pub(crate) name: &'a Name,
+    pub(crate) port: &'a Port,
+    pub(crate) network: Id,
+    /// Set if it is here and attached.
+    pub(crate) seat: Option<Seat>,
+    /// Its profile, if it is here and has port security.
+    pub(crate) profile: Option<Id>,
+    pub(crate) exit: Exit,
+}
+
+impl<'a> Guest<'a> {
+    /// The port `name`, if it concerns this host.
+    fn of(name: &'a Name, scope @ Scope { snapshot, local }: Scope<'a>) -> Option<Self> {
+        let port = snapshot.ports().get(name)?;
+        let network_name = port.network()?;
+        let network = local.networks.id(network_name)?;
+        if !snapshot.is_local(port) {
+            let exit = scope.exit_to_remote(port, snapshot.networks().get(network_name)?);
+            return Some(Self { name, port, network, seat: None, profile: None, exit });
+        }
+        let seat = Seat::of(&DeviceId::Port(name.clone()), snapshot);
+        let profile = match Profile::of(port) {
+            Some(profile) => Some(local.profiles.id(&profile)?),
+            None => None,
+        };
+        let exit = match (seat, profile) {
+            (None, _) => Exit::Nowhere,
+            (Some(Seat { number, .. }), None) => Exit::Open(number),
+            (Some(Seat { zone, .. }), Some(_)) => Exit::Secured { zone },
+        };
+        Some(Self { name, port, network, seat, profile, exit })
+    }
+
+    /// The MACs that it sends from and receives at. One may come more than once.
+    pub(crate) fn macs(&self) -> impl Iterator<Item = MacAddr> {
+        self.port.mac().into_iter().chain(self.port.address_pairs().iter().map(|pair| pair.mac()))
+    }
+}
+
+/// What a guest has on the switch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Seat {
+    pub(crate) number: OfPort,
+    pub(crate) zone: u16,
+}
+
+impl Seat {
+    fn of(device: &DeviceId, snapshot: &Snapshot) -> Option<Self> {
+        let link = snapshot.links().get(device)?;
+        Some(Self { number: link.number()?, zone: link.zone? })
+    }
+}
+
+/// The way to a port.
+///
+/// Ports with security come last in a list of exits: the userspace datapath may hand stray fragments
+/// to whatever follows a `ct` action.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Exit {
+    /// The port is known, so its frames are not flooded, but it cannot be reached.
+    Nowhere,
+    Open(OfPort),
+    Uplink(Uplink),
+    Tunnel(Tunnel),
+    Secured {
+        zone: u16,
+    },
+}
+
+/// The way to a provider network.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Uplink {
+    pub(crate) patch: OfPort,
+    pub(crate) vlan: Option<u16>,
+}
+
+/// The way to another host on an overlay.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tunnel {
+    pub(crate) port: OfPort,
+    pub(crate) vni: u32,
+    pub(crate) vtep: IpAddr,
+}
+
+/// The step from one scope to the next.
+pub(crate) struct Change<'a> {
+    pub(crate) before: Scope<'a>,
+    pub(crate) after: Scope<'a>,
+    /// The ports, on any host, whose configuration differs.
+    pub(crate) ports: Vec<PortChange<'a>>,
+    /// The networks that came to this host or left it, or whose keys, uplink or tunnel port differ.
+    pub(crate) networks: Vec<Id>,
+    /// The guests that may differ, as they were.
+    pub(crate) gone: Vec<Guest<'a>>,
+    /// The same, as they are.
+    pub(crate) come: Vec<Guest<'a>>,
+}
+
+impl<'a> Change<'a> {
+    /// `None` if a hash collision has moved a network's id.
+    pub(super) fn between(
+        before: Scope<'a>,
+        after: Scope<'a>,
+        ports: Vec<PortChange<'a>>,
+    ) -> Option<Self> {
+        let (old, new, ids) = (before.snapshot, after.snapshot, &after.local.networks);
+        let mut names = Vec::from_iter(ports.iter().map(|change| change.key));
+        let moved = ids.changes_since(&before.local.networks)?.into_iter().map(|(_, id, _)| id);
+        let edited = old.networks().diff(new.networks()).filter_map(|change| ids.id(change.key));
+        let mut networks = Vec::from_iter(moved.chain(edited));
+        for host in old.hosts().diff(new.hosts()) {
+            names.extend(new.ports_of(host.key).iter());
+        }
+        for device in changed_devices(old, new) {
+            match device {
+                DeviceId::Port(port) => names.push(port),
+                DeviceId::PatchAt(_) => {}
+                DeviceId::PatchTo(bridge) => networks.extend(after.networks_where(|network| {
+                    network.provider().is_some_and(|provider| provider.bridge() == bridge)
+                })),
+                DeviceId::Tunnel => networks.extend(after.networks_where(|it| it.vni().is_some())),
+            }
+        }
+        for name in networks.iter().filter_map(|&id| ids.key(id).or(before.local.networks.key(id)))
+        {
+            names.extend(new.ports_on(name).iter());
+        }
+        // A stable sort, since it only has to merge a few sorted runs.
+        names.sort();
+        names.dedup();
+        let [gone, come] = [before, after]
+            .map(|scope| names.iter().filter_map(|name| Guest::of(name, scope)).collect());
+        Some(Self { before, after, ports, networks, gone, come })
+    }
+
+    /// Each guest that may differ: first as it is, to be counted in, then as it was, to be counted out.
+    pub(crate) fn guests(&self) -> impl Iterator<Item = (Sign, &Guest<'a>)> {
+        let come = self.come.iter().map(|guest| (Sign::Plus, guest));
+        come.chain(self.gone.iter().map(|guest| (Sign::Minus, guest)))
+    }
+}
+
+/// The devices with another number, zone or incarnation.
+fn changed_devices<'a>(old: &'a Snapshot, new: &'a Snapshot) -> impl Iterator<Item = &'a DeviceId> {
+    let links = old.links().diff(new.links()).map(|change| change.key);
+    let renumbered = links.filter(|device| {
+        old.number(device) != new.number(device) || Seat::of(device, old) != Seat::of(device, new)
+    });
+    renumbered.chain(old.devices().diff(new.devices()).map(|change| change.key))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The behaviour tests rely on this collision. It also pins the digest, which must never change.
+    #[test]
+    fn two_known_profiles_want_the_same_id() {
+        let homes =
+            ["group-6853", "group-30978"].map(|group| Profile([group.into()].into()).home().get());
+        assert_eq!(homes, [1_961_786_289; 2]);
+    }
+}

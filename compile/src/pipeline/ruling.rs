@@ -1,0 +1,72 @@
+//! Reading a trace back in the configuration's terms: whose rules were asked, and which one decided.
+
+use flowsnap_engine::{Direction, Verdict};
+use flowsnap_flow::{Action, Field, FlowKey, Key, Match, OfPort};
+
+use super::USUAL;
+use super::matches::{DIRECTIONS, multicast};
+use crate::features::entry::NETWORK;
+use crate::features::flooding::{AUDIENCE, CHUNK};
+use crate::features::port_security::PORT;
+use crate::features::rules::{ALLOWED, PROFILE, RULES, decide};
+use crate::{FlowTable, Origin};
+use flowsnap_xlate::StepKind;
+
+/// What one look at the rules decided.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Ruling<'a> {
+    /// Which rules were asked.
+    pub direction: Direction,
+    /// Whose they are: one port's, or in a flood those of any number of ports with the same groups.
+    pub ports: Vec<OfPort>,
+    /// Their answer.
+    pub verdict: Verdict,
+    /// The deciding rule, or else the fixed flow that decided.
+    pub origin: &'a Origin,
+}
+
+impl FlowTable {
+    /// What `step` decided, if it is a visit to the rules of this table, the networks' bridge's.
+    #[doc(hidden)]
+    pub fn ruling(&self, step: &StepKind) -> Option<Ruling<'_>> {
+        let StepKind::Visit { table, packet, flow: Some(flow), conjunction, clauses, .. } = step
+        else {
+            return None;
+        };
+        let direction = DIRECTIONS.into_iter().find(|&it| RULES.of(it).table() == *table)?;
+        let origin = match *conjunction {
+            None => self.origins(&flow.key).next()?,
+            Some(id) => {
+                let mut origins =
+                    clauses.iter().flat_map(|flow| self.clause_origins(&flow.key, id));
+                origins.find(|origin| matches!(origin, Origin::Rule { .. }))?
+            }
+        };
+        let ports = match direction {
+            Direction::Ingress if multicast().matches(packet) => self.audience(packet),
+            _ => vec![port_in(packet, PORT)],
+        };
+        let is_allowed = *flow.actions == decide(Verdict::Allow);
+        let verdict = if is_allowed { Verdict::Allow } else { Verdict::Deny };
+        Some(Ruling { direction, ports, verdict, origin })
+    }
+
+    /// The ports to which a flood is offering `packet`.
+    fn audience(&self, packet: &Key) -> Vec<OfPort> {
+        let copy = |matches: Match, register| matches.with(register, packet.get(register));
+        let admitted =
+            [NETWORK, CHUNK, PROFILE].into_iter().fold(Match::new().with(ALLOWED, 1u32), copy);
+        let flow = self.get(&FlowKey::new(AUDIENCE.table(), USUAL, admitted));
+        let sender = port_in(packet, Field::InPort);
+        let receiver = |action: &Action| match *action {
+            Action::Output(port) if port != sender => Some(port),
+            _ => None,
+        };
+        flow.iter().flat_map(|flow| &flow.actions).filter_map(receiver).collect()
+    }
+}
+
+fn port_in(packet: &Key, field: Field) -> OfPort {
+    OfPort::new(packet.get(field) as u16)
+}

@@ -1,0 +1,64 @@
+//! Where derived flows are collected.
+
+use std::sync::Arc;
+
+use flowsnap_flow::{Action, Flow, FlowKey, Match};
+
+use super::Stage;
+use crate::Origin;
+use crate::incremental::{Edit, Sign, Wish};
+
+/// The actions of a flow that drops.
+pub(crate) const DROP: [Action; 0] = [];
+
+/// The priority of the flows that objects add to a table in which they cannot overlap.
+pub(crate) const USUAL: u16 = 10;
+
+/// Turns flows into edits of one bridge's table.
+pub(crate) struct Sink<'a> {
+    sign: Sign,
+    edits: &'a mut Vec<Edit>,
+}
+
+impl<'a> Sink<'a> {
+    pub(crate) fn new(sign: Sign, edits: &'a mut Vec<Edit>) -> Self {
+        Self { sign, edits }
+    }
+
+    pub(crate) fn wish(&mut self, origin: Origin, flow: impl Into<Arc<Flow>>) {
+        self.edits.push(Edit { sign: self.sign, wish: Wish { origin, flow: flow.into() } });
+    }
+
+    pub(crate) fn flow(
+        &mut self,
+        stage: Stage,
+        priority: u16,
+        origin: Origin,
+        matches: Match,
+        actions: impl Into<Box<[Action]>>,
+    ) {
+        self.wish(origin, Flow::new(FlowKey::new(stage.table(), priority, matches), actions));
+    }
+
+    /// A flow that no object owns. `fact` is what holds for a packet that matches it.
+    pub(crate) fn fixed(
+        &mut self,
+        stage: Stage,
+        priority: u16,
+        fact: &'static str,
+        matches: Match,
+        actions: impl Into<Box<[Action]>>,
+    ) {
+        self.flow(stage, priority, Origin::Pipeline(fact), matches, actions);
+    }
+
+    /// The flow for whatever nothing else in `stage` matches.
+    pub(crate) fn last(
+        &mut self,
+        stage: Stage,
+        fact: &'static str,
+        actions: impl Into<Box<[Action]>>,
+    ) {
+        self.fixed(stage, 0, fact, Match::new(), actions);
+    }
+}

@@ -1,0 +1,54 @@
+//! A whole switch inside this process, so that flows can be tried on real frames with no Open
+//! vSwitch and no privileges.
+//!
+//! This crate is an internal part of [`flowsnap`](https://docs.rs/flowsnap), which is the one to
+//! depend on. It makes no promise of stability of its own: any release may change anything here
+//! that `flowsnap` does not show.
+//!
+//! A [`Handler`] reads a frame's fields, finds its megaflow or translates one, and runs the actions,
+//! connection tracking and recirculation included. Installing a program is a pointer swap that holds
+//! up no handler. Revalidation then brings the cache up to it in the background.
+//!
+//! ```
+//! use flowsnap_switch::EmbeddedSwitch;
+//! use flowsnap_xlate::Datapath;
+//!
+//! let mut datapath = Datapath::new();
+//! datapath.load_dump("br0", "in_port=left actions=output:right")?;
+//! let switch = EmbeddedSwitch::with_datapath(datapath);
+//!
+//! let frame = [0xff; 60];
+//! assert_eq!(switch.inject("left", frame).ports(), ["right"]);
+//! assert!(switch.inject("right", frame).loss().is_some());
+//! # Ok::<(), flowsnap_flow::ParseError>(())
+//! ```
+
+mod conntrack;
+mod frame;
+mod handler;
+mod macs;
+mod megaflow;
+mod outcome;
+mod packet;
+#[expect(unreachable_pub, reason = "the loom models' crate exports this file")]
+mod protocol;
+mod revalidation;
+mod switch;
+mod sync;
+mod workers;
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+pub use frame::{Damage, extract};
+pub use handler::{Entrance, Handler};
+pub use megaflow::CachedFlow;
+pub use outcome::{Delivery, Loss, Outcome};
+pub use packet::Outer;
+pub use revalidation::Revalidation;
+pub use switch::{EmbeddedSwitch, SwitchStats};
+pub use workers::Handlers;
+
+/// A hash that is the same on every thread and in every run.
+fn stable_hash(value: &impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}

@@ -1,0 +1,121 @@
+//! A frame on its way through the switch.
+
+use std::net::IpAddr;
+
+use flowsnap_flow::protocol::tun_flags;
+use flowsnap_flow::{Field, Key, OfPort};
+
+use crate::conntrack::Tracked;
+use crate::frame::{self, Damage};
+use flowsnap_xlate::TunnelHeader;
+
+/// The outer header of a frame that arrives through a tunnel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Outer {
+    remote: IpAddr,
+    local: IpAddr,
+    id: u64,
+    pub(super) udp_port: Option<u16>,
+}
+
+impl Outer {
+    /// From `remote` to `local`, with this key or VNI.
+    pub fn new(remote: IpAddr, local: IpAddr, id: u64) -> Self {
+        Self { remote, local, id, udp_port: None }
+    }
+
+    /// To this UDP port, so that only a tunnel that listens there takes it. Without one, any may.
+    #[must_use]
+    pub fn with_udp_port(self, port: u16) -> Self {
+        Self { udp_port: Some(port), ..self }
+    }
+
+    pub(crate) fn remote(&self) -> IpAddr {
+        self.remote
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn fill(&self, key: &mut Key) {
+        let mut set = |address, ipv4, ipv6| match address {
+            IpAddr::V4(address) => key.set(ipv4, address.to_bits()),
+            IpAddr::V6(address) => key.set(ipv6, address.to_bits()),
+        };
+        set(self.remote, Field::TunSrc, Field::TunIpv6Src);
+        set(self.local, Field::TunDst, Field::TunIpv6Dst);
+        key.set(Field::TunId, self.id);
+        key.set(Field::TunFlags, tun_flags::KEY);
+    }
+}
+
+/// A frame, and what a datapath keeps with it from one pass to the next.
+#[derive(Debug, Clone)]
+pub(crate) struct Packet {
+    pub(crate) frame: Vec<u8>,
+    /// Which injected frame it is a copy of.
+    pub(crate) serial: u64,
+    pub(crate) in_port: OfPort,
+    pub(crate) outer: Option<Outer>,
+    pub(crate) recirculation: u32,
+    pub(crate) hash: u32,
+    pub(crate) mark: u32,
+    pub(crate) priority: u32,
+    pub(crate) tracked: Option<Tracked>,
+    /// The header for outputs to tunnel ports.
+    pub(crate) tunnel: Option<TunnelHeader>,
+}
+
+impl Packet {
+    pub(crate) fn new(frame: &[u8], serial: u64, in_port: OfPort, outer: Option<Outer>) -> Self {
+        Self {
+            frame: frame.to_vec(),
+            serial,
+            in_port,
+            outer,
+            recirculation: 0,
+            hash: 0,
+            mark: 0,
+            priority: 0,
+            tracked: None,
+            tunnel: None,
+        }
+    }
+
+    /// The packet as flows see it, and what is wrong with its frame.
+    pub(crate) fn key(&self) -> (Key, Option<Damage>) {
+        let mut key = Key::ZERO;
+        key.set(Field::InPort, self.in_port);
+        key.set(Field::RecircId, self.recirculation);
+        key.set(Field::DpHash, self.hash);
+        key.set(Field::PktMark, self.mark);
+        key.set(Field::SkbPriority, self.priority);
+        self.outer.iter().for_each(|outer| outer.fill(&mut key));
+        let damage = frame::extract(&self.frame, &mut key).err();
+        self.tracked.iter().for_each(|tracked| tracked.fill(&mut key));
+        (key, damage)
+    }
+
+    pub(crate) fn set(&mut self, field: Field, value: u128, mask: u128) {
+        let merge = |old: &mut u32| *old = *old & !mask as u32 | (value & mask) as u32;
+        match field {
+            Field::PktMark => merge(&mut self.mark),
+            Field::SkbPriority => merge(&mut self.priority),
+            _ => frame::set_field(&mut self.frame, field, value, mask),
+        }
+    }
+
+    /// Hashes the addresses and ports. The function is our own, so a select group may choose
+    /// another bucket than the switch would.
+    pub(crate) fn rehash(&mut self, symmetric: bool, basis: u32) {
+        use Field::{IpProto, Ipv4Dst, Ipv4Src, Ipv6Dst, Ipv6Src, TcpDst, TcpSrc};
+        let (key, _) = self.key();
+        let mut ends = [[Ipv4Src, Ipv6Src, TcpSrc], [Ipv4Dst, Ipv6Dst, TcpDst]]
+            .map(|end| end.map(|field| key.get(field)));
+        if symmetric {
+            ends.sort_unstable();
+        }
+        self.hash = (crate::stable_hash(&(basis, key.get(IpProto), ends)) as u32).max(1);
+    }
+}
