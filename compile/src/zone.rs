@@ -7,9 +7,10 @@ use std::num::ParseIntError;
 use std::str::FromStr;
 
 use flowsnap_engine::{Incarnation, Name, Port};
-use flowsnap_flow::{Field, Flow, OfPort, TableId};
+use flowsnap_flow::{Action, Field, Flow, OfPort, TableId};
 
 use crate::digest::Digest;
+use crate::features::firewall::ZONE;
 
 /// A conntrack zone, and the port that it belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,8 +70,8 @@ pub struct FirstFlow {
     pub number: OfPort,
     /// Which port it is.
     pub fingerprint: Fingerprint,
-    /// Whether its zone is that number.
-    pub zone_is_number: bool,
+    /// Its zone. The flow of a port without port security may not show it.
+    pub zone: Option<u16>,
 }
 
 impl FirstFlow {
@@ -78,10 +79,12 @@ impl FirstFlow {
     pub fn read(flow: &Flow) -> Option<Self> {
         let in_port = flow.key.matches.get(Field::InPort);
         let is_first = flow.key.table == TableId::FIRST && flow.cookie != 0 && in_port.is_exact();
-        is_first.then(|| Self {
-            number: OfPort::new(in_port.value as u16),
-            fingerprint: Fingerprint(flow.cookie >> 1),
-            zone_is_number: flow.cookie & ZONE_IS_NUMBER != 0,
-        })
+        let number = OfPort::new(in_port.value as u16);
+        let zone = flow.actions.iter().find_map(|action| match action {
+            Action::SetField(set) if set.field() == ZONE => Some(set.value() as u16),
+            _ => None,
+        });
+        let zone = zone.or((flow.cookie & ZONE_IS_NUMBER != 0).then_some(number.get()));
+        is_first.then_some(Self { number, fingerprint: Fingerprint(flow.cookie >> 1), zone })
     }
 }

@@ -10,7 +10,7 @@ use flowsnap_engine::{DeviceId, LinkState, Name, Snapshot, Version};
 use crate::Error;
 
 const RESTORING: &str =
-    "the switch forwards nothing until `other_config:flow-restore-wait` is cleared";
+    "`other_config:flow-restore-wait` is set, and a switch that started so forwards nothing new";
 
 /// Whether a port carries traffic.
 #[derive(Debug, Clone, PartialEq, Eq)]

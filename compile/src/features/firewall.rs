@@ -44,7 +44,7 @@ const RECORDED: Directed = Directed::named("egress recorded", "ingress recorded"
 
 /// The conntrack zone of the port whose firewall the packet is in: the sender's, later the
 /// receiver's. It is 0 for a sender that is not checked here. No other register is trusted after `ct`.
-pub(super) const ZONE: Field = Field::Reg1;
+pub(crate) const ZONE: Field = Field::Reg1;
 
 /// In a connection's mark: the rules have spoken. The kernel's table is the whole host's, and an
 /// entry that someone else made there admits nothing.

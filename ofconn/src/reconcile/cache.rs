@@ -40,8 +40,8 @@ impl Leftovers {
         if let Some(channel) = channel
             && let Some(control) = Control::open(&options.target).await
         {
-            let asked = tokio::time::timeout(options.patience(), await_rounds(control, channel));
-            match asked.await.unwrap_or(Err(Fault::Silent(options.patience()))) {
+            let asked = tokio::time::timeout(AMPLE_TIME, await_rounds(control, channel));
+            match asked.await.unwrap_or(Err(Fault::Silent(AMPLE_TIME))) {
                 Ok(()) => return,
                 // A switch with datapaths of two types cannot tell.
                 Err(fault) => tracing::debug!(%fault, "cannot wait for revalidation"),

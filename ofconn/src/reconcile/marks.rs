@@ -206,7 +206,9 @@ impl<'a> Wanted<'a> {
         }
         for (column, datum) in &self.columns {
             let ours = *datum != Datum::Empty || self.role != Some(Role::Borrowed);
-            if ours && record.get(*column) != datum {
+            let means_empty = *column == Column::FailMode && record.text(*column) == "standalone";
+            let found = if means_empty { &Datum::Empty } else { record.get(*column) };
+            if ours && found != datum {
                 columns = columns.with(*column, datum.clone());
             }
         }

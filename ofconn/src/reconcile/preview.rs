@@ -43,11 +43,10 @@ pub(crate) async fn preview(context: &Context, mut feed: Feed) -> Result<Plan, E
         dumps.insert(name, dump);
     }
     let mut reporter = Reporter::default();
-    let inherited = wiring.networks_bridge().and_then(|(name, _)| {
-        Some(zone_record::read(replica.named(Table::Bridge, name)?, &guests_in(dumps.get(name)?)))
+    let found = wiring.networks_bridge().and_then(|(name, _)| {
+        Some((replica.named(Table::Bridge, name)?, guests_in(dumps.get(name)?)))
     });
-    let range = zone_record::range(&context.options, &replica)?;
-    reporter.zones.inherit(range, inherited.unwrap_or_default());
+    zone_record::read(&mut reporter.zones, found, &context.options, &replica)?;
     let findings = findings_with_guesses(&wiring, &replica);
     let report = reporter.report(wiring.snapshot(), findings, &mut problems);
     let mut program = feed.exchange(report).await?;
@@ -57,6 +56,7 @@ pub(crate) async fn preview(context: &Context, mut feed: Feed) -> Result<Plan, E
         program =
             feed.exchange(reporter.report(wiring.snapshot(), findings, &mut problems)).await?;
     }
+    reporter.refusal().map_or(Ok(()), Err)?;
 
     let (mut flows, nothing) = (Vec::new(), Dump::default());
     for name in BTreeSet::from_iter(dumps.keys().chain(program.tables().keys())) {

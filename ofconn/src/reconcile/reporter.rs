@@ -21,6 +21,8 @@ pub(super) struct Reporter {
     reported: HashMap<DeviceId, (Arc<Device>, Link)>,
     /// The ports that wait for a zone.
     zoneless: BTreeSet<DeviceId>,
+    /// Those of them that have just given one up. They go first, or they would lose their place.
+    renewing: BTreeSet<Name>,
     /// Why the last of them got none.
     pub(super) shortage: Option<Shortage>,
 }
@@ -47,16 +49,22 @@ impl Reporter {
         mut findings: Vec<(DeviceId, Finding)>,
         problems: &mut Problems,
     ) -> Report {
-        // Zones are given up and claimed before any is allotted, so that a shortage is a real one.
+        // Zones are given up and recovered before any is allotted, so that a shortage is a real one.
         for (id, finding) in &mut findings {
             let DeviceId::Port(port) = id else { continue };
             let now = finding.as_ref().and_then(|(_, link, _)| tenant(port, link, snapshot));
-            self.zones.review(port, now);
+            if self.zones.review(port, now) && now.is_some() {
+                self.renewing.insert(port.clone());
+            } else if now.is_none() {
+                self.renewing.remove(port);
+            }
             if let Some((_, link, _)) = finding {
-                link.zone = now.and_then(|(tenant, life)| self.zones.claim(port, tenant, life));
+                link.zone = now.and_then(|(tenant, life)| self.zones.recover(port, tenant, life));
             }
         }
-        self.zones.retire_unclaimed();
+        self.zones.retire_ownerless();
+        findings
+            .sort_by_key(|(id, _)| !matches!(id, DeviceId::Port(it) if self.renewing.contains(it)));
 
         let mut report = Report::new();
         for (id, finding) in findings {
@@ -83,11 +91,21 @@ impl Reporter {
         report
     }
 
+    /// Why the first port that waits for a zone will get none.
+    pub(super) fn refusal(&self) -> Option<Error> {
+        let id = self.zoneless.first()?;
+        let LinkState::Failed(reason) = &self.reported.get(id)?.1.state else { return None };
+        Some(refusal(&Subject::Device(id.clone()), reason))
+    }
+
     fn give_zone(&mut self, id: &DeviceId, link: &mut Link, snapshot: &Snapshot) {
         let (DeviceId::Port(port), None) = (id, link.zone) else { return };
         let Some((tenant, life)) = tenant(port, link, snapshot) else { return };
         match self.zones.allot(port, tenant, life) {
-            Ok(zone) => link.zone = Some(zone),
+            Ok(zone) => {
+                self.renewing.remove(port);
+                link.zone = Some(zone);
+            }
             Err(shortage) => {
                 if let Shortage::Full(range) = &shortage {
                     let (first, last) = (range.start(), range.end());
@@ -95,6 +113,11 @@ impl Reporter {
                         "every conntrack zone from {first} to {last} has a port; allow more zones"
                     );
                     link.state = LinkState::Failed(reason.into());
+                } else if let Some((_, was)) = self.reported.get(id)
+                    && matches!(was.state, LinkState::Failed(_))
+                {
+                    // Another may get the zone, and then this is no new failure.
+                    link.state = was.state.clone();
                 }
                 self.zoneless.insert(id.clone());
                 self.shortage = Some(shortage);

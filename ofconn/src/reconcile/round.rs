@@ -119,12 +119,7 @@ impl Reconciler {
             self.observe(database)?;
             // A patient connector makes no checks at its start, and its ports may come later.
             check_host(self.wiring.snapshot(), &database.replica, &self.context)?;
-            let mut changes = Changes::default();
-            self.wiring.amend_bridges(&database.replica, &self.context, &mut changes);
-            let only_amends = !changes.is_empty();
-            if !only_amends && self.may_act() {
-                changes = self.rewire(&database.replica);
-            }
+            let (mut changes, only_amends) = self.next_changes(&database.replica);
             if changes.is_empty() {
                 self.wiring.written(!self.may_act());
                 self.unwritable = None;
@@ -166,6 +161,24 @@ impl Reconciler {
         }
     }
 
+    /// The next transaction, and whether it only amends the settings of bridges.
+    fn next_changes(&mut self, replica: &Replica) -> (Changes, bool) {
+        // A bridge that stops being secure joins all its ports at once, so those that leave go first.
+        if self.bridges.keys().any(|name| self.wiring.is_yet_to_open(name, replica)) {
+            let mut departures = Changes::without_arrivals();
+            self.wiring.rewire(replica, &mut departures);
+            if !departures.vacated.is_empty() {
+                return (departures, false);
+            }
+        }
+        let mut changes = Changes::default();
+        self.wiring.amend_bridges(replica, &self.context, &mut changes);
+        match changes.is_empty() {
+            true if self.may_act() => (self.rewire(replica), false),
+            is_empty => (changes, !is_empty),
+        }
+    }
+
     /// The next transaction for ports. Interfaces leave and come in the same one only if withdrawing
     /// our flows is enough to get those that leave out of the cache. A mirror or a learning bridge
     /// sends to an interface for as long as it is there.
@@ -193,7 +206,9 @@ impl Reconciler {
     }
 
     pub(super) async fn outlast_leftovers(&mut self) {
-        let channel = self.bridges.values().find_map(Bridge::channel);
+        // A switch that waits for its flows does not revalidate, and would never answer.
+        let channel =
+            self.bridges.values().find_map(Bridge::channel).filter(|_| !self.status.is_restoring);
         self.leftovers.outlast(channel, &self.context.options).await;
     }
 
@@ -210,7 +225,8 @@ impl Reconciler {
             return Ok(true);
         }
         let program = self.report(database).await?;
-        // When ports only leave, no second bundle follows, so the flows may as well go first.
+        // When guests only leave, no second bundle follows, so the flows may as well go first. On
+        // another bridge the new flows might send to a port that is leaving.
         let only_removes = !changes.numbers.values().any(Numbers::are_taken);
         for (name, numbers) in affected {
             let Some(bridge) = self.bridges.get_mut(name) else { continue };
@@ -220,7 +236,7 @@ impl Reconciler {
                     let departed = bridge.departed(name, &program, &self.context).await;
                     departed.is_none_or(|departed| numbers.could_be_reused(&departed))
                 };
-            if must || only_removes {
+            if must || only_removes && program.snapshot().networks_bridge() == Some(name) {
                 self.install(name, &program, database).await?;
             }
             if must && !self.bridges[name].has(&program) && !self.failed_to_come_up(name, database)
@@ -296,7 +312,9 @@ impl Reconciler {
         // Whether a bridge that has just left the configuration loses its flows is for the next round.
         let just_left = self.wiring.snapshot().bridges().contains_key(name)
             && !program.tables().contains_key(name);
-        let is_prepared = !just_left && self.prepare_zones(name, database).await?;
+        let is_prepared = !just_left
+            && !self.wiring.is_yet_to_open(name, &database.replica)
+            && self.prepare_zones(name, database).await?;
         let Some(bridge) = self.bridges.get_mut(name).filter(|_| !just_left) else {
             return Ok(true);
         };

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
 
-use flowsnap_engine::{Binding, Device, DeviceId, Name, Snapshot};
+use flowsnap_engine::{Binding, BridgeMode, Device, DeviceId, Name, Snapshot};
 
 use super::changes::Changes;
 use super::marks::{Role, Wanted};
@@ -351,6 +351,14 @@ impl Wiring {
         link.zone = None;
         let obstacle = if let Placement::Blocked(error) = placement { Some(error) } else { None };
         Some((device.clone(), link, obstacle))
+    }
+
+    /// Whether `name` is to be a learning bridge, and is still secure.
+    pub(super) fn is_yet_to_open(&self, name: &Name, replica: &Replica) -> bool {
+        self.snapshot.bridges().get(name).is_some_and(|it| it.mode() == BridgeMode::Learning)
+            && matches!(self.standings.get(name), Some(Standing::Ours { .. }))
+            && (replica.named(Table::Bridge, name))
+                .is_some_and(|it| it.text(Column::FailMode) == "secure")
     }
 
     /// The networks' bridge, if it exists and is ours.

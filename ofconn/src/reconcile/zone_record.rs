@@ -22,28 +22,47 @@ const ZONE: &str = "flowsnap-zone-";
 
 /// The zones that are ours: those of the options, or else those that the switch remembers.
 pub(super) fn range(options: &Options, replica: &Replica) -> Result<RangeInclusive<u16>, Error> {
-    let remembered = || Some(replica.root()?.value(Column::ExternalIds, RANGE)?.to_owned());
-    let text = options.zones.as_ref().map(range_text).or_else(remembered);
+    let text =
+        options.zones.as_ref().map(range_text).or_else(|| remembered(replica).map(String::from));
     text.map_or(Ok(USUAL_ZONES), |text| crate::parse_zones(&text))
+}
+
+fn remembered(replica: &Replica) -> Option<&str> {
+    replica.root()?.row.value(Column::ExternalIds, RANGE)
 }
 
 fn range_text(range: &RangeInclusive<u16>) -> String {
     format!("{}-{}", range.start(), range.end())
 }
 
-/// The zones that ports had in an earlier run. What `flows` say comes first, since release 0.1.0
-/// may have run after the notes were written.
-pub(super) fn read(bridge: Record<'_>, flows: &[FirstFlow]) -> Vec<(Tenant, u16)> {
-    let by_number = flows.iter().filter(|flow| flow.zone_is_number);
-    let by_number = by_number.map(|&FirstFlow { number, fingerprint, .. }| {
-        (Tenant { number, fingerprint }, number.get())
+/// Has `zones` take in the range, and what the ports of the networks' `bridge` had in an earlier run.
+/// Its `flows` count before its notes, since release 0.1.0 may have run after those were written.
+pub(super) fn read(
+    zones: &mut Zones,
+    bridge: Option<(Record<'_>, Vec<FirstFlow>)>,
+    options: &Options,
+    replica: &Replica,
+) -> Result<(), Error> {
+    let range = range(options, replica)?;
+    let is_moved = remembered(replica).is_some_and(|old| old != range_text(&range));
+    let mut found = bridge.map(|(bridge, flows)| holders(bridge, &flows)).unwrap_or_default();
+    // That release took a port's number for its zone, and an upgrade cuts no connection.
+    found
+        .retain(|(tenant, zone)| range.contains(zone) || *zone == tenant.number.get() && !is_moved);
+    zones.inherit(range, found);
+    Ok(())
+}
+
+fn holders(bridge: Record<'_>, flows: &[FirstFlow]) -> Vec<(Tenant, u16)> {
+    let in_flows = flows.iter().filter_map(|&FirstFlow { number, fingerprint, zone }| {
+        Some((Tenant { number, fingerprint }, zone?))
     });
     let noted = bridge.row.pairs(Column::ExternalIds).filter_map(|(key, value)| {
         let (zone, mut parts) = (key.strip_prefix(ZONE)?.parse().ok()?, value.split(':'));
         let number = OfPort::new(parts.next()?.parse().ok()?);
         Some((Tenant { number, fingerprint: parts.next()?.parse().ok()? }, zone))
     });
-    by_number.chain(noted).collect()
+    in_flows.chain(noted).collect()
 }
 
 /// Brings the notes to `zones` on the networks' bridge, and removes them from any other. It does not

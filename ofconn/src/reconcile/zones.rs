@@ -41,7 +41,7 @@ pub(super) struct Zones {
     /// `None` until it is read.
     range: Option<RangeInclusive<u16>>,
     leases: BTreeMap<Name, Lease>,
-    /// What an earlier run allotted, until its ports have claimed it.
+    /// What an earlier run allotted, until its ports have recovered it.
     inherited: HashMap<Tenant, u16>,
     /// Given up, but perhaps still in cached flows.
     retiring: Vec<u16>,
@@ -55,12 +55,10 @@ pub(super) struct Zones {
 }
 
 impl Zones {
-    /// Takes in the range, and the zones that ports had. Of two claims to a zone the first counts.
+    /// Takes in the range, and the zones that ports had. Of two holders of a zone the first counts.
     pub(super) fn inherit(&mut self, range: RangeInclusive<u16>, found: Vec<(Tenant, u16)>) {
         for (tenant, zone) in found {
-            // Release 0.1.0 took a port's number for its zone, and an upgrade cuts no connection.
-            let may_stay = range.contains(&zone) || zone == tenant.number.get();
-            if may_stay && !self.inherited.contains_key(&tenant) && self.taken.insert(zone) {
+            if !self.inherited.contains_key(&tenant) && self.taken.insert(zone) {
                 self.inherited.insert(tenant, zone);
             }
         }
@@ -72,27 +70,33 @@ impl Zones {
         self.range = None;
     }
 
-    /// Takes back the zone of `port`, unless it is `now` what it was when it got it.
-    pub(super) fn review(&mut self, port: &Name, now: Option<(Tenant, Incarnation)>) {
-        if self.leases.get(port).is_some_and(|lease| Some((lease.tenant, lease.life)) != now)
-            && let Some(Lease { zone, .. }) = self.leases.remove(port)
-        {
+    /// Takes back the zone of `port`, unless it is `now` what it was when it got it. Returns
+    /// whether it did.
+    pub(super) fn review(&mut self, port: &Name, now: Option<(Tenant, Incarnation)>) -> bool {
+        let has_ended = self.leases.get(port).is_some_and(|it| Some((it.tenant, it.life)) != now);
+        if has_ended && let Some(Lease { zone, .. }) = self.leases.remove(port) {
             self.unflushed.remove(&zone);
             self.retiring.push(zone);
             self.unrecorded = true;
         }
+        has_ended
     }
 
     /// The zone that `port` has, or had in an earlier run.
-    pub(super) fn claim(&mut self, port: &Name, tenant: Tenant, life: Incarnation) -> Option<u16> {
+    pub(super) fn recover(
+        &mut self,
+        port: &Name,
+        tenant: Tenant,
+        life: Incarnation,
+    ) -> Option<u16> {
         if let Some(zone) = self.inherited.remove(&tenant) {
             self.lease(port, Lease { zone, tenant, life });
         }
         self.leases.get(port).map(|lease| lease.zone)
     }
 
-    /// Gives up what no port has claimed.
-    pub(super) fn retire_unclaimed(&mut self) {
+    /// Gives up what no port has recovered.
+    pub(super) fn retire_ownerless(&mut self) {
         self.retiring.extend(mem::take(&mut self.inherited).into_values());
     }
 

@@ -35,10 +35,9 @@ impl Reconciler {
             && let Some(record) = database.replica.named(Table::Bridge, name)
             && bridge.resolve_doubt(name, &self.context).await
         {
-            let range = zone_record::range(&self.context.options, &database.replica)?;
-            self.reporter
-                .zones
-                .inherit(range, zone_record::read(record, &bridge.surveyed_guests()));
+            let (found, options) =
+                (Some((record, bridge.surveyed_guests())), &self.context.options);
+            zone_record::read(&mut self.reporter.zones, found, options, &database.replica)?;
             self.zones_read_from = Some(uuid);
         }
         Ok(())

@@ -29,6 +29,24 @@ fn a_learning_bridge_forwards_after_a_restart_without_flowsnap_and_the_others_do
 
 #[test]
 #[ignore = "needs Open vSwitch: run scripts/test"]
+fn the_guests_have_left_a_bridge_before_it_becomes_a_learning_one() {
+    let switch = Switch::start();
+    let rig = Rig::start(&switch, &client_and_server());
+    switch.vswitchd().pause();
+    rig.send(
+        &("bridges = { br-int.mode = 'learning', new.mode = 'networks' }".to_owned()
+            + &client_and_server()),
+    );
+    wait_until("the guests to leave", || switch.vsctl("list-ports br-int").is_empty());
+    assert_eq!(switch.vsctl("get-fail-mode br-int").trim(), "secure");
+    switch.vswitchd().resume();
+    rig.installed().unwrap();
+    assert_eq!(switch.vsctl("get-fail-mode br-int").trim(), "");
+    assert!(connects(&switch, 1, 2, 80));
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
 fn ports_are_pending_while_the_switch_waits_for_its_flows_to_be_restored() {
     let switch = Switch::start();
     let rig = Rig::start(&switch, &client_and_server());
@@ -41,11 +59,14 @@ fn ports_are_pending_while_the_switch_waits_for_its_flows_to_be_restored() {
     wait_until("the port to say why it waits", || {
         rig.port("vm1").reason().is_some_and(|reason| reason.contains("flow-restore-wait"))
     });
+    let version = rig.send(&(client_and_server() + &guest(4, "web", "")));
+    let installed = block_on_for(Duration::from_secs(8), rig.connector.installed(version));
+    assert_eq!(installed, Some(Ok(())), "no revalidation is waited for");
     rig.assert_in_step(&switch);
     switch.vsctl("remove open . other_config flow-restore-wait");
     rig.await_port("vm1");
     assert!(connects(&switch, 1, 2, 80));
-    assert_eq!(rig.counters().zone_flushes, flushes);
+    assert_eq!(rig.counters().zone_flushes, flushes + 1);
 }
 
 #[test]

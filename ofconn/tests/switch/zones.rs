@@ -130,3 +130,34 @@ fn the_record_follows_the_ports_and_is_put_back_without_reconfiguring_the_switch
     rig.change(&[BLUE, &guest(1, "client", "")].concat()).unwrap();
     assert_eq!(notes().matches("flowsnap-zone-").count(), 1);
 }
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn ports_leave_a_range_in_which_their_zones_were_their_numbers() {
+    let switch = Switch::start();
+    apply_with(options(&switch).zones(1..=10), &client_and_server()).unwrap();
+    let rig = Rig::start_with(options(&switch).zones(500..=600), &client_and_server());
+    assert!(["vm1", "vm2"].iter().all(|port| zone_of(&rig, port) >= Some(500)));
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn lost_notes_flush_nothing_while_the_flows_are_there() {
+    let switch = Switch::start();
+    apply(&switch, &client_and_server());
+    switch.vsctl("remove bridge br-int external_ids flowsnap-zone-32768 flowsnap-zone-32769");
+    let counters = apply(&switch, &client_and_server());
+    assert_eq!((counters.zone_flushes, counters.zone_records), (0, 1));
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn a_plan_shows_a_full_range_and_a_renewed_port_keeps_its_place_in_it() {
+    let switch = Switch::start();
+    let rig = Rig::start_with(options(&switch).zones(7..=8), &client_and_server());
+    let crowded = client_and_server() + &guest(9, "web", "").replace("vm9", "early");
+    assert!(matches!(plan(options(&switch), &crowded), Err(Error::Refused { .. })));
+    rig.change(&crowded).unwrap_err();
+    rig.change(&crowded.replace("02:00:00:00:00:02", "02:00:00:00:01:02")).unwrap();
+    assert_eq!((rig.port("vm2"), rig.port("early").name()), (PortState::Active, "failed"));
+}
