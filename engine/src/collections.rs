@@ -6,11 +6,22 @@
 //! a collection rebuilt from equal items is compared item by item.
 
 use std::borrow::Borrow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeBounds;
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
+
+/// Keys and values that go to a map column of OVSDB as they are.
+pub type Settings = BTreeMap<String, String>;
+
+/// Adds `item` to a sorted list, unless it is there.
+pub(crate) fn insert_sorted<T: Ord>(list: &mut Vec<T>, item: T) {
+    if let Err(position) = list.binary_search(&item) {
+        list.insert(position, item);
+    }
+}
 
 /// An ordered map whose clones share structure.
 pub struct Map<K, V>(OrdMap<K, V>);

@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use crate::document::Source;
 use crate::format::Formats;
-use crate::{
-    AddressSet, Bridge, Expectation, FlowSet, Group, Host, Kind, Map, Mirror, Name, Network,
-    Object, Port,
-};
+use crate::kinds::*;
+use crate::{Kind, Map, Name, Object};
 
 /// One object on which two configurations differ.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,7 +22,7 @@ pub struct ObjectChange {
 }
 
 macro_rules! config {
-    ($($field:ident: $type:ident),+) => {
+    ($($type:ident: $field:ident $(, $_edits:ident)*;)+) => {
         /// Every object of a configuration. Cheap to clone.
         ///
         /// Whether the objects fit together depends on the host, and is checked when a snapshot
@@ -116,17 +114,7 @@ macro_rules! config {
     };
 }
 
-config! {
-    bridges: Bridge,
-    hosts: Host,
-    networks: Network,
-    address_sets: AddressSet,
-    groups: Group,
-    ports: Port,
-    flow_sets: FlowSet,
-    mirrors: Mirror,
-    expectations: Expectation
-}
+with_all_kinds!(config);
 
 impl Config {
     /// A configuration with no objects.
@@ -137,6 +125,11 @@ impl Config {
     /// Whether it has no objects.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// The objects of `kind`, by rising name.
+    pub(crate) fn objects(&self, kind: Kind) -> impl Iterator<Item = (&Name, Object)> {
+        self.names(kind).filter_map(move |name| Some((name, self.get(kind, name)?)))
     }
 
     /// The lowest format of a store that can hold it, in O(1).

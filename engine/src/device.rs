@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use flowsnap_flow::MacAddr;
 
-use crate::model::DEFAULT_VXLAN_PORT;
+use crate::kinds::host::DEFAULT_VXLAN_PORT;
 use crate::{Name, Port, Settings, Version};
 
 /// The longest name of a device, in bytes.

@@ -3,24 +3,26 @@
 //! A store that outlives a release, or that several releases share, is marked with the lowest
 //! format that holds what is in it. So an older flowsnap is shut out only while a newer key is used.
 //!
-//! | Format | Adds |
-//! |---|---|
-//! | 1 | all of release 0.1.0 |
-//! | 2 | `vxlan_port` of a host |
-//!
-//! A new key gets an arm in [`format_of`]. Once a format is released, it takes no more keys.
+//! Format 1 is all of release 0.1.0. Each kind and each [key](crate::document::keys) says `since`
+//! which format it exists. Once a format is released, it takes no more keys.
 
-use crate::Object;
-
-/// The newest format that this release reads.
-pub const NEWEST_FORMAT: u32 = 2;
+use crate::{NEWEST_FORMAT, Object};
 
 /// The lowest format that can hold `object`.
 pub fn format_of(object: &Object) -> u32 {
-    match object {
-        Object::Host(host) if host.vxlan_port.is_some() => 2,
-        _ => 1,
+    object.format()
+}
+
+/// The highest of `formats`, at compile time.
+pub(crate) const fn highest(mut formats: &[u32]) -> u32 {
+    let mut highest = 1;
+    while let [format, rest @ ..] = formats {
+        if *format > highest {
+            highest = *format;
+        }
+        formats = rest;
     }
+    highest
 }
 
 /// How many objects need each format, so that the highest is known without a look at them all.

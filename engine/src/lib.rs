@@ -10,7 +10,6 @@
 //! exists.
 
 mod answer;
-mod check;
 mod collections;
 #[doc(hidden)]
 pub mod concurrent;
@@ -20,34 +19,36 @@ mod document;
 mod draft;
 mod engine;
 mod error;
+pub mod fleet;
 mod format;
+mod kinds;
 mod link;
-mod model;
 mod name;
 mod prefix;
+mod protocol;
 mod sharing;
 mod snapshot;
+mod spec;
 mod sync;
 mod transaction;
 
 pub use answer::{Answer, CommitError};
-pub use collections::{Change, Map, Set, SetChange};
+pub use collections::{Change, Map, Set, SetChange, Settings};
 pub use concurrent::cell;
 pub use concurrent::wait::{block_on, block_on_for};
 pub use config::{Config, ObjectChange};
 pub use device::{Binding, Device, DeviceId, Incarnation, MAX_DEVICE_NAME};
+pub use document::schema::json_schema;
 pub use draft::{Draft, Numbering};
 pub use engine::{Engine, EngineBuilder, EngineStats};
 pub use error::{ConfigError, ConfigErrorKind, Location};
-pub use format::{NEWEST_FORMAT, format_of};
+pub use format::format_of;
+pub use kinds::*;
 pub use link::{BfdState, BfdStatus, Link, LinkState, Report, USUAL_ZONES};
-pub use model::{
-    AddressPair, AddressSet, Bridge, BridgeMode, DEFAULT_BRIDGE, Direction, Endpoint, Expectation,
-    FlowSet, Group, Host, Kind, Mirror, MirrorDirection, Network, Object, Port, PortRange,
-    Protocol, Provider, Remote, Rule, Settings, Verdict,
-};
 pub use name::Name;
 pub use prefix::{Family, Prefix, PrefixError};
+pub use protocol::{PortRange, Protocol};
 pub use sharing::{MOST_RECEIVERS, check_sharing, excesses};
 pub use snapshot::{Load, LocalMirror, Snapshot, Version};
+pub use spec::{Hosts, Kind, NEWEST_FORMAT, Object, ObjectId};
 pub use transaction::Transaction;

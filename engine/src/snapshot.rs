@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use flowsnap_flow::OfPort;
 
-use crate::model::DEFAULT_VXLAN_PORT;
+use crate::kinds::host::DEFAULT_VXLAN_PORT;
 use crate::sharing::Station;
 use crate::{
     AddressSet, Bridge, Config, Device, DeviceId, Expectation, FlowSet, Group, Host, Incarnation,

@@ -3,10 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{
-    AddressSet, Bridge, Config, ConfigError, FlowSet, Group, Host, Kind, Mirror, Name, Network,
-    Object, Port, Prefix, Snapshot, Version,
-};
+use crate::kinds::*;
+use crate::{Config, ConfigError, Kind, Name, Object, Prefix, Snapshot, Version};
 
 /// Edits that apply in order, and are accepted or refused as a whole.
 ///
@@ -53,7 +51,7 @@ impl fmt::Debug for Recipe {
 }
 
 macro_rules! typed_edits {
-    ($($type:ident: $put:ident, $delete:ident;)+) => {$(
+    ($($type:ident: $_field:ident $(, $put:ident, $delete:ident)?;)+) => {$($(
         #[doc = concat!("Adds or replaces one [`", stringify!($type), "`].")]
         pub fn $put(&mut self, name: impl Into<Name>, object: $type) -> &mut Self {
             self.put(name, object)
@@ -63,7 +61,7 @@ macro_rules! typed_edits {
         pub fn $delete(&mut self, name: impl Into<Name>) -> &mut Self {
             self.delete(Kind::$type, name)
         }
-    )+};
+    )?)+};
 }
 
 impl Transaction {
@@ -120,16 +118,7 @@ impl Transaction {
         self.push(Edit::DeleteIfExists(kind, name.into()))
     }
 
-    typed_edits! {
-        Bridge: put_bridge, delete_bridge;
-        Host: put_host, delete_host;
-        Network: put_network, delete_network;
-        Port: put_port, delete_port;
-        Group: put_group, delete_group;
-        AddressSet: put_address_set, delete_address_set;
-        FlowSet: put_flow_set, delete_flow_set;
-        Mirror: put_mirror, delete_mirror;
-    }
+    with_all_kinds!(typed_edits);
 
     /// Adds addresses to a set, which must exist. Those that it has already are no error.
     pub fn add_addresses(

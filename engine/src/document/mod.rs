@@ -1,26 +1,32 @@
 //! Configurations as TOML and JSON.
 //!
-//! Both syntaxes become one tree, and one reader turns that into objects. Readers and validation
+//! Both syntaxes become one tree, and one reader turns that into objects by their [`keys`].
+//! Readers and validation
 //! name a value only by its path; the path becomes a line and column afterwards, in [`Source`].
 
+pub(crate) mod forms;
+pub(crate) mod keys;
 mod read;
+pub(crate) mod schema;
 mod screen;
 mod source;
 mod text;
 mod tree;
-mod values;
-mod write;
+pub(crate) mod values;
 
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use read::Reader;
+pub(crate) use read::Reader;
+use serde_json::{Map, Value};
 pub(crate) use source::Source;
+pub(crate) use tree::Node;
 use tree::Syntax;
 
 use crate::error::Result;
-use crate::{Config, ConfigError, Kind, Object, check};
+use crate::spec::check;
+use crate::{Config, ConfigError, Kind, Object};
 
 const FORMAT_KEY: &str = "format";
 /// New keys do not raise this, as they do a [store's](crate::format): every release refuses a whole
@@ -78,12 +84,25 @@ impl Config {
 
     /// The configuration as TOML, with the contents of its lists in place of `file` keys.
     pub fn to_toml(&self) -> String {
-        toml::to_string(&write::document(self)).expect("a table with no null is valid TOML")
+        toml::to_string(&self.write()).expect("a table with no null is valid TOML")
     }
 
     /// The configuration as JSON, with the contents of its lists in place of `file` keys.
     pub fn to_json(&self) -> String {
-        format!("{:#}", write::document(self))
+        format!("{:#}", self.write())
+    }
+
+    /// A document that reads as the same objects.
+    fn write(&self) -> Value {
+        let mut document = Map::from_iter([(FORMAT_KEY.to_owned(), FORMAT.into())]);
+        for &kind in Kind::ALL {
+            let objects = self.objects(kind).map(|(name, it)| (name.to_string(), it.write(name)));
+            let objects = Map::from_iter(objects);
+            if !objects.is_empty() {
+                document.insert(kind.key().to_owned(), objects.into());
+            }
+        }
+        document.into()
     }
 
     /// Adds to `error` its place in the text that this configuration was read from, if any.
@@ -96,8 +115,9 @@ impl Config {
 
     /// What is accepted, but does not do all that a user would think.
     pub fn warnings(&self) -> Vec<ConfigError> {
-        let warnings = self.mirrors().iter().filter_map(|(name, mirror)| {
-            Some(check::mirror::out_of_reach(self, mirror)?.in_object(Kind::Mirror, name))
+        let kinds = Kind::ALL.iter().filter(|kind| kind.has_warnings());
+        let warnings = kinds.flat_map(|&kind| self.objects(kind)).filter_map(|(name, object)| {
+            Some(object.warning(self)?.in_object(object.kind(), name))
         });
         let empty_files = self.source.iter().flat_map(|source| source.empty_files());
         let doubts = self.source.iter().flat_map(|source| source.doubts.clone());
@@ -118,6 +138,6 @@ impl Object {
 
     /// The JSON that a document would have for this object under `name`.
     pub fn to_json(&self, name: &str) -> String {
-        write::object(name, self).to_string()
+        self.write(name).to_string()
     }
 }

@@ -10,7 +10,7 @@ use flowsnap_flow::Flow;
 use super::screen::{is_odd_space, screen};
 use super::tree::{self, Node, Syntax, SyntaxError, Value};
 use crate::error::{Result, Step};
-use crate::{ConfigError, Kind, Location, Name, Prefix};
+use crate::{ConfigError, Location, ObjectId, Prefix};
 
 pub(crate) struct Source {
     syntax: Syntax,
@@ -71,10 +71,12 @@ impl Source {
     }
 
     fn locate_in_file(&self, steps: &[Step]) -> Option<Location> {
-        let [Step::Key(kind), Step::Key(set), _, Step::Item(flow)] = steps else { return None };
-        let owned = |file: &&ListFile| file.flow_set.as_deref() == Some(set);
-        let file = self.files.iter().find(owned).filter(|_| kind == Kind::FlowSet.key())?;
-        let (span, _) = file.lines().find(|(_, line)| spells(line, flow))?;
+        let [Step::Key(kind), Step::Key(name), _, Step::Item(item)] = steps else { return None };
+        let owned = |file: &&ListFile| {
+            file.owner.as_ref().is_some_and(|it| it.0.key() == kind && it.1 == **name)
+        };
+        let file = self.files.iter().find(owned)?;
+        let (span, _) = file.lines().find(|(_, line)| spells(line, item))?;
         Some(Location::new(Some(&file.path), &file.text, span))
     }
 }
@@ -116,16 +118,16 @@ fn spells(text: &str, item: &str) -> bool {
 }
 
 /// What a `file` key names.
-pub(super) struct ListFile {
-    /// The flow set that it fills, if it holds flows.
-    pub(super) flow_set: Option<Name>,
+pub(crate) struct ListFile {
+    /// The object that it fills.
+    pub(super) owner: Option<ObjectId>,
     pub(super) path: PathBuf,
-    pub(super) text: String,
+    pub(crate) text: String,
 }
 
 impl ListFile {
     /// The lines that say something, without comments and outer spaces.
-    pub(super) fn lines(&self) -> impl Iterator<Item = (Range<usize>, &str)> {
+    pub(crate) fn lines(&self) -> impl Iterator<Item = (Range<usize>, &str)> {
         self.text.lines().filter_map(|line| {
             let content =
                 without_comment(line).trim_matches(|c: char| c.is_whitespace() || is_odd_space(c));
@@ -134,11 +136,11 @@ impl ListFile {
         })
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.lines().next().is_none()
     }
 
-    pub(super) fn blame(&self, span: Range<usize>, error: ConfigError) -> ConfigError {
+    pub(crate) fn blame(&self, span: Range<usize>, error: ConfigError) -> ConfigError {
         error.located(Location::new(Some(&self.path), &self.text, span))
     }
 }

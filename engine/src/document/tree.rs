@@ -21,7 +21,7 @@ pub(super) enum Syntax {
     Json,
 }
 
-pub(super) struct Node<'t> {
+pub(crate) struct Node<'t> {
     pub(super) span: Range<usize>,
     pub(super) value: Value<'t>,
 }

@@ -1,13 +1,36 @@
 //! Reading single values, as people write them.
 
+use std::fmt::Display;
 use std::net::IpAddr;
 
 use flowsnap_flow::MacAddr;
 
 use super::tree::{Entry, Node, Value};
 use crate::error::{Result, Step, did_you_mean, excerpt, one_of};
-use crate::model::{Keyword, PROTOCOL_NAMES};
+use crate::protocol::NAMES as PROTOCOL_NAMES;
 use crate::{ConfigError, Name, PortRange, Prefix, Protocol, Settings};
+
+/// A value that a document spells as one of a few words.
+pub(crate) trait Keyword: Copy + Display + 'static {
+    const WORDS: &'static [(&'static str, Self)];
+}
+
+/// Gives each variant of an enum its word, for reading, printing and the schema.
+macro_rules! keywords {
+    ($type:ident { $($variant:ident = $word:literal),+ }) => {
+        impl $crate::document::values::Keyword for $type {
+            const WORDS: &'static [(&'static str, Self)] = &[$(($word, Self::$variant)),+];
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self { $(Self::$variant => $word),+ })
+            }
+        }
+    };
+}
+
+pub(crate) use keywords;
 
 fn wrong_type(node: &Node, wanted: &str) -> ConfigError {
     ConfigError::new(format!("expected {wanted}, found {}", node.value.describe()))
@@ -21,10 +44,10 @@ pub(super) fn entries<'n, 't>(node: &'n Node<'t>) -> Result<&'n [Entry<'t>]> {
 }
 
 /// The entries of a table whose keys are all known. A null counts as absent.
-pub(super) struct Fields<'n, 't>(&'n [Entry<'t>]);
+pub(crate) struct Fields<'n, 't>(&'n [Entry<'t>]);
 
 impl<'n, 't> Fields<'n, 't> {
-    pub(super) fn of(node: &'n Node<'t>, known: &[&str]) -> Result<Self> {
+    pub(crate) fn of(node: &'n Node<'t>, known: &[&str]) -> Result<Self> {
         let entries = entries(node)?;
         match entries.iter().find(|entry| !known.contains(&&*entry.key)) {
             None => Ok(Self(entries)),
@@ -37,22 +60,34 @@ impl<'n, 't> Fields<'n, 't> {
         }
     }
 
-    pub(super) fn first_null(&self) -> Option<&'n str> {
+    /// The entries of a table whose keys were checked before.
+    pub(crate) fn any(node: &'n Node<'t>) -> Result<Self> {
+        entries(node).map(Self)
+    }
+
+    pub(crate) fn has(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    fn get(&self, key: &str) -> Option<&'n Node<'t>> {
+        let node = self.0.iter().find(|entry| entry.key == key).map(|entry| &entry.node);
+        node.filter(|node| !matches!(node.value, Value::Null))
+    }
+
+    pub(crate) fn first_null(&self) -> Option<&'n str> {
         let null = self.0.iter().find(|entry| matches!(entry.node.value, Value::Null))?;
         Some(&null.key)
     }
 
-    pub(super) fn optional<T>(
+    pub(crate) fn optional<T>(
         &self,
         key: &str,
         read: impl FnOnce(&'n Node<'t>) -> Result<T>,
     ) -> Result<Option<T>> {
-        let node = self.0.iter().find(|entry| entry.key == key).map(|entry| &entry.node);
-        let node = node.filter(|node| !matches!(node.value, Value::Null));
-        node.map(read).transpose().map_err(|error| error.in_key(key))
+        self.get(key).map(read).transpose().map_err(|error| error.in_key(key))
     }
 
-    pub(super) fn required<T>(
+    pub(crate) fn required<T>(
         &self,
         key: &str,
         read: impl FnOnce(&'n Node<'t>) -> Result<T>,
@@ -61,31 +96,9 @@ impl<'n, 't> Fields<'n, 't> {
             ConfigError::new(format!("`{key}` is missing")).suggest(format!("add `{key} = ...`"))
         })
     }
-
-    /// The items of a list that may be absent.
-    pub(super) fn list<T>(
-        &self,
-        key: &str,
-        read: impl FnMut(&'n Node<'t>) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        Ok(self.optional(key, |node| list(node, read))?.unwrap_or_default())
-    }
-
-    /// The items of a list whose order and repeats mean nothing.
-    pub(super) fn sorted<T: Ord>(
-        &self,
-        key: &str,
-        read: impl FnMut(&'n Node<'t>) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        let mut items = self.list(key, read)?;
-        items.sort_unstable();
-        items.dedup();
-        items.shrink_to_fit();
-        Ok(items)
-    }
 }
 
-pub(super) fn list<'n, 't, T>(
+pub(crate) fn list<'n, 't, T>(
     node: &'n Node<'t>,
     mut read: impl FnMut(&'n Node<'t>) -> Result<T>,
 ) -> Result<Vec<T>> {
@@ -96,23 +109,27 @@ pub(super) fn list<'n, 't, T>(
     items.iter().enumerate().map(read).collect()
 }
 
+/// One text, or a list of them.
+pub(crate) fn texts<T>(node: &Node, mut read: impl FnMut(&str) -> Result<T>) -> Result<Vec<T>> {
+    match node.value {
+        Value::Text(_) => Ok(vec![read(text(node)?)?]),
+        _ => list(node, |item| read(text(item)?)),
+    }
+}
+
 /// Text or a number, without the spaces around it.
-pub(super) fn text<'n>(node: &'n Node) -> Result<&'n str> {
+pub(crate) fn text<'n>(node: &'n Node) -> Result<&'n str> {
     match &node.value {
         Value::Text(text) | Value::Integer(text) => Ok(text.trim()),
         _ => Err(wrong_type(node, "text").suggest("write one value, in quotes")),
     }
 }
 
-pub(super) fn string(node: &Node) -> Result<String> {
-    text(node).map(str::to_owned)
-}
-
-pub(super) fn name(node: &Node) -> Result<Name> {
+pub(crate) fn name(node: &Node) -> Result<Name> {
     text(node).map(Name::from)
 }
 
-pub(super) fn flag(node: &Node) -> Result<bool> {
+pub(crate) fn flag(node: &Node) -> Result<bool> {
     match &node.value {
         Value::Bool(flag) => Ok(*flag),
         Value::Text(text) if text.trim().eq_ignore_ascii_case("true") => Ok(true),
@@ -122,7 +139,7 @@ pub(super) fn flag(node: &Node) -> Result<bool> {
 }
 
 /// A number that fits `T`. Validation knows the narrower range of each key.
-pub(super) fn number<T: TryFrom<u64>>(node: &Node) -> Result<T> {
+pub(crate) fn number<T: TryFrom<u64>>(node: &Node) -> Result<T> {
     let not_whole = |_| wrong_type(node, "a whole number").suggest("write it in digits");
     parse_number(text(node).map_err(not_whole)?)
 }
@@ -140,7 +157,7 @@ fn parse_number<T: TryFrom<u64>>(text: &str) -> Result<T> {
     })
 }
 
-pub(super) fn keyword<T: Keyword>(node: &Node) -> Result<T> {
+pub(crate) fn keyword<T: Keyword>(node: &Node) -> Result<T> {
     let word = text(node)?;
     let found = T::WORDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(word));
     found.map(|(_, value)| *value).ok_or_else(|| {
@@ -149,7 +166,7 @@ pub(super) fn keyword<T: Keyword>(node: &Node) -> Result<T> {
     })
 }
 
-pub(super) fn mac(node: &Node) -> Result<MacAddr> {
+pub(crate) fn mac(node: &Node) -> Result<MacAddr> {
     let text = text(node)?;
     text.parse().map_err(|_| {
         ConfigError::new(format!("`{}` is not a MAC address", excerpt(text)))
@@ -157,18 +174,18 @@ pub(super) fn mac(node: &Node) -> Result<MacAddr> {
     })
 }
 
-pub(super) fn parse_prefix(text: &str) -> Result<Prefix> {
+pub(crate) fn parse_prefix(text: &str) -> Result<Prefix> {
     text.parse().map_err(|error| {
         ConfigError::new(format!("`{}`: {error}", excerpt(text)))
             .suggest("write it like 192.0.2.1, 192.0.2.0/24 or 2001:db8::/32")
     })
 }
 
-pub(super) fn prefix(node: &Node) -> Result<Prefix> {
+pub(crate) fn prefix(node: &Node) -> Result<Prefix> {
     parse_prefix(text(node)?)
 }
 
-pub(super) fn address(node: &Node) -> Result<IpAddr> {
+pub(crate) fn address(node: &Node) -> Result<IpAddr> {
     let text = text(node)?;
     match parse_prefix(text) {
         Ok(prefix) if prefix.is_single() => Ok(prefix.address()),
@@ -178,7 +195,7 @@ pub(super) fn address(node: &Node) -> Result<IpAddr> {
     }
 }
 
-pub(super) fn protocol(node: &Node) -> Result<Protocol> {
+pub(crate) fn protocol(node: &Node) -> Result<Protocol> {
     let word = text(node)?;
     if word.starts_with(|c: char| c.is_ascii_digit() || c == '-') {
         return parse_number::<u8>(word).map(Protocol::from);
@@ -193,7 +210,7 @@ pub(super) fn protocol(node: &Node) -> Result<Protocol> {
 }
 
 /// `22`, `"80,443,8000-8100"`, or a list of such.
-pub(super) fn port_ranges(node: &Node) -> Result<Vec<PortRange>> {
+pub(crate) fn port_ranges(node: &Node) -> Result<Vec<PortRange>> {
     let ranges = match &node.value {
         Value::List(_) => list(node, port_ranges)?.concat(),
         _ if text(node)?.is_empty() => Vec::new(),
@@ -215,7 +232,7 @@ fn port_range(text: &str) -> Result<PortRange> {
     }
 }
 
-pub(super) fn settings(node: &Node) -> Result<Settings> {
+pub(crate) fn settings(node: &Node) -> Result<Settings> {
     let entry = |Entry { key, node, .. }: &Entry| {
         let value = match &node.value {
             Value::Bool(flag) => flag.to_string(),

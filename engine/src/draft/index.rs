@@ -9,8 +9,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::claim::{Claim, ObjectId, claims, references};
+use crate::kinds::bridge::NETWORKS_MODE;
+use crate::kinds::port::fit::MAC;
 use crate::sharing::{MOST_SHARERS, Station, borrowed_macs};
+use crate::spec::{ObjectId, Unique};
 use crate::{
     Bridge, BridgeMode, DEFAULT_BRIDGE, Family, Kind, Load, Map, Name, Network, Object, Port, Set,
     Snapshot,
@@ -18,23 +20,23 @@ use crate::{
 
 /// The indexes that only the writer reads. They are plain maps, since nobody shares them.
 #[derive(Debug, Default)]
-pub(super) struct Index {
+pub(crate) struct Index {
     /// In order of arrival. More than one holder is an error, except for a flow.
-    holders: HashMap<Claim, SmallVec<[ObjectId; 1]>>,
+    holders: HashMap<Unique, SmallVec<[ObjectId; 1]>>,
     /// The references that the snapshot's own indexes of ports do not hold.
     referrers: HashMap<ObjectId, BTreeSet<ObjectId>>,
     tallies: HashMap<Name, Tally>,
     /// How many ports have a MAC by their address pairs alone. Its owner is among the `holders`.
     borrowers: HashMap<Station, usize>,
-    pub(super) overlays: usize,
+    pub(crate) overlays: usize,
     /// How many hosts have a `vtep` of each family.
-    pub(super) vteps: HashMap<Family, usize>,
+    pub(crate) vteps: HashMap<Family, usize>,
     /// How many hosts have each `vxlan_port`.
-    pub(super) vxlan_ports: HashMap<u16, usize>,
+    pub(crate) vxlan_ports: HashMap<u16, usize>,
     /// How many networks each provider bridge serves.
-    pub(super) providers: HashMap<Name, usize>,
+    pub(crate) providers: HashMap<Name, usize>,
     /// The local VXLAN ports that users declared.
-    pub(super) tunnels: BTreeSet<Name>,
+    pub(crate) tunnels: BTreeSet<Name>,
 }
 
 /// The counts behind a network's [`Load`].
@@ -102,12 +104,12 @@ impl Index {
         old
     }
 
-    pub(super) fn holders(&self, claim: &Claim) -> &[ObjectId] {
-        self.holders.get(claim).map_or(&[], |holders| holders)
+    pub(crate) fn holders(&self, unique: &Unique) -> &[ObjectId] {
+        self.holders.get(unique).map_or(&[], |holders| holders)
     }
 
     /// The objects that refer to `id`.
-    pub(super) fn referrers<'a>(
+    pub(crate) fn referrers<'a>(
         &'a self,
         snapshot: &'a Snapshot,
         id @ (kind, name): &ObjectId,
@@ -124,10 +126,10 @@ impl Index {
 
     fn enter(&mut self, snapshot: &mut Snapshot, id: &ObjectId, object: &Object, direction: Move) {
         let name = &id.1;
-        for claim in claims(snapshot, name, object) {
-            self.hold(claim, id, direction);
+        for unique in object.uniques(name, snapshot) {
+            self.hold(unique, id, direction);
         }
-        for reference in references(object) {
+        for reference in object.references() {
             let lists = match (id.0, reference.kind) {
                 (Kind::Port, Kind::Network) => &mut snapshot.ports_by_network,
                 (Kind::Port, Kind::Group) => &mut snapshot.ports_by_group,
@@ -155,16 +157,16 @@ impl Index {
         }
     }
 
-    fn hold(&mut self, claim: Claim, holder: &ObjectId, direction: Move) {
+    fn hold(&mut self, unique: Unique, holder: &ObjectId, direction: Move) {
         if direction == Move::In {
-            self.holders.entry(claim).or_default().push(holder.clone());
-        } else if let Some(holders) = self.holders.get_mut(&claim) {
+            self.holders.entry(unique).or_default().push(holder.clone());
+        } else if let Some(holders) = self.holders.get_mut(&unique) {
             // From the back, where undoing finds it at once however many clash.
             if let Some(position) = holders.iter().rposition(|other| other == holder) {
                 holders.remove(position);
             }
             if holders.is_empty() {
-                self.holders.remove(&claim);
+                self.holders.remove(&unique);
             }
         }
     }
@@ -234,7 +236,7 @@ impl Index {
                 snapshot.ports().get(name).is_some_and(|it| station.has(it, snapshot.host()))
             };
             // There may be several for a while, as a transaction hands the MAC to another port.
-            let owners = self.holders(&Claim::Mac { network: station.network.clone(), mac });
+            let owners = self.holders(&MAC.within(&station.network, mac));
             let borrowers = self.borrowers.get(&station);
             let sharers = borrowers.map_or(0, |it| it + usize::from(owners.iter().any(is_here)));
             snapshot.crowded_macs.set(&station, (sharers > MOST_SHARERS).then_some(sharers));
@@ -242,7 +244,7 @@ impl Index {
     }
 
     fn choose_networks_bridge(&self, snapshot: &mut Snapshot) {
-        let declared = self.holders(&Claim::NetworksBridge).first().map(|(_, name)| name.clone());
+        let declared = self.holders(&NETWORKS_MODE.of(())).first().map(|(_, name)| name.clone());
         if snapshot.config.bridges().contains_key(DEFAULT_BRIDGE) {
             snapshot.networks_bridge = declared;
             return;

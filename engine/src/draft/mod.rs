@@ -10,27 +10,25 @@
 //!
 //! One thread owns a draft. Between transactions it is always valid.
 
-mod claim;
 mod devices;
 mod index;
 mod numbers;
-mod overlay;
 mod relations;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use claim::ObjectId;
 use index::Index;
 use numbers::Numbers;
-use relations::Candidate;
+pub(crate) use relations::Candidate;
 
 use crate::error::Result;
 use crate::sharing::Station;
+use crate::spec::{ObjectId, check};
 use crate::transaction::{Edit, Recipe};
 use crate::{
     AddressSet, Config, ConfigError, ConfigErrorKind, Device, DeviceId, Kind, Link, Map, Name,
-    Object, Prefix, Set, Snapshot, Transaction, Version, check,
+    Object, Prefix, Set, Snapshot, Transaction, Version,
 };
 
 /// Who chooses port numbers.
@@ -61,8 +59,8 @@ pub struct Draft {
 
 /// An object that was set or removed, and what it had been.
 #[derive(Debug)]
-struct Edited {
-    id: ObjectId,
+pub(crate) struct Edited {
+    pub(crate) id: ObjectId,
     old: Option<Object>,
 }
 
@@ -233,14 +231,11 @@ impl Draft {
                 .suggest("read it again, and redo the change"));
         }
         transaction.edits.iter().try_for_each(|edit| self.edit(edit, edits))?;
-        // Claims and mirrors' ports bind no later change, so they are checked only on arrival.
+        // Some names bind no later change, so they are checked only on arrival.
         let config = &self.snapshot.config;
         transaction.edits.iter().try_for_each(|edit| match edit {
-            Edit::Put(name, Object::Expectation(claim)) => {
-                check::ends(config, claim).map_err(|e| e.in_object(Kind::Expectation, name))
-            }
-            Edit::Put(name, Object::Mirror(mirror)) => {
-                check::mirror::watched(config, mirror).map_err(|e| e.in_object(Kind::Mirror, name))
+            Edit::Put(name, object) => {
+                object.check_on_arrival(config).map_err(|e| e.in_object(object.kind(), name))
             }
             Edit::Replace(document) => check::loose_ends(document),
             _ => Ok(()),

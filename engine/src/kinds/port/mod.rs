@@ -1,9 +1,26 @@
+//! Ports. Their checks are long enough for two files of their own.
+
+mod check;
+pub(crate) mod fit;
+
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use check::{MTUS, OFPORTS, VLANS};
 use flowsnap_flow::MacAddr;
+use serde_json::Value;
 
-use super::{Settings, insert_sorted};
-use crate::{Name, Prefix};
+use crate::collections::insert_sorted;
+use crate::document::forms::{
+    Form, address, device_name, flag, list, mac, name, nested, number, optional, prefix, settings,
+    sorted, text,
+};
+use crate::document::keys::{Table, custom, keys};
+use crate::document::{Node, Reader, values};
+use crate::draft::Candidate;
+use crate::error::Result;
+use crate::spec::{Hosts, Reference, Spec, Unique};
+use crate::{ConfigError, Kind, Name, Prefix, Settings, Snapshot};
 
 /// A port: a guest's place on a network, or an ordinary port of a bridge.
 ///
@@ -114,10 +131,14 @@ impl Port {
     /// Adds a further source, used with `mac` or else with the port's own MAC.
     #[must_use]
     pub fn address_pair(mut self, ip: impl Into<Prefix>, mac: Option<MacAddr>) -> Self {
+        self.add_pair(ip.into(), mac);
+        self
+    }
+
+    fn add_pair(&mut self, ip: Prefix, mac: Option<MacAddr>) {
         // A port with no MAC at all is refused before its pairs are read.
         let mac = mac.or(self.mac).unwrap_or(MacAddr::ZERO);
-        insert_sorted(&mut self.address_pairs, AddressPair { ip: ip.into(), mac });
-        self
+        insert_sorted(&mut self.address_pairs, AddressPair { ip, mac });
     }
 
     /// Turns address checks and rules on or off.
@@ -136,8 +157,7 @@ impl Port {
     /// knows.
     #[must_use]
     pub fn with_type(self, device_type: impl Into<String>) -> Self {
-        let device_type = Some(device_type.into()).filter(|t| !t.is_empty() && t != SYSTEM);
-        Self { device_type, ..self }
+        Self { device_type: unusual_type(device_type.into()), ..self }
     }
 
     /// Names the device, where that differs from the port's name.
@@ -299,5 +319,141 @@ impl Port {
     pub fn member_addresses(&self) -> impl Iterator<Item = IpAddr> {
         let single = self.address_pairs.iter().map(|pair| pair.ip).filter(|ip| ip.is_single());
         self.ips.iter().copied().chain(single.map(Prefix::address))
+    }
+}
+
+/// An address pair as a document has it, where the port's own MAC goes without saying.
+#[derive(Clone)]
+struct WrittenPair {
+    ip: Prefix,
+    mac: Option<MacAddr>,
+}
+
+keys! {
+    Port = Port::unplaced() => {
+        network: "network" since 1, optional(name()), "The network that it is on.";
+        mac: "mac" since 1, optional(mac()), "Its MAC address. Required on a network.";
+        ips: "ips" since 1, sorted(address()), "Its addresses on the network.";
+        groups: "groups" since 1, sorted(name()),
+            "Its security groups. With none, nothing is admitted.";
+        address_pairs: "address_pairs" since 1,
+            custom(list(nested::<WrittenPair>()), read_pairs, write_pairs),
+            "More sources that it may use.".read_last();
+        port_security: "port_security" since 1, flag(), "`false`: no address checks and no rules.";
+        host: "host" since 1, optional(name()),
+            "The host that it is on. Absent: this machine.".read_first();
+        bridge: "bridge" since 1, optional(device_name()),
+            "Makes it an ordinary port of this bridge.";
+        tag: "tag" since 1, optional(number(VLANS)), "An ordinary port's access VLAN.";
+        trunks: "trunks" since 1, trunks(), "The VLANs that an ordinary port carries. Absent: all.";
+        device_type: "type" since 1, device_type(),
+            "`system` (the default), `internal`, `patch`, `vxlan` or another.";
+        interface: "interface" since 1, optional(device_name()),
+            "The device's name, where it differs from the port's.".read_first();
+        iface_id: "iface_id" since 1, optional(text()),
+            "Binds to the interface that is plugged with this `iface-id`.".read_first();
+        ofport: "ofport" since 1, optional(number(OFPORTS)),
+            "The OpenFlow port number to ask for.".read_first();
+        mtu: "mtu" since 1, optional(number(MTUS)), "The MTU to ask for.".read_first();
+        options: "options" since 1, settings(),
+            "The interface's options, such as `peer` or `remote_ip`.".read_first();
+        bfd: "bfd" since 1, check::bfd_settings(),
+            "Bidirectional forwarding detection, as in the switch.".read_first();
+    }
+    WrittenPair = WrittenPair { ip: IpAddr::from([0; 4]).into(), mac: None } => {
+        ip: "ip" since 1, prefix(), "An address or a prefix.".required();
+        mac: "mac" since 1, optional(mac()), "The MAC that goes with it. Absent: the port's.";
+    }
+}
+
+fn trunks() -> Form<Vec<u16>> {
+    sorted(number(VLANS)).with_schema("minItems", 1).refined(|trunks| {
+        if trunks.is_empty() {
+            return Err(ConfigError::new(
+                "`trunks` is empty, which the switch takes for every VLAN",
+            )
+            .suggest("list the VLANs, or leave the key out"));
+        }
+        Ok(trunks)
+    })
+}
+
+fn device_type() -> Form<Option<String>> {
+    optional(text()).refined(|written| Ok(written.and_then(|it| unusual_type(it.to_lowercase()))))
+}
+
+fn unusual_type(device_type: String) -> Option<String> {
+    Some(device_type).filter(|it| !it.is_empty() && it != SYSTEM)
+}
+
+fn read_pairs(port: &mut Port, node: &Node, reader: &mut Reader) -> Result<()> {
+    for WrittenPair { ip, mac } in values::list(node, |it| WrittenPair::keys().read(it, reader))? {
+        port.add_pair(ip, mac);
+    }
+    if port.address_pairs.iter().any(|pair| !pair.ip.is_single())
+        && let Err(doubt) = values::list(node, check::doubt_pair)
+    {
+        reader.doubt(doubt.in_key("address_pairs"));
+    }
+    Ok(())
+}
+
+fn write_pairs(port: &Port, name: &str) -> Option<Value> {
+    let written = |&AddressPair { ip, mac }: &AddressPair| WrittenPair {
+        ip,
+        mac: Some(mac).filter(|mac| Some(*mac) != port.mac),
+    };
+    Some(
+        port.address_pairs.iter().map(|it| WrittenPair::keys().write(&written(it), name)).collect(),
+    )
+}
+
+impl Spec for Port {
+    const KEY: &str = "ports";
+    const NOUN: &str = "port";
+    const ABOUT: &str = "Ports. Each has either `network` or `bridge`.";
+    const SINCE: u32 = 1;
+    const HOSTS: Hosts = Hosts::OfPeers;
+
+    fn check(&self, name: &str) -> Result<()> {
+        check::check(name, self)
+    }
+
+    fn references(&self) -> Vec<Reference<'_>> {
+        let keys = [
+            ("network", Kind::Network, self.network()),
+            ("bridge", Kind::Bridge, self.bridge()),
+            ("host", Kind::Host, self.host()),
+        ];
+        let keys =
+            keys.into_iter().filter_map(|(key, kind, it)| Some(Reference::key(key, kind, it?)));
+        keys.chain(self.groups.iter().map(|it| Reference::item("groups", Kind::Group, it)))
+            .collect()
+    }
+
+    fn uniques(&self, name: &Name, snapshot: &Snapshot) -> Vec<Unique> {
+        fit::uniques(name, self, snapshot)
+    }
+
+    fn check_fit(&self, name: &Name, candidate: &Candidate) -> Result<()> {
+        fit::check(candidate, name, self)
+    }
+
+    fn may_break_referrers(&self, _: &Self) -> bool {
+        true
+    }
+
+    fn take_name(self: &mut Arc<Self>, name: &str) {
+        if self.interface.as_deref() == Some(name) {
+            Arc::make_mut(self).interface = None;
+        }
+    }
+
+    fn check_in_fleet(&self) -> Result<()> {
+        if self.network.is_some() && self.host.is_none() {
+            return Err(ConfigError::new("in etcd, a port on a network must have a `host`")
+                .suggest("without one, every host would take it for its own"));
+        }
+        Ok(())
     }
 }

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::{Config, ConfigError, Kind, Name};
 
 /// Checks the flows of each of these bridges, across all its flow sets.
-pub(crate) fn check<'a>(config: &Config, bridges: impl Iterator<Item = &'a Name>) -> Result<()> {
+pub(super) fn check<'a>(config: &Config, bridges: impl Iterator<Item = &'a Name>) -> Result<()> {
     let mut sets_of = BTreeMap::from_iter(bridges.map(|bridge| (bridge, Vec::new())));
     if sets_of.is_empty() {
         return Ok(());

@@ -1,7 +1,7 @@
 //! A rule that cannot be enforced as written is refused, never widened.
 
-use super::in_range;
 use crate::error::{Result, refuse};
+use crate::spec::check::in_range;
 use crate::{Family, Protocol, Remote, Rule};
 
 /// The IPv6 extension headers that the switch skips on its way to the protocol.

@@ -1,48 +1,9 @@
+//! The rules of a group.
+
 use std::fmt;
 
-use super::{PortRange, Protocol};
-use crate::{Family, Name, Prefix};
-
-/// A security group: rules that its member ports share.
-///
-/// ```
-/// # use flowsnap_engine as flowsnap;
-/// use flowsnap::{Group, Protocol, Rule};
-///
-/// let web = Group::new()
-///     .rule(Rule::egress())
-///     .rule(Rule::ingress().with_protocol(Protocol::TCP).port(80).port(443));
-/// assert_eq!(web.rules()[1].to_string(), "allow ingress tcp 80,443");
-/// ```
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Group {
-    rules: Vec<Rule>,
-}
-
-impl Group {
-    /// A group that admits nothing.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Appends a rule.
-    #[must_use]
-    pub fn rule(mut self, rule: Rule) -> Self {
-        self.rules.push(rule.normalised());
-        self
-    }
-
-    /// The rules, as written. Their order decides nothing.
-    pub fn rules(&self) -> &[Rule] {
-        &self.rules
-    }
-}
-
-impl FromIterator<Rule> for Group {
-    fn from_iter<I: IntoIterator<Item = Rule>>(rules: I) -> Self {
-        rules.into_iter().fold(Self::new(), Self::rule)
-    }
-}
+use crate::document::values::keywords;
+use crate::{Family, Name, PortRange, Prefix, Protocol};
 
 /// Which way a packet crosses a port.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,6 +23,10 @@ pub enum Verdict {
     /// It is dropped.
     Deny,
 }
+
+keywords!(Direction { Ingress = "ingress", Egress = "egress" });
+keywords!(Family { Ipv4 = "ipv4", Ipv6 = "ipv6" });
+keywords!(Verdict { Allow = "allow", Deny = "deny" });
 
 /// The other end that a rule is about: the source for ingress, the destination for egress.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -253,7 +218,7 @@ impl Rule {
     }
 
     /// Unifies spellings. Contradictions stay as they are, to be refused.
-    fn normalised(mut self) -> Self {
+    pub(super) fn normalised(mut self) -> Self {
         PortRange::merge(&mut self.ports);
         if let Remote::Prefix(prefix) = self.remote
             && *self.family.get_or_insert(prefix.family()) == prefix.family()

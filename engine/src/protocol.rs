@@ -5,29 +5,29 @@ use std::ops::RangeInclusive;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Protocol(u8);
 
-/// The first name of each number is the one that is printed.
+/// In the order that an editor offers them. The first name of each number is the one that is printed.
 pub(crate) const NAMES: &[(&str, u8)] = &[
+    ("tcp", 6),
+    ("udp", 17),
+    ("sctp", 132),
     ("icmp", 1),
+    ("icmpv6", 58),
+    ("icmp6", 58),
+    ("ipv6-icmp", 58),
     ("igmp", 2),
     ("ipip", 4),
-    ("tcp", 6),
     ("egp", 8),
-    ("udp", 17),
     ("dccp", 33),
     ("ipv6-encap", 41),
     ("rsvp", 46),
     ("gre", 47),
     ("esp", 50),
     ("ah", 51),
-    ("icmpv6", 58),
-    ("icmp6", 58),
-    ("ipv6-icmp", 58),
     ("ospf", 89),
     ("pim", 103),
     ("vrrp", 112),
     ("pgm", 113),
     ("l2tp", 115),
-    ("sctp", 132),
     ("udplite", 136),
 ];
 

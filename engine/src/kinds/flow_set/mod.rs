@@ -1,0 +1,211 @@
+//! Flow sets.
+
+mod action_set;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use flowsnap_flow::{Flow, OfPort, ParseError, Parser};
+use serde_json::{Value, json};
+
+use crate::document::forms::{device_name, text};
+use crate::document::keys::{custom, keys};
+use crate::document::{Node, Reader, values};
+use crate::draft::{Candidate, Edited};
+use crate::error::{Result, refuse};
+use crate::spec::{Hosts, ObjectId, Reference, Spec, Unique, Uniqueness};
+use crate::{BridgeMode, Config, ConfigError, Kind, Name, Port, Snapshot};
+
+/// A user's own flows, for a bridge in mode `flows`.
+///
+/// ```
+/// # use flowsnap_engine as flowsnap;
+/// use flowsnap::FlowSet;
+///
+/// let set = FlowSet::new("br0", ["priority=0,actions=normal".parse()?, "udp,actions=drop".parse()?]);
+/// assert_eq!(set.flows().len(), 2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FlowSet {
+    bridge: Name,
+    flows: Vec<Arc<Flow>>,
+}
+
+impl FlowSet {
+    /// A set of `flows` for `bridge`.
+    pub fn new(bridge: impl Into<Name>, flows: impl IntoIterator<Item = Flow>) -> Self {
+        let mut set = Self { bridge: bridge.into(), flows: Vec::new() };
+        set.add_flows(flows);
+        set
+    }
+
+    fn add_flows(&mut self, flows: impl IntoIterator<Item = Flow>) {
+        self.flows.extend(flows.into_iter().map(Arc::new));
+        self.flows.sort_unstable();
+        self.flows.dedup();
+    }
+
+    /// The bridge that gets the flows.
+    pub fn bridge(&self) -> &Name {
+        &self.bridge
+    }
+
+    /// The flows, sorted, each once.
+    pub fn flows(&self) -> &[Arc<Flow>] {
+        &self.flows
+    }
+}
+
+keys! {
+    FlowSet = FlowSet::new("", []) => {
+        bridge: "bridge" since 1, device_name(), "A bridge in mode `flows`.".required();
+        flows: "flows" since 1, custom(lines(), read_flows, write_flows),
+            "Flows in ovs-ofctl's syntax: a list, or a text with one a line."
+        | "file" since 1, custom(text(), read_file, |_, _| None),
+            "A file with more, one a line, relative to this document.";
+    }
+}
+
+/// The schema of a list of texts, or of one text.
+fn lines() -> Value {
+    json!({ "type": ["array", "string"], "items": { "type": "string" } })
+}
+
+fn read_flows(set: &mut FlowSet, node: &Node, reader: &mut Reader) -> Result<()> {
+    let ports = PortNames::new(reader.config(), &set.bridge);
+    let parse = |text: &str| ports.flows(text).map_err(|error| ports.explain(&error));
+    let flows = values::texts(node, parse)?;
+    set.add_flows(flows.into_iter().flatten());
+    Ok(())
+}
+
+fn write_flows(set: &FlowSet, _: &str) -> Option<Value> {
+    Some(set.flows.iter().map(ToString::to_string).collect())
+}
+
+fn read_file(set: &mut FlowSet, node: &Node, reader: &mut Reader) -> Result<()> {
+    let file = reader.file(node)?;
+    let ports = PortNames::new(reader.config(), &set.bridge);
+    let flows =
+        ports.flows(&file.text).map_err(|error| file.blame(error.span(), ports.explain(&error)))?;
+    set.add_flows(flows);
+    reader.keep(file);
+    Ok(())
+}
+
+/// Lets flows call the ports of their bridge by name.
+struct PortNames<'a> {
+    config: &'a Config,
+    bridge: &'a Name,
+    last_asked: RefCell<String>,
+}
+
+impl<'a> PortNames<'a> {
+    fn new(config: &'a Config, bridge: &'a Name) -> Self {
+        Self { config, bridge, last_asked: RefCell::default() }
+    }
+
+    fn number(&self, name: &str) -> Option<OfPort> {
+        name.clone_into(&mut self.last_asked.borrow_mut());
+        let port = self.config.ports().get(name).filter(|port| port.bridge() == Some(self.bridge));
+        port?.ofport().map(OfPort::new)
+    }
+
+    fn flows(&self, text: &str) -> Result<Vec<Flow>, ParseError> {
+        Parser::strict().ports(&|name: &str| self.number(name)).flows(text)
+    }
+
+    fn explain(&self, error: &ParseError) -> ConfigError {
+        let name = error.token().trim_matches('"');
+        let port = self.config.ports().get(name).filter(|_| name == *self.last_asked.borrow());
+        port.and_then(|port| unnameable(name, port, self.bridge)).unwrap_or_else(|| {
+            let usual = "write flows as `ovs-ofctl add-flow` takes them";
+            ConfigError::new(error.cause()).suggest(error.suggestion().unwrap_or(usual))
+        })
+    }
+}
+
+/// Why the flows of `bridge` cannot call this port by its name.
+fn unnameable(name: &str, port: &Port, bridge: &Name) -> Option<ConfigError> {
+    let (cause, suggestion) = if port.bridge() != Some(bridge) {
+        (format!("port `{name}` is not on bridge `{bridge}`"), "name one of that bridge's ports")
+    } else if port.ofport().is_none() {
+        let cause = format!("port `{name}` has no `ofport`, so a flow cannot know its number");
+        (cause, "give the port an `ofport`")
+    } else {
+        return None;
+    };
+    Some(ConfigError::new(cause).suggest(suggestion))
+}
+
+/// A flow's table, priority and match on a bridge.
+static FLOW: Uniqueness = Uniqueness(|_, holder| {
+    let cause = format!("{holder} has a different flow with the same table, priority and match");
+    ConfigError::new(cause)
+        .suggest("a bridge holds one such flow: remove one, or change its priority")
+});
+
+impl Spec for FlowSet {
+    const KEY: &str = "flow_sets";
+    const NOUN: &str = "flow set";
+    const ABOUT: &str = "Your own flows.";
+    const SINCE: u32 = 1;
+    const HOSTS: Hosts = Hosts::All;
+
+    fn check(&self, _: &str) -> Result<()> {
+        match self.flows().array_windows().find(|[a, b]| a.key == b.key) {
+            Some([first, second]) => Err(ConfigError::new(format!(
+                "`{second}` has the table, priority and match of `{first}`"
+            ))
+            .suggest("a bridge holds one such flow: remove one, or change its priority")
+            .in_item(second)
+            .in_key("flows")),
+            None => Ok(()),
+        }
+    }
+
+    fn references(&self) -> Vec<Reference<'_>> {
+        vec![Reference::key("bridge", Kind::Bridge, &self.bridge)]
+    }
+
+    fn uniques(&self, _: &Name, _: &Snapshot) -> Vec<Unique> {
+        self.flows.iter().map(|flow| FLOW.within(&self.bridge, &flow.key)).collect()
+    }
+
+    fn check_fit(&self, _: &Name, candidate: &Candidate) -> Result<()> {
+        let name = self.bridge();
+        match candidate.snapshot.bridges.get(name) {
+            Some(bridge) if bridge.mode() != BridgeMode::Flows => refuse(
+                "bridge",
+                format!("bridge `{name}` is not in mode `flows`"),
+                "set `mode = \"flows\"` on it, or use another bridge",
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    fn may_break_referrers(&self, _: &Self) -> bool {
+        false
+    }
+
+    /// Sets that agree on a flow share it.
+    fn clash(
+        &self,
+        unique: &Unique,
+        position: usize,
+        holder: &ObjectId,
+        snapshot: &Snapshot,
+    ) -> Option<ConfigError> {
+        let flow = &self.flows[position];
+        let differs = snapshot.flow_sets().get(&holder.1)?.flows.binary_search(flow).is_err();
+        differs.then(|| unique.taken_by(holder).in_item(flow).in_key("flows"))
+    }
+
+    fn check_together(candidate: &Candidate, edits: &[Edited]) -> Result<()> {
+        let config = candidate.snapshot.config();
+        let sets = edits.iter().filter(|edit| edit.id.0 == Kind::FlowSet);
+        let sets = sets.filter_map(|edit| config.flow_sets().get(&edit.id.1));
+        action_set::check(config, sets.map(|set| set.bridge()))
+    }
+}

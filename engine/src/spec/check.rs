@@ -1,0 +1,95 @@
+//! Checks that several kinds share.
+
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use crate::device::MAX_DEVICE_NAME;
+use crate::error::{Result, did_you_mean, excerpt, refuse};
+use crate::{Config, ConfigError, Kind, Settings};
+
+pub(crate) const MAX_NAME: usize = 128;
+
+pub(crate) fn name(name: &str) -> Result<()> {
+    let fits = |c: char| c.is_ascii_alphanumeric() || "._:-".contains(c);
+    let cause = if name.is_empty() {
+        "the name is empty".to_owned()
+    } else if let Some(stray) = name.chars().find(|c| !fits(*c)) {
+        format!("the name `{}` contains {stray:?}", excerpt(name))
+    } else if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        format!("the name `{}` starts with punctuation", excerpt(name))
+    } else if name.len() > MAX_NAME {
+        format!("the name is {} characters long", name.len())
+    } else {
+        return Ok(());
+    };
+    Err(ConfigError::new(cause).suggest(format!(
+        "a name is 1 to {MAX_NAME} of `A-Z a-z 0-9 . _ : -`, starting with a letter or digit"
+    )))
+}
+
+pub(crate) fn device_name(device: &str) -> Result<()> {
+    name(device)?;
+    if device.len() <= MAX_DEVICE_NAME {
+        return Ok(());
+    }
+    let cause = format!("the device name `{device}` is longer than {MAX_DEVICE_NAME} bytes");
+    Err(ConfigError::new(cause).suggest("shorten it"))
+}
+
+pub(crate) fn in_range<T: PartialOrd + Display>(
+    key: &str,
+    value: Option<T>,
+    range: RangeInclusive<T>,
+) -> Result<()> {
+    match value {
+        Some(value) if !range.contains(&value) => refuse(
+            key,
+            format!("{value} is out of range"),
+            format!("`{key}` takes {} to {}", range.start(), range.end()),
+        ),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn unicast(address: IpAddr) -> Result<()> {
+    let broadcast = matches!(address, IpAddr::V4(v4) if v4.is_broadcast());
+    if address.is_unspecified() || address.is_multicast() || broadcast {
+        return Err(ConfigError::new(format!("{address} is not a unicast address"))
+            .suggest("use an address that an interface can have"));
+    }
+    Ok(())
+}
+
+/// The switch's database cannot store a NUL, and would refuse the whole transaction for it.
+pub(crate) fn storable(key: &str, text: &str) -> Result<()> {
+    if text.contains('\0') {
+        return refuse(key, "the text contains a NUL character", "remove it");
+    }
+    Ok(())
+}
+
+pub(crate) fn settings(column: &str, settings: &Settings) -> Result<()> {
+    let checked = settings.iter().try_for_each(|(k, v)| storable(k, k).and(storable(k, v)));
+    checked.map_err(|error| error.in_key(column))
+}
+
+/// The first of these keys that is given.
+pub(crate) fn first_given<const N: usize>(keys: [(&'static str, bool); N]) -> Option<&'static str> {
+    keys.into_iter().find_map(|(key, given)| given.then_some(key))
+}
+
+/// The refusal of a name that `config` does not define.
+pub(crate) fn undefined(config: &Config, kind: Kind, name: &str) -> ConfigError {
+    let near = did_you_mean(name, config.names(kind).map(|name| name.as_str()));
+    ConfigError::new(format!("there is no {} `{}`", kind.noun(), excerpt(name)))
+        .suggest(near.unwrap_or_else(|| format!("declare it under `{}`", kind.key())))
+}
+
+/// Checks the names that bind no later change, in a configuration that arrives whole.
+pub(crate) fn loose_ends(config: &Config) -> Result<()> {
+    let kinds = Kind::ALL.iter().filter(|kind| kind.is_checked_on_arrival());
+    kinds.flat_map(|&kind| config.objects(kind)).try_for_each(|(name, object)| {
+        object.check_on_arrival(config).map_err(|error| error.in_object(object.kind(), name))
+    })
+}
