@@ -9,7 +9,7 @@ use std::{fmt, io};
 
 use flowsnap_compile::{admit, start_compiler};
 use flowsnap_engine::cell::Watcher;
-use flowsnap_engine::{Engine, EngineBuilder, Numbering};
+use flowsnap_engine::{Engine, Numbering};
 use flowsnap_ofconn::{Connector, Options};
 
 use crate::embedded::EmbeddedSwitch;
@@ -17,7 +17,8 @@ use crate::handle::Switch;
 use crate::ovs::{Mode, Plan, Target};
 use crate::{Config, ConfigError, Flowsnap, Name, Program, Snapshot, SwitchError, Version};
 
-/// Why flowsnap did not start. The switch is as it was.
+/// Why flowsnap did not start. The switch is as it was, unless a thread or the first write to a
+/// state folder failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StartError {
@@ -33,6 +34,31 @@ pub enum StartError {
     /// The system has no thread to spare.
     #[error("cannot start a thread: {0}")]
     Thread(#[source] io::Error),
+    /// The state folder cannot be used.
+    #[cfg(feature = "state")]
+    #[error(transparent)]
+    State(#[from] crate::state::Error),
+    /// The settings for the fleet are wrong.
+    #[cfg(feature = "etcd")]
+    #[error(transparent)]
+    Fleet(#[from] crate::fleet::Error),
+}
+
+type Persist =
+    Box<dyn FnMut(&Snapshot, &Snapshot) -> Result<(), Box<dyn Error + Send + Sync>> + Send>;
+
+/// What the engine starts from, and where its changes come from and go.
+pub(crate) struct Start {
+    pub(crate) config: Config,
+    pub(crate) version: Version,
+    pub(crate) host: Option<Name>,
+    pub(crate) allow_empty: bool,
+    /// The steps that store each batch, in order.
+    pub(crate) persist: Vec<Persist>,
+    #[cfg(feature = "state")]
+    pub(crate) state: Option<crate::state::Source>,
+    #[cfg(feature = "etcd")]
+    pub(crate) etcd: Option<crate::fleet::Etcd>,
 }
 
 #[derive(Debug)]
@@ -66,11 +92,10 @@ enum Choice {
 /// ```
 #[must_use]
 pub struct Builder {
-    engine: EngineBuilder,
+    pub(crate) start: Start,
     choice: Option<Choice>,
     mode: Mode,
     adopt: Vec<Name>,
-    allow_empty: bool,
     zones: Option<RangeInclusive<u16>>,
     timeout: Option<Duration>,
 }
@@ -78,11 +103,20 @@ pub struct Builder {
 impl Builder {
     pub(crate) fn new(config: Config) -> Self {
         Self {
-            engine: Engine::builder(config).admission(admit),
+            start: Start {
+                config,
+                version: Version::FIRST,
+                host: None,
+                allow_empty: false,
+                persist: Vec::new(),
+                #[cfg(feature = "state")]
+                state: None,
+                #[cfg(feature = "etcd")]
+                etcd: None,
+            },
             choice: None,
             mode: Mode::default(),
             adopt: Vec::new(),
-            allow_empty: false,
             zones: None,
             timeout: None,
         }
@@ -105,7 +139,7 @@ impl Builder {
 
     /// Says which of the configuration's hosts this is.
     pub fn host(self, host: impl Into<Name>) -> Self {
-        Self { engine: self.engine.host(host), ..self }
+        Self { start: Start { host: Some(host.into()), ..self.start }, ..self }
     }
 
     /// Takes over `bridge` though flowsnap did not make it. Its flows are replaced; the bridge and
@@ -117,7 +151,7 @@ impl Builder {
 
     /// Lets a configuration that is empty from the start remove what flowsnap made earlier.
     pub fn allow_empty(self, allow_empty: bool) -> Self {
-        Self { allow_empty, ..self }
+        Self { start: Start { allow_empty, ..self.start }, ..self }
     }
 
     /// Says what happens when Open vSwitch goes away or refuses something.
@@ -139,7 +173,7 @@ impl Builder {
 
     /// Sets the version of the starting configuration, so that stored versions never go back.
     pub fn version(self, version: Version) -> Self {
-        Self { engine: self.engine.version(version), ..self }
+        Self { start: Start { version, ..self.start }, ..self }
     }
 
     /// Stores each batch of transactions before anyone sees it. `persist` gets the snapshots before
@@ -150,19 +184,25 @@ impl Builder {
         + Send
         + 'static,
     ) -> Self {
-        Self { engine: self.engine.persist(persist), ..self }
+        Self { start: Start { persist: vec![Box::new(persist)], ..self.start }, ..self }
     }
 
     /// Validates and compiles the configuration on the calling thread, then connects to the switch.
     ///
     /// It returns once nothing on the switch is in the way; [`Flowsnap::installed`] waits for the
     /// flows.
-    pub async fn start(self) -> Result<Flowsnap, StartError> {
-        let options = self.ovs_options();
-        let (engine, programs) = match self.choice.ok_or(StartError::NoSwitch)? {
-            Choice::Embedded => start_stages(self.engine, Numbering::Engine)?,
-            Choice::Ovs(_) => start_stages(self.engine, Numbering::Switch)?,
+    #[cfg_attr(not(feature = "state"), expect(unused_mut))]
+    pub async fn start(mut self) -> Result<Flowsnap, StartError> {
+        let numbering = match self.choice.as_ref().ok_or(StartError::NoSwitch)? {
+            Choice::Embedded => Numbering::Engine,
+            Choice::Ovs(_) => Numbering::Switch,
         };
+        #[cfg(feature = "state")]
+        let state = self.start.open_state()?;
+        #[cfg(feature = "etcd")]
+        let member = self.start.member()?;
+        let options = self.ovs_options();
+        let (engine, programs) = start_stages(self.start, numbering)?;
         let switch = match options {
             Some(options) => {
                 let engine = Arc::clone(&engine);
@@ -175,20 +215,38 @@ impl Builder {
                 Switch::Embedded { switch, running }
             }
         };
-        Ok(Flowsnap { switch, programs, engine })
+        let flowsnap = Flowsnap {
+            #[cfg(feature = "etcd")]
+            fleet: None,
+            #[cfg(feature = "state")]
+            mandate: state.map(|state| state.finish(&engine.snapshot())).transpose()?,
+            switch: Arc::new(switch),
+            programs,
+            engine,
+        };
+        #[cfg(feature = "etcd")]
+        if let Some(member) = member {
+            let fleet = Some(crate::fleet::Fleet::join(member, &flowsnap).await?);
+            return Ok(Flowsnap { fleet, ..flowsnap });
+        }
+        Ok(flowsnap)
     }
 
     /// Says what [`start`](Self::start) would change on Open vSwitch, and writes nothing. It works
-    /// beside another flowsnap that manages the switch.
-    pub async fn plan(self) -> Result<Plan, StartError> {
+    /// beside another flowsnap that manages the switch. It reads a state folder, and does not ask etcd.
+    #[cfg_attr(not(feature = "state"), expect(unused_mut))]
+    pub async fn plan(mut self) -> Result<Plan, StartError> {
+        #[cfg(feature = "state")]
+        self.start.read_state()?;
         let options = self.ovs_options().ok_or(StartError::NoSwitch)?;
-        let (engine, programs) = start_stages(self.engine, Numbering::Switch)?;
+        let (engine, programs) = start_stages(self.start, Numbering::Switch)?;
         Ok(flowsnap_ofconn::plan(options, programs, move |report| engine.report(report)).await?)
     }
 
     fn ovs_options(&self) -> Option<Options> {
         let Some(Choice::Ovs(target)) = &self.choice else { return None };
-        let options = Options::new(target.clone()).mode(self.mode).allow_empty(self.allow_empty);
+        let options =
+            Options::new(target.clone()).mode(self.mode).allow_empty(self.start.allow_empty);
         let options = self.zones.clone().into_iter().fold(options, Options::zones);
         let options = self.timeout.into_iter().fold(options, Options::silence_limit);
         Some(self.adopt.iter().fold(options, Options::adopt))
@@ -196,10 +254,14 @@ impl Builder {
 }
 
 fn start_stages(
-    engine: EngineBuilder,
+    Start { config, version, host, mut persist, .. }: Start,
     numbering: Numbering,
 ) -> Result<(Arc<Engine>, Watcher<Program>), StartError> {
-    let engine = engine.numbering(numbering).start()?;
+    let engine = Engine::builder(config).version(version).numbering(numbering).admission(admit);
+    let engine = host.into_iter().fold(engine, |engine, host| engine.host(host));
+    let engine = engine
+        .persist(move |before, after| persist.iter_mut().try_for_each(|step| step(before, after)))
+        .start()?;
     let programs = start_compiler(engine.watch()).map_err(StartError::Thread)?;
     Ok((Arc::new(engine), programs))
 }

@@ -43,9 +43,13 @@ use crate::{
 #[derive(Debug)]
 pub struct Flowsnap {
     // Dropped in this order, so that no stage outlives the one that feeds it.
-    pub(crate) switch: Switch,
+    #[cfg(feature = "etcd")]
+    pub(crate) fleet: Option<crate::fleet::Fleet>,
+    pub(crate) switch: Arc<Switch>,
     pub(crate) programs: Watcher<Program>,
     pub(crate) engine: Arc<Engine>,
+    #[cfg(feature = "state")]
+    pub(crate) mandate: Option<flowsnap_host::store::Mandate>,
 }
 
 #[derive(Debug)]
@@ -56,6 +60,22 @@ pub(crate) enum Switch {
         running: Watcher<Program>,
     },
     Ovs(Connector),
+}
+
+impl Switch {
+    pub(crate) fn status(&self) -> Status {
+        match self {
+            Self::Ovs(connector) => Status::of_ovs(connector.status()),
+            Self::Embedded { running, .. } => Status::of_embedded(running.load()),
+        }
+    }
+
+    pub(crate) fn subscribe(&self) -> Subscription {
+        match self {
+            Self::Ovs(connector) => Subscription::to_ovs(connector.subscribe()),
+            Self::Embedded { running, .. } => Subscription::to_embedded(running.clone()),
+        }
+    }
 }
 
 /// Counts of the work done since the start.
@@ -83,18 +103,26 @@ impl Flowsnap {
     /// Applies a transaction, all of it or none, and waits until [`snapshot`](Self::snapshot)
     /// shows it.
     pub async fn commit(&self, transaction: Transaction) -> Result<Version, CommitError> {
-        self.engine.commit(transaction).await
+        self.engine.commit(self.screen(transaction)).await
     }
 
     /// Queues a transaction without waiting for its outcome, so that a burst can share one snapshot
     /// and one bundle. It waits only while the queue is full. Transactions apply in queue order.
     pub async fn enqueue(&self, transaction: Transaction) -> Answer {
-        self.engine.enqueue(transaction).await
+        self.engine.enqueue(self.screen(transaction)).await
     }
 
     /// [`enqueue`](Self::enqueue) for a plain thread, which it blocks while the queue is full.
     pub fn submit(&self, transaction: Transaction) -> Answer {
-        self.engine.submit(transaction)
+        self.engine.submit(self.screen(transaction))
+    }
+
+    fn screen(&self, transaction: Transaction) -> Transaction {
+        #[cfg(feature = "etcd")]
+        if self.fleet.is_some() {
+            return crate::fleet::Fleet::refusal();
+        }
+        transaction
     }
 
     /// Waits until the switch has confirmed `version` or a later one, for every port whose device
@@ -102,7 +130,7 @@ impl Flowsnap {
     ///
     /// By default it waits through outages, however long; see [`Builder::mode`].
     pub async fn installed(&self, version: Version) -> Result<(), SwitchError> {
-        match &self.switch {
+        match &*self.switch {
             Switch::Ovs(connector) => connector.installed(version).await,
             Switch::Embedded { running, .. } => {
                 let mut running = running.clone();
@@ -116,7 +144,7 @@ impl Flowsnap {
     /// switch has confirmed its flows.
     pub async fn port_active(&self, port: &str) -> Result<(), SwitchError> {
         let version = self.snapshot().version();
-        if let Switch::Ovs(connector) = &self.switch {
+        if let Switch::Ovs(connector) = &*self.switch {
             return connector.port_active(port, version).await;
         }
         self.installed(version).await?;
@@ -148,7 +176,7 @@ impl Flowsnap {
 
     /// The embedded switch, to put frames through, if that is the one in use.
     pub fn embedded(&self) -> Option<&EmbeddedSwitch> {
-        match &self.switch {
+        match &*self.switch {
             Switch::Embedded { switch, .. } => Some(switch),
             Switch::Ovs(_) => None,
         }
@@ -156,32 +184,31 @@ impl Flowsnap {
 
     /// What the switch has confirmed, and the state of each port.
     pub fn status(&self) -> Status {
-        match &self.switch {
-            Switch::Ovs(connector) => Status::of_ovs(connector.status()),
-            Switch::Embedded { running, .. } => Status::of_embedded(running.load()),
-        }
+        self.switch.status()
     }
 
     /// Follows the [`status`](Self::status) from now on.
     pub fn subscribe(&self) -> Subscription {
-        match &self.switch {
-            Switch::Ovs(connector) => Subscription::to_ovs(connector.subscribe()),
-            Switch::Embedded { running, .. } => Subscription::to_embedded(running.clone()),
-        }
+        self.switch.subscribe()
     }
 
     /// Counts of the work done since the start.
     pub fn stats(&self) -> Stats {
-        let ovs = match &self.switch {
+        let ovs = match &*self.switch {
             Switch::Ovs(connector) => connector.counters(),
             Switch::Embedded { .. } => Counters::default(),
         };
         Stats { engine: self.engine.stats(), ovs }
     }
 
-    /// Does from now on what [`Builder::allow_empty`] does.
+    /// Does from now on what [`Builder::allow_empty`] does. A state folder remembers it with the
+    /// next change.
     pub fn allow_empty(&self) {
-        if let Switch::Ovs(connector) = &self.switch {
+        #[cfg(feature = "state")]
+        if let Some(mandate) = &self.mandate {
+            mandate.give();
+        }
+        if let Switch::Ovs(connector) = &*self.switch {
             connector.allow_empty();
         }
     }

@@ -39,6 +39,8 @@
 //! | start, change, and wait for the switch | [`Builder`], [`Flowsnap`], [`Transaction`] |
 //! | read the present state | [`Snapshot`], [`Status`], [`Program`], [`flow`] |
 //! | reach a remote switch, or plan a dry run | [`ovs`] |
+//! | keep the configuration across restarts | `state`, with the Cargo feature `state` |
+//! | be one host of a fleet in etcd | `fleet`, with the Cargo feature `etcd` |
 //! | know what a change would do to connections | [`preview`] |
 //! | ask why a packet is dropped | [`trace`] |
 //! | be the slow path of your own datapath | [`translate`] |
@@ -55,11 +57,15 @@
 mod builder;
 mod compile;
 pub mod embedded;
+#[cfg(feature = "etcd")]
+pub mod fleet;
 pub mod flow;
 mod handle;
 pub mod ovs;
 mod packet;
 pub mod preview;
+#[cfg(feature = "state")]
+pub mod state;
 mod status;
 pub mod trace;
 pub mod translate;
@@ -81,13 +87,3 @@ pub use handle::{Flowsnap, Stats};
 pub use packet::Packet;
 pub use status::{Status, Subscription};
 pub use translator::{Translated, Translator};
-
-/// What the `flowsnap` command needs beyond the public API. Any release may change it.
-#[doc(hidden)]
-pub mod internal {
-    pub use flowsnap_compile::{Stage, admit};
-    pub use flowsnap_engine::{
-        DeviceId, Draft, NEWEST_FORMAT, Numbering, check_sharing, format_of,
-    };
-    pub use flowsnap_ofconn::{CaptureError, CaptureRows, Watch};
-}

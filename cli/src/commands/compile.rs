@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use flowsnap::flow::{Flow, FlowTable};
-use flowsnap::internal::{DeviceId, Stage};
 use flowsnap::{Name, Program};
+use flowsnap_compile::Stage;
+use flowsnap_engine::DeviceId;
 use serde_json::json;
 
 use crate::diagnostic::Diagnostic;

@@ -3,16 +3,16 @@
 use std::time::{Duration, Instant};
 
 use flowsnap::preview::check_claims;
+use flowsnap_host::fleet::etcd::Cluster;
+use flowsnap_host::fleet::publish::{Plan, Published, publish};
+use flowsnap_host::fleet::roster::{Report, Roster, configured_hosts};
+use flowsnap_host::fleet::{Revision, check};
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 
 use super::handover::Handover;
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
-use crate::fleet::etcd::Cluster;
-use crate::fleet::publish::{Plan, Published, publish};
-use crate::fleet::roster::{Report, Roster, configured_hosts};
-use crate::fleet::{Revision, check};
 use crate::input;
 use crate::output::{BAD, GOOD, Output};
 use crate::words::{count, duration, some_of};

@@ -3,16 +3,17 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use flowsnap::internal::{admit, check_sharing};
 use flowsnap::preview::check_claims;
 use flowsnap::{Config, Kind, Object, Snapshot};
+use flowsnap_compile::admit;
+use flowsnap_engine::check_sharing;
+use flowsnap_host::fleet::Id;
 use serde_json::{Map, Value, json};
 
 use super::status::print_ports;
 use crate::daemon::client::Client;
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
-use crate::fleet::Id;
 use crate::input::{self, Host};
 use crate::output::{GOOD, Output, STRONG};
 use crate::words::{count, duration};

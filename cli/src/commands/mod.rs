@@ -6,6 +6,7 @@ mod churn;
 mod compile;
 mod completions;
 mod diff;
+mod etcd_flags;
 mod fleet;
 mod handover;
 mod replay;

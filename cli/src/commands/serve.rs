@@ -3,14 +3,12 @@
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use flowsnap::ovs::parse_zones;
 
-use crate::daemon::{self, Level, Settings};
+use super::etcd_flags::EtcdFlags;
+use crate::daemon::{self, Following, Level, Settings};
 use crate::failure::Result;
-use crate::fleet::etcd;
-use crate::fleet::host::Member;
 use crate::output::Output;
 use crate::{input, runtime};
 
@@ -58,18 +56,17 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: Level,
     #[command(flatten)]
-    etcd: etcd::Options,
+    etcd: EtcdFlags,
 }
 
 impl Serve {
     pub(crate) fn run(self, output: &mut Output) -> Result {
         let Self { state, ovs, embedded: _, socket, host, adopt, zones, metrics, log_level, etcd } =
             self;
-        let member = etcd.cluster()?.zip(host.name.as_ref());
-        let member = member.map(|(cluster, name)| Arc::new(Member::new(cluster, name)));
+        let following = etcd.options()?.map(Following::new).transpose()?;
         let socket = socket.unwrap_or_else(|| state.join("flowsnap.sock"));
         let settings =
-            Settings { state, socket, ovs, host, adopt, zones, metrics, log_level, member };
+            Settings { state, socket, ovs, host, adopt, zones, metrics, log_level, following };
         runtime::block_on(daemon::serve(&settings, output))
     }
 }

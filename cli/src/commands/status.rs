@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
+use super::etcd_flags::EtcdFlags;
 use crate::daemon::client::Client;
 use crate::failure::Result;
-use crate::fleet::etcd;
 use crate::output::{BAD, GOOD, Output};
 use crate::runtime;
 use crate::words::{count, list};
@@ -30,7 +30,7 @@ pub(crate) struct Status {
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
     #[command(flatten)]
-    etcd: etcd::Options,
+    etcd: EtcdFlags,
 }
 
 impl Status {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::serve::Listener;
-use flowsnap::{Flowsnap, Stats, Version};
+use flowsnap::{Flowsnap, Stats, Version, fleet};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
@@ -22,7 +22,6 @@ use tokio::sync::Semaphore;
 
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
-use crate::fleet::host::{Member, Progress};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -56,16 +55,12 @@ impl Metrics {
         self.installs.observe(time.as_secs_f64());
     }
 
-    pub(super) fn render(
-        &self,
-        switch: &Flowsnap,
-        member: Option<&Member>,
-    ) -> Result<String, fmt::Error> {
+    pub(super) fn render(&self, switch: &Flowsnap) -> Result<String, fmt::Error> {
         let mut registry = Registry::with_prefix("flowsnap");
         register_state(&mut registry, switch);
         register_work(&mut registry, switch.stats());
-        if let Some(member) = member {
-            register_fleet(&mut registry, &member.progress(), switch);
+        if let Some(fleet) = switch.fleet() {
+            register_fleet(&mut registry, &fleet.status());
         }
         registry.register("requests", "Requests answered", self.requests.clone());
         let help = "Durable writes, one for each batch of changes";
@@ -103,14 +98,14 @@ fn register_state(registry: &mut Registry, switch: &Flowsnap) {
     registry.register("ports", "Ports in each state", ports);
 }
 
-fn register_fleet(registry: &mut Registry, progress: &Progress, switch: &Flowsnap) {
-    let installed = progress.installed_revision(switch.status().installed_version());
-    let following = progress.is_connected && progress.halted.is_none();
+fn register_fleet(registry: &mut Registry, fleet: &fleet::Status) {
+    let installed = fleet.installed_revision();
+    let following = fleet.is_connected() && fleet.halted().is_none();
     for (name, help, value) in [
         ("etcd_following", "Whether changes in etcd arrive and are acted on", following.into()),
-        ("etcd_revision", "The newest revision that has been acted on", progress.revision()),
+        ("etcd_revision", "The newest revision that has been acted on", fleet.revision()),
         ("etcd_installed_revision", "The newest revision that the switch has confirmed", installed),
-        ("etcd_problems", "Keys that are not acted on", progress.problems.len() as i64),
+        ("etcd_problems", "Keys that are not acted on", fleet.problems().len() as i64),
     ] {
         registry.register(name, help, ConstGauge::new(value));
     }

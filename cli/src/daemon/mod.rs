@@ -9,16 +9,19 @@ pub(crate) mod client;
 mod log;
 mod metrics;
 mod socket;
-mod store;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use flowsnap::fleet::Etcd;
 use flowsnap::ovs::Mode;
+use flowsnap::state::Folder;
 use flowsnap::{Builder, Config, Flowsnap, Name, StartError, SwitchError};
+use flowsnap_host::fleet::etcd::Cluster;
+use flowsnap_host::fleet::layout::Layout;
 use sd_notify::NotifyState;
 use serde_json::json;
 use tokio::net::UnixListener;
@@ -27,9 +30,7 @@ use tokio::sync::watch;
 
 pub(crate) use self::log::Level;
 use self::metrics::Metrics;
-use self::store::{Mandate, Store, Stored};
 use crate::failure::{Failure, Result};
-use crate::fleet::host::Member;
 use crate::input::Host;
 use crate::output::Output;
 
@@ -51,7 +52,22 @@ pub(crate) struct Settings {
     pub(crate) metrics: Option<SocketAddr>,
     pub(crate) log_level: Level,
     /// Set if the configuration comes from etcd.
-    pub(crate) member: Option<Arc<Member>>,
+    pub(crate) following: Option<Following>,
+}
+
+/// The etcd that the daemon follows.
+#[derive(Clone)]
+pub(crate) struct Following {
+    etcd: Etcd,
+    urls: String,
+    layout: Layout,
+}
+
+impl Following {
+    pub(crate) fn new(etcd: Etcd) -> Result<Self> {
+        let cluster = Cluster::new(&etcd)?;
+        Ok(Self { etcd, urls: cluster.urls(), layout: cluster.layout })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,11 +81,10 @@ enum Phase {
 
 /// What every request shares.
 struct Daemon {
-    switch: Arc<Flowsnap>,
-    member: Option<Arc<Member>>,
+    switch: Flowsnap,
+    following: Option<Following>,
     /// Open vSwitch's run directory; without one, the switch is the embedded one.
     ovs: Option<PathBuf>,
-    mandate: Mandate,
     metrics: Metrics,
     phase: watch::Sender<Phase>,
 }
@@ -78,59 +93,42 @@ struct Daemon {
 pub(crate) async fn serve(settings: &Settings, output: &mut Output) -> Result {
     log::start(settings.log_level);
     let mut stop = Box::pin(stop_signal()?);
-    let (store, stored) = Store::open(&settings.state)?;
+    let folder = Folder::open(&settings.state)?;
     // Both are bound before the switch is touched, so a start that fails changes nothing.
     let (listener, _socket_file) = socket::listen(&settings.socket)?;
     let scrapes = settings.metrics.map(metrics::listen).transpose()?;
     let daemon = tokio::select! {
-        started = Daemon::start(settings, store, stored) => Arc::new(started?),
+        started = Daemon::start(settings, folder) => Arc::new(started?),
         () = &mut stop => return Ok(()),
     };
     let metrics_address = scrapes.as_ref().and_then(|listener| listener.local_addr().ok());
     if let Some(listener) = scrapes {
         tokio::spawn(metrics::serve(listener, api::metrics_only(daemon.clone())));
     }
-    let mut fleet = match &daemon.member {
-        Some(member) => Some(member.clone().join(daemon.switch.clone()).await),
-        None => None,
-    };
     daemon.announce(settings, metrics_address, output)?;
 
     let server = tokio::spawn(daemon.clone().answer(listener));
     let outcome = tokio::select! {
         () = stop => Ok(()),
-        Some(failure) = async { Some(fleet.as_mut()?.failure().await) } => failure,
         () = log::follow(daemon.switch.subscribe()) => {
             Err(Failure::failed("flowsnap stopped on an internal error; start it again".to_owned()))
         }
     };
     daemon.drain(server).await;
-    if let Some(fleet) = fleet {
-        fleet.leave().await;
-    }
     outcome
 }
 
 impl Daemon {
-    async fn start(settings: &Settings, mut store: Store, stored: Stored) -> Result<Self> {
-        let Stored { config, version } = stored;
-        match &settings.member {
-            Some(member) => member.check_stored(&config)?,
-            None if config.is_empty() => {}
-            None => settings.host.check(&config)?,
+    async fn start(settings: &Settings, folder: Folder) -> Result<Self> {
+        let following = settings.following.clone();
+        if let Some(config) = folder.config().filter(|it| !it.is_empty() && following.is_none()) {
+            settings.host.check(config)?;
         }
-        let (metrics, mandate) = (Metrics::new(), store.mandate());
+        let metrics = Metrics::new();
         let writes = metrics.store_writes();
-        let mut builder = Flowsnap::builder(config)
-            .version(version)
-            .mode(Mode::Patient)
-            .allow_empty(mandate.is_given())
-            .persist(move |before, after| {
-                let start = Instant::now();
-                let written = store.write(before, after);
-                writes.observe(start.elapsed().as_secs_f64());
-                Ok(written.inspect_err(|error| tracing::error!("{error}"))?)
-            });
+        let folder = folder.on_write(move |time| writes.observe(time.as_secs_f64()));
+        let mut builder = Flowsnap::builder(Config::new()).state_in(folder).mode(Mode::Patient);
+        builder = following.iter().map(|it| it.etcd.clone()).fold(builder, Builder::etcd);
         builder = settings.adopt.iter().fold(builder, Builder::adopt);
         builder = settings.zones.clone().into_iter().fold(builder, Builder::zones);
         builder = settings.host.name.iter().fold(builder, Builder::host);
@@ -140,8 +138,7 @@ impl Daemon {
             None => builder.embedded(),
         };
         let phase = watch::Sender::new(Phase::Serving);
-        let (switch, member) = (Arc::new(builder.start().await?), settings.member.clone());
-        Ok(Self { switch, member, ovs, mandate, metrics, phase })
+        Ok(Self { switch: builder.start().await?, following, ovs, metrics, phase })
     }
 
     fn target(&self) -> &'static str {
@@ -150,13 +147,13 @@ impl Daemon {
 
     /// What flowsnap has made on the switch, if this daemon has never been told about any of it.
     async fn leftovers(&self) -> Vec<String> {
-        let Some(run_dir) = self.ovs.as_ref().filter(|_| !self.mandate.is_given()) else {
+        let Some(run_dir) = self.ovs.as_ref().filter(|_| !self.switch.has_stored_config()) else {
             return Vec::new();
         };
         match Flowsnap::builder(Config::new()).ovs(run_dir).plan().await {
             // Another request may have brought the first configuration meanwhile.
             Err(StartError::Switch(SwitchError::EmptyConfiguration { removals, .. }))
-                if !self.mandate.is_given() =>
+                if !self.switch.has_stored_config() =>
             {
                 removals
             }
@@ -181,7 +178,7 @@ impl Daemon {
             metrics = metrics.map(tracing::field::display),
             "serving"
         );
-        if !self.mandate.is_given() {
+        if !self.switch.has_stored_config() {
             tracing::info!("no configuration is stored yet, so the switch is left as it is");
         }
         if output.wants_json() {

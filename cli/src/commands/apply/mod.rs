@@ -5,16 +5,16 @@ mod plan;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use flowsnap::internal::check_sharing;
 use flowsnap::ovs::Mode;
 use flowsnap::preview::{Upheld, check_claims};
 use flowsnap::{Config, Flowsnap, Kind, PortState};
+use flowsnap_engine::check_sharing;
 use serde_json::{Map, Value, json};
 
+use super::etcd_flags::EtcdFlags;
 use super::handover::Handover;
 use super::target::Target;
 use crate::failure::Result;
-use crate::fleet::etcd;
 use crate::output::{GOOD, Output, STRONG};
 use crate::words::{count, duration, list};
 use crate::{input, runtime};
@@ -50,7 +50,7 @@ pub(crate) struct Apply {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    etcd: etcd::Options,
+    etcd: EtcdFlags,
     /// Wait until every live host has installed it, and name those that lag
     #[arg(long, requires = "etcd", conflicts_with = "dry_run", help_heading = "Fleet")]
     wait: bool,

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use flowsnap::internal::{CaptureError, CaptureRows, Watch};
 use flowsnap::ovs::Target;
 use flowsnap::{MirrorDirection, SwitchError};
+use flowsnap_ofconn::{CaptureError, CaptureRows, Watch};
 use tokio::runtime::Runtime;
 
 use super::failed_to;

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::Scope;
 use std::time::Instant;
 
-use flowsnap::internal::DeviceId;
 use flowsnap::{BfdState, Flowsnap, Name, Snapshot};
+use flowsnap_engine::DeviceId;
 
 use super::report::{Work, per_second};
 use super::spawn;

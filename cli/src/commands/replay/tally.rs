@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use flowsnap::Program;
 use flowsnap::embedded::{Loss, Outcome};
-use flowsnap::internal::Stage;
 use flowsnap::translate::{BridgeId, DropReason};
+use flowsnap_compile::Stage;
 
 const NEVER_WHOLE: &str = "a fragment whose datagram was incomplete or denied";
 

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::wait::Parameters;
 use super::{Answer, Refusal, json_at};
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, Following};
 use crate::words::some_of;
 
 /// A request to change the configuration, apart from what it changes.
@@ -25,8 +25,8 @@ impl FromRequestParts<Arc<Daemon>> for Change {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, daemon: &Arc<Daemon>) -> Answer<Self> {
-        if let Some(member) = &daemon.member {
-            let (urls, prefix) = (member.cluster.urls(), member.cluster.layout.prefix());
+        if let Some(Following { urls, layout, .. }) = &daemon.following {
+            let prefix = layout.prefix();
             let cause = format!("this host follows etcd at {urls}, so changes go there");
             let help = format!(
                 "put the object's JSON at {prefix}KIND/NAME, or use `flowsnap apply --etcd`"

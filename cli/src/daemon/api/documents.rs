@@ -27,10 +27,9 @@ pub(super) async fn put(change: Change, body: Body) -> Answer {
     if !change.allows_empty() {
         return Err(emptied().into());
     }
-    // At its turn, so that a false `If-Match` allows nothing, and the mandate is stored with it.
+    // At its turn, so that a false `If-Match` allows nothing, and the permission is stored with it.
     let daemon = change.daemon.clone();
     let empty = Transaction::compute(move |_| {
-        daemon.mandate.give();
         daemon.switch.allow_empty();
         Ok(Transaction::replace(Config::new()))
     });

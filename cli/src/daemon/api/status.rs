@@ -3,13 +3,12 @@
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use flowsnap::{BfdState, BfdStatus, Name, PortState, Snapshot, Status, Version};
+use flowsnap::{BfdState, BfdStatus, Name, PortState, Snapshot, Status, Version, fleet};
 use serde_json::{Map, Value, json};
 
 use super::wait::Parameters;
 use super::{Answer, Refusal, Shared, offload};
 use crate::daemon::{Daemon, metrics};
-use crate::fleet::host::Member;
 
 pub(super) async fn status(State(daemon): Shared, parameters: Parameters) -> Answer {
     parameters.present(&daemon).await?;
@@ -17,7 +16,7 @@ pub(super) async fn status(State(daemon): Shared, parameters: Parameters) -> Ans
 }
 
 pub(super) async fn metrics(State(daemon): Shared) -> Answer {
-    offload(move || match daemon.metrics.render(&daemon.switch, daemon.member.as_deref()) {
+    offload(move || match daemon.metrics.render(&daemon.switch) {
         Ok(page) => Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page).into_response()),
         Err(error) => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error)),
     })
@@ -25,7 +24,8 @@ pub(super) async fn metrics(State(daemon): Shared) -> Answer {
 }
 
 fn describe(daemon: &Daemon) -> Value {
-    // In this order, so that the installed version is never the newer one.
+    // In this order, so that what is installed is never the newer one.
+    let fleet = daemon.switch.fleet().map(fleet::Fleet::status);
     let (status, snapshot) = (daemon.switch.status(), daemon.switch.snapshot());
     let stats = daemon.switch.stats();
     let mut description = json!({
@@ -47,25 +47,24 @@ fn describe(daemon: &Daemon) -> Value {
     let ports =
         snapshot.ports().keys().map(|name| (name.to_string(), port(name, &status, &snapshot)));
     description["ports"] = Map::from_iter(ports).into();
-    if let Some(member) = &daemon.member {
-        add_fleet(&mut description, member, &status);
+    if let (Some(following), Some(fleet)) = (&daemon.following, fleet) {
+        add_fleet(&mut description, &following.urls, &fleet, &status);
     }
     description
 }
 
-fn add_fleet(description: &mut Value, member: &Member, status: &Status) {
-    let progress = member.progress();
+fn add_fleet(description: &mut Value, urls: &str, fleet: &fleet::Status, status: &Status) {
+    let problems = fleet.problems().map(|it| json!({ "key": it.key, "error": it.error }));
     description["etcd"] = json!({
-        "urls": member.cluster.urls(),
-        "connected": progress.is_connected,
-        "outage": progress.outage,
-        "halted": progress.halted,
-        "revision": progress.revision(),
-        "installed_revision": progress.installed_revision(status.installed_version()),
-        "problems": *progress.problems,
+        "urls": urls,
+        "connected": fleet.is_connected(),
+        "outage": fleet.outage(),
+        "halted": fleet.halted(),
+        "revision": fleet.revision(),
+        "installed_revision": fleet.installed_revision(),
+        "problems": Vec::from_iter(problems),
     });
-    let keys =
-        progress.problems.iter().map(|it| format!("{}: {}", it.key.escape_debug(), it.error));
+    let keys = fleet.problems().map(|it| format!("{}: {}", it.key.escape_debug(), it.error));
     description["problems"] = status.problems().map(ToString::to_string).chain(keys).collect();
 }
 

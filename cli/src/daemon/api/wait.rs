@@ -6,11 +6,12 @@ use std::time::Duration;
 use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
+use flowsnap::fleet::Problem;
 use flowsnap::{Snapshot, SwitchError, Version};
+use flowsnap_host::fleet::{Id, Revision};
 
 use super::{Answer, Refusal};
 use crate::daemon::{Daemon, Phase};
-use crate::fleet::{Id, Problem, Revision};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
 const LONGEST_LIMIT: Duration = Duration::from_secs(3600);
@@ -49,7 +50,7 @@ impl FromRequestParts<Arc<Daemon>> for Parameters {
                     this.goal = goal(value, parts).ok_or_else(|| bad(wanted))?;
                 }
                 "timeout" => this.limit = limit(value).ok_or_else(|| bad("0 to 3600 seconds"))?,
-                "revision" if daemon.member.is_some() => {
+                "revision" if daemon.following.is_some() => {
                     this.revision = Some(value.parse().map_err(|_| bad("a revision of etcd"))?);
                 }
                 "allow_empty" => {
@@ -95,10 +96,14 @@ impl Parameters {
 
     /// Fails if the request asks for a revision, and the host has not taken `object` as etcd has it.
     pub(super) async fn check_taken(&self, object: &Id, daemon: &Daemon) -> Answer<()> {
-        let Some(member) = self.revision.and(daemon.member.as_ref()) else { return Ok(()) };
+        let (Some(_), Some(following), Some(fleet)) =
+            (self.revision, &daemon.following, daemon.switch.fleet())
+        else {
+            return Ok(());
+        };
         self.reach_revision(daemon).await?;
-        let key = member.cluster.layout.object(object);
-        match member.progress().problems.iter().find(|problem| problem.key == key) {
+        let key = following.layout.object(object);
+        match fleet.status().problems().find(|problem| problem.key == key) {
             Some(Problem { error, .. }) => {
                 Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, format!("{key}: {error}")))
             }
@@ -107,8 +112,8 @@ impl Parameters {
     }
 
     async fn reach_revision(&self, daemon: &Daemon) -> Answer<()> {
-        if let (Some(revision), Some(member)) = (self.revision, &daemon.member) {
-            tokio::time::timeout(self.limit, member.reached(revision)).await.map_err(|_| {
+        if let (Some(revision), Some(fleet)) = (self.revision, daemon.switch.fleet()) {
+            tokio::time::timeout(self.limit, fleet.reached(revision)).await.map_err(|_| {
                 let cause = format!("revision {revision} has not come from etcd");
                 Refusal::new(StatusCode::GATEWAY_TIMEOUT, cause).help("/v1/status says why not")
             })?;

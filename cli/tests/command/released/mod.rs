@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::process::Command;
 
 use flowsnap::Config;
-use flowsnap::internal::NEWEST_FORMAT;
+use flowsnap_engine::NEWEST_FORMAT;
 use flowsnap_testkit::{Etcd, Service, Switch};
 use serde_json::json;
 

@@ -10,8 +10,8 @@
 use std::collections::BTreeMap;
 use std::{iter, mem};
 
-use flowsnap::internal::{Draft, Numbering, admit};
-use flowsnap::{Config, ConfigError, Kind, Object, Snapshot, Version};
+use flowsnap_compile::admit;
+use flowsnap_engine::{Config, ConfigError, Draft, Kind, Numbering, Object, Snapshot, Version};
 
 use super::keyspace::{Update, parse};
 use super::{Id, Revision, format, ids, references, transaction};

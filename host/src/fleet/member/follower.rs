@@ -7,12 +7,10 @@ use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use etcdrs::ClusterId;
-use flowsnap::{Answer, CommitError, Config, Flowsnap, Version};
+use flowsnap_engine::{Answer, CommitError, Config, ConfigError, Engine, Version};
 
 use super::replica::Replica;
-use super::{Backoff, Member};
-use crate::failure::Result;
+use super::{Backoff, Member, Switch};
 use crate::fleet::etcd::{self, Entry, Etcd};
 use crate::fleet::{Problem, Revision, transaction};
 
@@ -21,7 +19,7 @@ const PROBLEMS_LOGGED: usize = 20;
 
 /// Where the replica stands in the history of an etcd.
 struct Position {
-    cluster: Option<ClusterId>,
+    cluster: Option<etcd::Identity>,
     revision: Revision,
     /// The last change up to then.
     witness: Entry,
@@ -41,9 +39,10 @@ impl From<etcd::Error> for Break {
     }
 }
 
-struct Follower<'a> {
+struct Follower<'a, S> {
     member: &'a Member,
-    switch: &'a Flowsnap,
+    engine: &'a Engine,
+    switch: &'a S,
     replica: Replica,
     position: Option<Position>,
     /// What the engine will have, and at which version, once it has taken all that is queued.
@@ -52,10 +51,15 @@ struct Follower<'a> {
     halted: Option<String>,
 }
 
-pub(super) async fn run(member: &Member, switch: &Flowsnap) -> Result {
-    let stored = switch.snapshot();
+pub(super) async fn run(
+    member: &Member,
+    engine: &Engine,
+    switch: &impl Switch,
+) -> Result<Infallible, ConfigError> {
+    let stored = engine.snapshot();
     let mut follower = Follower {
         member,
+        engine,
         switch,
         replica: Replica::new(&member.cluster.layout, &member.name, stored.config())?,
         position: None,
@@ -72,7 +76,7 @@ pub(super) async fn run(member: &Member, switch: &Flowsnap) -> Result {
     }
 }
 
-impl Follower<'_> {
+impl<S: Switch> Follower<'_, S> {
     async fn follow(&mut self) -> Result<Infallible, Break> {
         let etcd = self.member.cluster.connect().await?;
         let revision = match self.resumable(&etcd).await {
@@ -139,7 +143,7 @@ impl Follower<'_> {
         change.already_stored();
         self.handed = (view.clone(), Version::new(version.get() + u64::from(!change.is_empty())));
         if !change.is_empty() {
-            self.queued.push(self.switch.enqueue(change).await);
+            self.queued.push(self.engine.enqueue(change).await);
         }
     }
 
@@ -149,7 +153,7 @@ impl Follower<'_> {
             outcome = outcome.and(answer.await.map(drop));
         }
         outcome.inspect_err(|_| {
-            let snapshot = self.switch.snapshot();
+            let snapshot = self.engine.snapshot();
             self.handed = (snapshot.config().clone(), snapshot.version());
         })
     }
@@ -158,7 +162,7 @@ impl Follower<'_> {
     async fn conclude(&mut self, revision: Revision) -> Result<(), Break> {
         self.answers().await.map_err(Break::Engine)?;
         let problems: Arc<[Problem]> = self.replica.problems().collect();
-        let installed = self.switch.status().installed_version();
+        let installed = self.switch.installed_version();
         self.member.progress.send_modify(|progress| {
             if !progress.is_connected {
                 tracing::info!(revision, "following etcd");

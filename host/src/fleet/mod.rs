@@ -8,37 +8,40 @@
 //! ```
 //!
 //! [`layout`] says what the keys mean, and how a large apply is atomic. [`publish`] is the writing
-//! side, [`host`] the daemon's, and [`roster`] reads what the hosts report.
+//! side, [`member`] a host's, and [`roster`] reads what the hosts report.
 
-pub(crate) mod check;
-pub(crate) mod etcd;
+pub mod check;
+mod error;
+pub mod etcd;
 mod format;
-pub(crate) mod host;
 mod keyspace;
-pub(crate) mod layout;
-pub(crate) mod publish;
-pub(crate) mod roster;
+pub mod layout;
+pub mod member;
+pub mod publish;
+pub mod roster;
 mod sieve;
 mod view;
 
-use flowsnap::internal::DeviceId;
-use flowsnap::{Config, ConfigError, Kind, Name, Object, Snapshot, Transaction};
+use flowsnap_engine::{Config, ConfigError, DeviceId, Kind, Name, Object, Snapshot, Transaction};
+
+pub use self::error::{JoinError, PublishError};
 
 /// An object's kind and name.
-pub(crate) type Id = (Kind, Name);
+pub type Id = (Kind, Name);
 
 /// An etcd revision.
-pub(crate) type Revision = i64;
+pub type Revision = i64;
 
 /// Something in etcd that needs mending.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Problem {
+pub struct Problem {
     /// The key in etcd that it concerns.
-    pub(crate) key: String,
-    pub(crate) error: String,
+    pub key: String,
+    /// What is wrong.
+    pub error: String,
     /// Set if the host acts on it all the same.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) in_effect: bool,
+    pub in_effect: bool,
 }
 
 /// What etcd asks of an object, beyond what a file does.
@@ -61,8 +64,8 @@ fn references(object: &Object) -> Vec<Id> {
         }
         Object::Group(group) => (group.rules().iter())
             .filter_map(|rule| match rule.remote() {
-                flowsnap::Remote::Group(name) => Some(to(Kind::Group)(name)),
-                flowsnap::Remote::Set(name) => Some(to(Kind::AddressSet)(name)),
+                flowsnap_engine::Remote::Group(name) => Some(to(Kind::Group)(name)),
+                flowsnap_engine::Remote::Set(name) => Some(to(Kind::AddressSet)(name)),
                 _ => None,
             })
             .collect(),

@@ -13,11 +13,12 @@
 
 use std::collections::BTreeMap;
 
-use flowsnap::internal::NEWEST_FORMAT;
-use flowsnap::{AddressSet, Config, Kind, Object, ObjectChange, Prefix, Set, SetChange, Version};
+use flowsnap_engine::{
+    AddressSet, Config, Kind, NEWEST_FORMAT, Object, ObjectChange, Prefix, Set, SetChange, Version,
+};
 use redb::{Database, ReadTransaction, ReadableTable, TableDefinition};
 
-pub(super) const FORMAT: u64 = NEWEST_FORMAT as u64;
+const FORMAT: u64 = NEWEST_FORMAT as u64;
 
 const HEADER: TableDefinition<&str, u64> = TableDefinition::new("header");
 const OBJECTS: TableDefinition<(&str, &str), &str> = TableDefinition::new("objects");

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use flowsnap::internal::admit;
-use flowsnap::{Config, ConfigError, Kind, Name, Object, Snapshot};
+use flowsnap_compile::admit;
+use flowsnap_engine::{Config, ConfigError, Kind, Name, Object, Snapshot};
 
 use super::{Id, check_placed, own_ports, references};
 
@@ -14,7 +14,7 @@ use super::{Id, check_placed, own_ports, references};
 const MANY_HOSTS: usize = 200;
 
 /// Checks a whole document that is to go into etcd.
-pub(crate) fn fleet(config: &Config) -> Result<(), ConfigError> {
+pub fn fleet(config: &Config) -> Result<(), ConfigError> {
     on_every_host(config).map_err(|error| config.locate(error))
 }
 

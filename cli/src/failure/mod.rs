@@ -1,5 +1,7 @@
 //! How a command ends badly, and with which exit status.
 
+mod host;
+
 use std::iter;
 use std::process::ExitCode;
 
@@ -65,6 +67,8 @@ impl From<StartError> for Failure {
         match error {
             StartError::Config(error) => error.into(),
             StartError::Switch(error) => error.into(),
+            StartError::State(error) => error.into(),
+            StartError::Fleet(error) => error.into(),
             other => Self::failed(other.to_string()),
         }
     }

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use etcdrs::Prefix;
-use flowsnap::Kind;
+use flowsnap_engine::Kind;
 use serde::{Deserialize, Serialize};
 
 use super::etcd::{self, Entry, Etcd};
@@ -13,34 +12,37 @@ use super::{Problem, Revision};
 /// What a daemon says of itself. Keys may be added, so missing and unknown ones are let be.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Report {
+pub struct Report {
     /// The newest format that it reads.
-    pub(crate) format: u32,
+    pub format: u32,
     /// The newest revision that it has acted on.
-    pub(crate) revision: Revision,
+    pub revision: Revision,
     /// The last one up to then that changed the configuration. Reports make revisions too.
-    pub(crate) changed_revision: Revision,
+    pub changed_revision: Revision,
     /// The newest revision that its switch has confirmed.
-    pub(crate) installed_revision: Revision,
-    pub(crate) flows: usize,
-    pub(crate) pending_ports: usize,
+    pub installed_revision: Revision,
+    /// How many flows its switch has confirmed.
+    pub flows: usize,
+    /// How many of its ports wait for their devices.
+    pub pending_ports: usize,
     /// Why it does not follow etcd at all.
-    pub(crate) halted: Option<String>,
+    pub halted: Option<String>,
     /// Why its switch is not connected.
-    pub(crate) outage: Option<String>,
+    pub outage: Option<String>,
     /// The first of the things that its switch refuses.
-    pub(crate) refusals: Vec<String>,
+    pub refusals: Vec<String>,
     /// The first of the limits that it is past, and of the keys that it cannot act on.
-    pub(crate) problems: Vec<Problem>,
+    pub problems: Vec<Problem>,
 }
 
 impl Report {
-    pub(crate) fn has_installed(&self, revision: Revision) -> bool {
+    /// Whether its switch has `revision`, and it is in no trouble.
+    pub fn has_installed(&self, revision: Revision) -> bool {
         self.installed_revision >= revision && self.halted.is_none() && self.outage.is_none()
     }
 
     /// Why it may be behind.
-    pub(crate) fn excuse(&self) -> String {
+    pub fn excuse(&self) -> String {
         let known = self.halted.as_ref().or(self.outage.as_ref()).or(self.refusals.first());
         known
             .cloned()
@@ -49,16 +51,18 @@ impl Report {
 }
 
 /// The reports of the hosts that are live: those whose lease has not run out.
-pub(crate) struct Roster {
-    pub(crate) live: BTreeMap<String, Report>,
+pub struct Roster {
+    /// Each by the name of its host.
+    pub live: BTreeMap<String, Report>,
     folder: String,
     read_at: Revision,
 }
 
 impl Roster {
-    pub(crate) async fn read(etcd: &Etcd, layout: &Layout) -> etcd::Result<Self> {
+    /// Reads the reports as they are now.
+    pub async fn read(etcd: &Etcd, layout: &Layout) -> etcd::Result<Self> {
         let mut roster = Self { live: BTreeMap::new(), folder: layout.reports(), read_at: 0 };
-        roster.read_at = etcd.list(Prefix(layout.reports()), |entry| roster.take(entry)).await?;
+        roster.read_at = etcd.list_folder(layout.reports(), |entry| roster.take(entry)).await?;
         Ok(roster)
     }
 
@@ -81,16 +85,13 @@ impl Roster {
         self.live.iter().filter(move |(_, it)| it.format.max(1) < format).map(|(host, _)| host)
     }
 
-    pub(crate) fn lagging(&self, revision: Revision) -> impl Iterator<Item = (&String, &Report)> {
+    /// The live hosts that have not installed `revision`.
+    pub fn lagging(&self, revision: Revision) -> impl Iterator<Item = (&String, &Report)> {
         self.live.iter().filter(move |(_, report)| !report.has_installed(revision))
     }
 
     /// Follows the reports until each live host has installed `revision`, or its switch has refused it.
-    pub(crate) async fn follow_until(
-        &mut self,
-        revision: Revision,
-        etcd: &Etcd,
-    ) -> etcd::Result<()> {
+    pub async fn follow_until(&mut self, revision: Revision, etcd: &Etcd) -> etcd::Result<()> {
         let mut reports =
             etcd.watch(self.folder.clone()..format!("{}~", self.folder), self.read_at);
         let has_hope = |report: &Report| report.revision < revision || report.refusals.is_empty();
@@ -105,16 +106,16 @@ impl Roster {
 
     /// The newest revision that hosts should have: that of the last apply, or any later change that
     /// a host has seen.
-    pub(crate) async fn newest(&self, etcd: &Etcd, layout: &Layout) -> etcd::Result<Revision> {
+    pub async fn newest(&self, etcd: &Etcd, layout: &Layout) -> etcd::Result<Revision> {
         let applied = etcd.get(&layout.marker(), None).await?.map_or(0, |marker| marker.revision);
         Ok(self.live.values().map(|report| report.changed_revision).fold(applied, Revision::max))
     }
 }
 
 /// The hosts that the configuration in etcd names.
-pub(crate) async fn configured_hosts(etcd: &Etcd, layout: &Layout) -> etcd::Result<Vec<String>> {
+pub async fn configured_hosts(etcd: &Etcd, layout: &Layout) -> etcd::Result<Vec<String>> {
     let (folder, mut hosts) = (layout.objects(Kind::Host), Vec::new());
     let take = |entry: Entry| hosts.extend(entry.key.strip_prefix(&folder).map(String::from));
-    etcd.list(Prefix(folder.clone()), take).await?;
+    etcd.list_folder(folder.clone(), take).await?;
     Ok(hosts)
 }

@@ -1,6 +1,6 @@
 //! A host's picture of etcd, without any I/O: keys go in, and what the host should have comes out.
 
-use flowsnap::{Config, ConfigError, Kind, Name};
+use flowsnap_engine::{Config, ConfigError, Kind, Name};
 
 use crate::fleet::Problem;
 use crate::fleet::etcd::Entry;

@@ -8,16 +8,12 @@ use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
-use etcdrs::LeaseId;
-use flowsnap::internal::check_sharing;
-use flowsnap::{Config, ConfigError, Kind};
+use flowsnap_engine::{Config, ConfigError, Kind, check_sharing};
 
-use super::etcd::{self, Etcd, Write};
+use super::etcd::{self, Etcd, Lease, Write};
 use super::keyspace::{Keyspace, Update, parse};
 use super::layout::{BadMarker, Layout, Marker};
-use super::{Id, Revision, format, ids};
-use crate::diagnostic::Diagnostic;
-use crate::failure::{Failure, Result};
+use super::{Id, PublishError, Revision, format, ids};
 
 /// By default etcd takes 128 writes and 1.5 MiB in a transaction. These leave room for our own.
 const MOST_WRITES: usize = 126;
@@ -25,7 +21,7 @@ const MOST_BYTES: usize = 1_500_000;
 const LOCK_POLL: Duration = Duration::from_millis(50);
 
 /// How etcd differs from a configuration.
-pub(crate) struct Plan {
+pub struct Plan {
     changes: Vec<Update>,
     found: Found,
     /// The marker that the apply leaves.
@@ -42,7 +38,7 @@ struct Found {
 }
 
 impl Found {
-    async fn read(etcd: &Etcd, layout: &Layout) -> Result<Self> {
+    async fn read(etcd: &Etcd, layout: &Layout) -> Result<Self, PublishError> {
         let mut keyspace = Keyspace::new(layout.clone());
         let (marker, mut revision, mut marker_revision) = (layout.marker(), 0, None);
         let take = |entry: etcd::Entry| {
@@ -52,7 +48,7 @@ impl Found {
         };
         etcd.list(layout.watched(), take).await?;
         if let Err(newer @ BadMarker::Newer(_)) = &keyspace.marker {
-            return Err(Failure::failed(format!("{marker}: {newer}")));
+            return Err(PublishError::Newer(format!("{marker}: {newer}")));
         }
         let values = keyspace.updates().into_iter().filter_map(|(id, value)| Some((id, value?)));
         Ok(Self { values: values.collect(), keyspace, revision, marker_revision })
@@ -71,7 +67,8 @@ impl Found {
 }
 
 impl Plan {
-    pub(crate) async fn make(config: &Config, etcd: &Etcd, layout: &Layout) -> Result<Self> {
+    /// Compares etcd with `config`, and writes nothing.
+    pub async fn make(config: &Config, etcd: &Etcd, layout: &Layout) -> Result<Self, PublishError> {
         let found = Found::read(etcd, layout).await?;
         check_sharing(config, None, || found.ports())?;
         let gone = found.values.keys().filter(|(kind, name)| !config.contains(*kind, name));
@@ -102,7 +99,7 @@ impl Plan {
     }
 
     /// Each object that differs, with `add`, `change` or `remove`.
-    pub(crate) fn changes(&self) -> impl Iterator<Item = (&Id, &'static str)> {
+    pub fn changes(&self) -> impl Iterator<Item = (&Id, &'static str)> {
         self.changes.iter().map(|(id, value)| match (self.found.values.contains_key(id), value) {
             (_, None) => (id, "remove"),
             (true, _) => (id, "change"),
@@ -126,20 +123,22 @@ fn check_size((kind, name): &Id, json: &str) -> Result<(), ConfigError> {
 }
 
 /// What an apply did.
-pub(crate) struct Published {
+pub struct Published {
     /// The revision from which the configuration is in effect.
-    pub(crate) revision: Revision,
-    pub(crate) written: usize,
-    pub(crate) deleted: usize,
+    pub revision: Revision,
+    /// How many objects it added or changed.
+    pub written: usize,
+    /// How many it deleted.
+    pub deleted: usize,
 }
 
 /// Makes etcd hold `config`. It waits for its turn for `patience` at most.
-pub(crate) async fn publish(
+pub async fn publish(
     config: &Config,
     etcd: &Etcd,
     layout: &Layout,
     patience: Duration,
-) -> Result<Published> {
+) -> Result<Published, PublishError> {
     let plan = Plan::make(config, etcd, layout).await?;
     if !plan.has_work() {
         return Ok(Published { revision: plan.found.revision, written: 0, deleted: 0 });
@@ -147,30 +146,29 @@ pub(crate) async fn publish(
     let turn = Turn { etcd, layout, lease: etcd.grant().await? };
     let outcome = tokio::select! {
         outcome = turn.run(plan, config, patience) => outcome,
-        error = etcd.renew(turn.lease) => Err(interrupted(&error)),
+        error = etcd.renew(turn.lease) => Err(PublishError::Interrupted(error)),
     };
     etcd.revoke(turn.lease).await;
     outcome
-}
-
-fn interrupted(error: &etcd::Error) -> Failure {
-    let note = "hosts have all of this apply or none of it";
-    Failure::failed(Diagnostic::from(error.to_string()).note(note).help("apply it again"))
 }
 
 /// One apply's hold on the lock.
 struct Turn<'a> {
     etcd: &'a Etcd,
     layout: &'a Layout,
-    lease: LeaseId,
+    lease: Lease,
 }
 
 impl Turn<'_> {
-    async fn run(&self, mut plan: Plan, config: &Config, patience: Duration) -> Result<Published> {
-        tokio::time::timeout(patience, self.lock()).await.map_err(|_| {
-            let (lock, seconds) = (self.layout.lock(), patience.as_secs());
-            Failure::failed(format!("another apply still holds {lock} after {seconds} s"))
-        })??;
+    async fn run(
+        &self,
+        mut plan: Plan,
+        config: &Config,
+        patience: Duration,
+    ) -> Result<Published, PublishError> {
+        tokio::time::timeout(patience, self.lock())
+            .await
+            .map_err(|_| PublishError::Locked { lock: self.layout.lock(), patience })??;
         // Every apply that takes effect writes the marker, so with that unchanged the plan stands.
         let marker = self.etcd.get(&self.layout.marker(), None).await?;
         let was_staged = plan.found.keyspace.is_staged_in_effect();
@@ -179,10 +177,10 @@ impl Turn<'_> {
         }
         let deleted = plan.changes.iter().filter(|(_, value)| value.is_none()).count();
         let written = plan.changes.len() - deleted;
-        let is_staged = self.prepare(&mut plan).await.map_err(|error| interrupted(&error))?;
+        let is_staged = self.prepare(&mut plan).await.map_err(PublishError::Interrupted)?;
         // Again, at the last moment: an older host may have started during the wait or the staging.
         format::check_hosts(config, self.etcd, self.layout).await?;
-        let revision = self.enact(plan, is_staged).await.map_err(|error| interrupted(&error))?;
+        let revision = self.enact(plan, is_staged).await.map_err(PublishError::Interrupted)?;
         Ok(Published { revision, written, deleted })
     }
 

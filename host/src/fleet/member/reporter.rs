@@ -1,14 +1,12 @@
-//! Keeps this host's report in etcd, under a lease that ends with the daemon.
+//! Keeps this host's report in etcd, under a lease that ends with the process.
 
 use std::time::Duration;
 
-use etcdrs::LeaseId;
-use flowsnap::internal::NEWEST_FORMAT;
-use flowsnap::{Flowsnap, Kind, PortState, SwitchError};
+use flowsnap_engine::{Engine, Kind, NEWEST_FORMAT};
 use tokio::sync::oneshot;
 
-use super::{Backoff, Member};
-use crate::fleet::etcd::{self, Etcd};
+use super::{Backoff, Member, Switch};
+use crate::fleet::etcd::{self, Etcd, Lease};
 use crate::fleet::roster::Report;
 use crate::fleet::{Problem, own_ports};
 
@@ -18,8 +16,13 @@ const PAUSE: Duration = Duration::from_millis(100);
 const LISTED: usize = 20;
 
 /// Runs until the member leaves. `tried` is dropped once the first report is in, or has failed.
-pub(super) async fn run(member: &Member, switch: &Flowsnap, tried: oneshot::Sender<()>) {
-    let mut reporter = Reporter { member, switch, tried: Some(tried), session: None };
+pub(super) async fn run(
+    member: &Member,
+    engine: &Engine,
+    switch: &impl Switch,
+    tried: oneshot::Sender<()>,
+) {
+    let mut reporter = Reporter { member, engine, switch, tried: Some(tried), session: None };
     tokio::select! {
         () = reporter.persist() => {}
         () = member.left() => {}
@@ -29,14 +32,15 @@ pub(super) async fn run(member: &Member, switch: &Flowsnap, tried: oneshot::Send
     }
 }
 
-struct Reporter<'a> {
+struct Reporter<'a, S> {
     member: &'a Member,
-    switch: &'a Flowsnap,
+    engine: &'a Engine,
+    switch: &'a S,
     tried: Option<oneshot::Sender<()>>,
-    session: Option<(Etcd, LeaseId)>,
+    session: Option<(Etcd, Lease)>,
 }
 
-impl Reporter<'_> {
+impl<S: Switch> Reporter<'_, S> {
     async fn persist(&mut self) {
         let (mut backoff, mut logged) = (Backoff::new(), None);
         while let Err(error) = self.report().await {
@@ -52,16 +56,16 @@ impl Reporter<'_> {
 
     /// Ends well only when flowsnap stops.
     async fn report(&mut self) -> etcd::Result<()> {
-        let Self { member, switch, tried, session } = self;
+        let Self { member, engine, switch, tried, session } = self;
         let etcd = member.cluster.connect().await?;
         let lease = etcd.grant().await?;
         let (etcd, _) = session.insert((etcd, lease));
         let key = format!("{}{}", member.cluster.layout.reports(), member.name);
-        let (mut progress, mut statuses) = (member.progress.subscribe(), switch.subscribe());
+        let (mut progress, mut next_change) = (member.progress.subscribe(), switch.changes());
         let writing = async {
             let mut written = None;
             loop {
-                let report = Some(describe(member, switch));
+                let report = Some(describe(member, engine, *switch));
                 if report != written {
                     etcd.put(&key, serde_json::json!(report).to_string(), lease).await?;
                     (written, *tried) = (report, None);
@@ -69,7 +73,7 @@ impl Reporter<'_> {
                 }
                 tokio::select! {
                     _ = progress.changed() => {}
-                    status = statuses.next() => if status.is_none() { return Ok(()) },
+                    is_running = next_change() => if !is_running { return Ok(()) },
                 }
             }
         };
@@ -80,27 +84,23 @@ impl Reporter<'_> {
     }
 }
 
-fn describe(member: &Member, switch: &Flowsnap) -> Report {
-    let (status, progress, snapshot) = (switch.status(), member.progress(), switch.snapshot());
-    let is_pending =
-        |port: &&flowsnap::Name| matches!(status.port(port), Some(PortState::Pending(_)));
+fn describe(member: &Member, engine: &Engine, switch: &impl Switch) -> Report {
+    let (health, progress) = (switch.health(own_ports(&engine.snapshot())), member.progress());
     // An excess must not pass for a refusal, at which an apply of any release stops waiting.
-    let (excesses, refusals): (Vec<_>, Vec<_>) =
-        status.problems().partition(|it| matches!(it, SwitchError::PastLimit { .. }));
-    let excesses = excesses.iter().take(LISTED).map(|excess| Problem {
+    let excesses = health.excesses.into_iter().take(LISTED).map(|error| Problem {
         key: member.cluster.layout.object(&(Kind::Host, member.name.clone())),
-        error: excess.to_string(),
+        error,
         in_effect: true,
     });
     Report {
         format: NEWEST_FORMAT,
         revision: progress.revision(),
         changed_revision: progress.changed_revision,
-        installed_revision: progress.installed_revision(status.installed_version()),
-        flows: status.flows(),
-        pending_ports: own_ports(&snapshot).filter(is_pending).count(),
-        outage: status.outage().map(ToString::to_string),
-        refusals: refusals.iter().take(LISTED).map(ToString::to_string).collect(),
+        installed_revision: progress.installed_revision(health.installed_version),
+        flows: health.flows,
+        pending_ports: health.pending_ports,
+        outage: health.outage,
+        refusals: health.refusals.into_iter().take(LISTED).collect(),
         problems: excesses.chain(progress.problems.iter().take(LISTED).cloned()).collect(),
         halted: progress.halted,
     }

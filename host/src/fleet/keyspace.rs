@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use bytes::Bytes;
-use flowsnap::{ConfigError, Object};
+use flowsnap_engine::{ConfigError, Object};
 
 use super::etcd::Entry;
 use super::layout::{BadMarker, Key, Layout, Marker};

@@ -3,36 +3,38 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use flowsnap::Version;
+use flowsnap_engine::Version;
 
 use crate::fleet::{Problem, Revision};
 
 /// While the switch is away, versions pile up. Dropping some only understates what it has.
 const MOST_CHECKPOINTS: usize = 64;
 
+/// How far a host has followed etcd.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Progress {
+pub struct Progress {
     /// Versions of the host's configuration, each with the newest revision that it stands for.
     checkpoints: VecDeque<(Version, Revision)>,
     /// When the configuration in etcd last changed, as far as this host has seen.
     pub(super) changed_revision: Revision,
     /// Whether changes in etcd arrive.
-    pub(crate) is_connected: bool,
+    pub is_connected: bool,
     /// Why they do not.
-    pub(crate) outage: Option<String>,
+    pub outage: Option<String>,
     /// Why none is acted on.
-    pub(crate) halted: Option<String>,
-    pub(crate) problems: Arc<[Problem]>,
+    pub halted: Option<String>,
+    /// The keys that are not acted on.
+    pub problems: Arc<[Problem]>,
 }
 
 impl Progress {
     /// The newest revision that has been acted on, or 0.
-    pub(crate) fn revision(&self) -> Revision {
+    pub fn revision(&self) -> Revision {
         self.checkpoints.back().map_or(0, |(_, revision)| *revision)
     }
 
     /// The newest revision that a switch has if it has `installed`, or 0.
-    pub(crate) fn installed_revision(&self, installed: Option<Version>) -> Revision {
+    pub fn installed_revision(&self, installed: Option<Version>) -> Revision {
         let reached = self.checkpoints.iter().rfind(|(version, _)| Some(*version) <= installed);
         reached.map_or(0, |(_, revision)| *revision)
     }

@@ -23,8 +23,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::str::FromStr;
 
-use flowsnap::Kind;
-use flowsnap::internal::NEWEST_FORMAT;
+use flowsnap_engine::{Kind, NEWEST_FORMAT};
 use serde::{Deserialize, Serialize};
 
 use super::Id;
@@ -34,7 +33,7 @@ const STAGED: &str = ".staged/";
 
 /// Makes and reads the keys of one fleet.
 #[derive(Debug, Clone)]
-pub(crate) struct Layout {
+pub struct Layout {
     /// Ends in a slash.
     prefix: String,
 }
@@ -59,7 +58,8 @@ impl FromStr for Layout {
 }
 
 impl Layout {
-    pub(crate) fn prefix(&self) -> &str {
+    /// The folder, which ends in a slash.
+    pub fn prefix(&self) -> &str {
         &self.prefix
     }
 
@@ -67,7 +67,8 @@ impl Layout {
         self.prefix.clone()..format!("{}~", self.prefix)
     }
 
-    pub(crate) fn object(&self, (kind, name): &Id) -> String {
+    /// The key of an object.
+    pub fn object(&self, (kind, name): &Id) -> String {
         format!("{}{name}", self.objects(*kind))
     }
 

@@ -4,41 +4,32 @@
 //! asks the hosts' reports before it uses a newer format, and hosts take no value that is newer
 //! than the marker says, which only a write by hand can bring.
 
-use flowsnap::internal::format_of;
-use flowsnap::{Config, ConfigError, Object};
+use flowsnap_engine::{Config, ConfigError, Object, format_of};
 
 use super::etcd::Etcd;
 use super::layout::Layout;
 use super::roster::Roster;
-use super::{Id, ids};
-use crate::diagnostic::Diagnostic;
-use crate::failure::{Failure, Result};
-use crate::words::some_of;
+use super::{Id, PublishError, ids};
 
 /// Refuses `config` while a live host cannot read it.
-pub(super) async fn check_hosts(config: &Config, etcd: &Etcd, layout: &Layout) -> Result {
+pub(super) async fn check_hosts(
+    config: &Config,
+    etcd: &Etcd,
+    layout: &Layout,
+) -> Result<(), PublishError> {
     let format = config.format();
     if format == 1 {
         return Ok(());
     }
     let roster = Roster::read(etcd, layout).await?;
-    let older = Vec::from_iter(roster.older_than(format));
-    if older.is_empty() {
+    let hosts = Vec::from_iter(roster.older_than(format).cloned());
+    if hosts.is_empty() {
         return Ok(());
     }
-    let cause = format!(
-        "the configuration needs format {format} in etcd, which the flowsnap on {} cannot read",
-        some_of(&older)
-    );
     let is_newest = |(kind, name): &Id| {
         config.get(*kind, name).is_some_and(|object| format_of(&object) == format)
     };
-    let example = ids(config).find(is_newest).map(|(kind, name)| {
-        format!("{} `{name}` has a key that came with format {format}", kind.noun())
-    });
-    let refusal = example.into_iter().fold(Diagnostic::from(cause), Diagnostic::note);
-    let help = "upgrade or stop each such daemon first, or leave the newer keys out";
-    Err(Failure::failed(refusal.note("the configuration in etcd is as it was").help(help)))
+    Err(PublishError::OlderHosts { format, hosts, example: ids(config).find(is_newest) })
 }
 
 /// Refuses an object that the fleet's `format` cannot hold.

@@ -9,7 +9,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use flowsnap::{Config, Kind, Mirror, Name, Object, ObjectChange, Port, Snapshot};
+use flowsnap_engine::{Config, Kind, Mirror, Name, Object, ObjectChange, Port, Snapshot};
 
 use super::{Id, own_ports, references};
 
@@ -159,7 +159,7 @@ impl View {
 mod tests {
     use std::collections::BTreeSet;
 
-    use flowsnap::Program;
+    use flowsnap_compile::Program;
     use flowsnap_testkit::world::{Dice, World};
 
     use super::*;

@@ -5,10 +5,11 @@
 //! - The file is opened for writing only after a copy of it in memory has been checked and read.
 //!   redb marks and repairs what it opens, and a damaged or newer file must stay as it is.
 //! - The file appears whole, by a rename. So an empty one is damaged, and never taken for new.
-//! - One daemon has the folder at a time, by a lock on the folder itself.
+//! - One process has the folder at a time, by a lock on the folder itself.
 //!
 //! After the start, only the engine's writer thread touches the store.
 
+mod error;
 mod rows;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -18,48 +19,60 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use flowsnap::{Config, Snapshot, Version};
+use flowsnap_engine::{Config, Snapshot, Version};
 use redb::backends::InMemoryBackend;
 use redb::{Database, ReadableDatabase, StorageBackend};
 
-use self::rows::{FORMAT, Header, Unreadable};
-use crate::diagnostic::Diagnostic;
-use crate::failure::{Failure, Result};
+pub use self::error::Error;
+use self::rows::{Header, Unreadable};
 
 const FILE: &str = "state.redb";
 /// Nothing is read after the start, so the cache need hold only the pages above the rows.
 const CACHE_BYTES: usize = 4 << 20;
 
-/// Whether the daemon has ever been told what the switch should have. Until it has, its empty
+/// Whether the host has ever been told what the switch should have. Until it has, its empty
 /// configuration means "nothing is known", and must remove nothing.
 #[derive(Debug, Clone)]
-pub(super) struct Mandate(Arc<AtomicBool>);
+pub struct Mandate(Arc<AtomicBool>);
 
 impl Mandate {
     /// The next write stores this.
-    pub(super) fn give(&self) {
+    pub fn give(&self) {
         self.0.store(true, Ordering::Release);
     }
 
-    pub(super) fn is_given(&self) -> bool {
+    /// Whether the host has been told.
+    pub fn is_given(&self) -> bool {
         self.0.load(Ordering::Acquire)
     }
 }
 
-/// What the last daemon acknowledged.
-pub(super) struct Stored {
-    pub(super) config: Config,
-    pub(super) version: Version,
+/// What was last acknowledged.
+#[derive(Debug)]
+pub struct Stored {
+    /// The configuration, which is `None` until there is a [`Mandate`].
+    pub config: Option<Config>,
+    /// Its version.
+    pub version: Version,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot write {}: {cause}", file.display())]
-pub(super) struct WriteError {
-    file: PathBuf,
-    cause: redb::Error,
+impl Stored {
+    /// Reads a folder without taking it, and makes nothing.
+    pub fn read(folder: &Path) -> Result<Option<Self>, Error> {
+        let file = folder.join(FILE);
+        let (header, config) = match fs::read(&file) {
+            Ok(bytes) => read_copy(&bytes).map_err(|why| Error::unreadable(&file, why))?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(Error::unusable(&file, error)),
+        };
+        let config = Some(config).filter(|config| header.mandate || !config.is_empty());
+        Ok(Some(Self { config, version: header.version }))
+    }
 }
 
-pub(super) struct Store {
+/// A state folder that this process has to itself.
+#[derive(Debug)]
+pub struct Store {
     file: PathBuf,
     /// `None` after a failed write, which redb survives only by being opened again.
     database: Option<Database>,
@@ -69,36 +82,38 @@ pub(super) struct Store {
 
 impl Store {
     /// Takes the folder, which is made if it is missing, and reads what it holds.
-    pub(super) fn open(folder: &Path) -> Result<(Self, Stored)> {
+    pub fn open(folder: &Path) -> Result<(Self, Stored), Error> {
         let (lock, file) = (lock(folder)?, folder.join(FILE));
-        let unusable = |cause: redb::Error| {
-            Failure::failed(format!("cannot use the state file {}: {cause}", file.display()))
-        };
-        let (header, config) = match fs::read(&file) {
-            Ok(bytes) => read_copy(&bytes).map_err(|why| refuse(&file, why))?,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                (create(&file, &lock).map_err(unusable)?, Config::new())
-            }
-            Err(error) => return Err(unusable(error.into())),
+        let unusable = |cause| Error::unusable(&file, cause);
+        let stored = match Stored::read(folder)? {
+            Some(stored) => stored,
+            None => create(&file, &lock).map_err(unusable)?,
         };
         let database = Some(open(&file).map_err(unusable)?);
-        let mandate = Mandate(Arc::new(header.mandate.into()));
-        Ok((
-            Self { file, database, mandate, _lock: lock },
-            Stored { config, version: header.version },
-        ))
+        let mandate = Mandate(Arc::new(stored.config.is_some().into()));
+        Ok((Self { file, database, mandate, _lock: lock }, stored))
     }
 
-    pub(super) fn mandate(&self) -> Mandate {
+    /// The mandate, for other threads to give and to ask about.
+    pub fn mandate(&self) -> Mandate {
         self.mandate.clone()
     }
 
+    /// Makes `first` durable in a folder that has no configuration yet.
+    pub fn write_first(&mut self, first: &Snapshot) -> Result<(), Error> {
+        self.replace((&Config::new(), first.version()), first)
+    }
+
     /// Makes `after` durable in place of `before`.
-    pub(super) fn write(&mut self, before: &Snapshot, after: &Snapshot) -> Result<(), WriteError> {
+    pub fn write(&mut self, before: &Snapshot, after: &Snapshot) -> Result<(), Error> {
+        self.replace((before.config(), before.version()), after)
+    }
+
+    fn replace(&mut self, before: (&Config, Version), after: &Snapshot) -> Result<(), Error> {
         let mandate = self.mandate.is_given() || !after.config().is_empty();
         let header = Header { version: after.version(), mandate };
         let written = self.database_at(before).and_then(|database| {
-            rows::write(&database, header, before.config(), after.config())?;
+            rows::write(&database, header, before.0, after.config())?;
             Ok(database)
         });
         match written {
@@ -110,39 +125,40 @@ impl Store {
             Err(cause) => {
                 // At once, so that a restart does not bring back what is about to be refused.
                 self.database = self.database_at(before).ok();
-                Err(WriteError { file: self.file.clone(), cause })
+                let error = Error::Write { file: self.file.clone(), cause: cause.to_string() };
+                tracing::error!("{error}");
+                Err(error)
             }
         }
     }
 
-    /// Hands out the database, holding `snapshot`. A write that failed may still have got through.
-    fn database_at(&mut self, snapshot: &Snapshot) -> Result<Database, redb::Error> {
+    /// Hands out the database, holding `wanted`. A write that failed may still have got through.
+    fn database_at(
+        &mut self,
+        (wanted, version): (&Config, Version),
+    ) -> Result<Database, redb::Error> {
         if let Some(database) = self.database.take() {
             return Ok(database);
         }
         let database = open(&self.file)?;
         let (found, config) = rows::read(&database.begin_read()?)
             .map_err(|why| redb::Error::Corrupted(why.to_string()))?;
-        if found.version != snapshot.version() {
-            let header = Header { version: snapshot.version(), mandate: self.mandate.is_given() };
-            rows::write(&database, header, &config, snapshot.config())?;
+        if found.version != version {
+            let header = Header { version, mandate: self.mandate.is_given() };
+            rows::write(&database, header, &config, wanted)?;
         }
         Ok(database)
     }
 }
 
-fn lock(folder: &Path) -> Result<File> {
-    let shown = folder.display();
-    let unusable = |error| Failure::failed(format!("cannot use the state folder {shown}: {error}"));
+fn lock(folder: &Path) -> Result<File, Error> {
+    let unusable = |cause| Error::Folder { folder: folder.to_owned(), cause };
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unusable)?;
     let handle = File::open(folder).map_err(unusable)?;
     match handle.try_lock() {
         Ok(()) => Ok(handle),
         Err(TryLockError::Error(error)) => Err(unusable(error)),
-        Err(TryLockError::WouldBlock) => {
-            let cause = format!("another flowsnap daemon uses the state folder {shown}");
-            Err(Failure::failed(Diagnostic::from(cause).help("stop it, or give another --state")))
-        }
+        Err(TryLockError::WouldBlock) => Err(Error::InUse { folder: folder.to_owned() }),
     }
 }
 
@@ -150,7 +166,7 @@ fn open(file: &Path) -> Result<Database, redb::Error> {
     Ok(Database::builder().set_cache_size(CACHE_BYTES).open(file)?)
 }
 
-fn create(file: &Path, folder: &File) -> Result<Header, redb::Error> {
+fn create(file: &Path, folder: &File) -> Result<Stored, redb::Error> {
     let (unfinished, nothing) = (file.with_extension("new"), Config::new());
     File::options().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
     let header = Header { version: Version::FIRST, mandate: false };
@@ -159,7 +175,7 @@ fn create(file: &Path, folder: &File) -> Result<Header, redb::Error> {
     database.close()?;
     fs::rename(&unfinished, file)?;
     folder.sync_all()?;
-    Ok(header)
+    Ok(Stored { config: None, version: header.version })
 }
 
 fn read_copy(bytes: &[u8]) -> Result<(Header, Config), Unreadable> {
@@ -172,15 +188,4 @@ fn read_copy(bytes: &[u8]) -> Result<(Header, Config), Unreadable> {
     let database =
         Database::builder().set_check_integrity_on_open(true).create_with_backend(copy)?;
     rows::read(&database.begin_read()?)
-}
-
-fn refuse(file: &Path, why: Unreadable) -> Failure {
-    let help = match why {
-        Unreadable::Newer(_) => format!("this flowsnap reads formats up to {FORMAT}: upgrade it"),
-        Unreadable::Damaged(_) => {
-            "restore it from a backup, or move it away and apply the configuration again".to_owned()
-        }
-    };
-    let refusal = Diagnostic::from(format!("the state file {} {why}", file.display()));
-    Failure::failed(refusal.note("the file and the switch are as they were").help(help))
 }

@@ -1,8 +1,10 @@
-//! Talking to etcd: the few calls that a fleet needs, each with a time limit.
+//! Talking to etcd: the few calls that a fleet needs, each with a time limit. No other module knows
+//! etcd's client.
 //!
 //! A connection is to one member, and never retries. Whoever gets an error connects again, which
 //! tries the members in turn, and so knows that it may have missed something.
 
+mod cluster;
 mod options;
 mod watch;
 
@@ -12,13 +14,12 @@ use std::{fmt, iter};
 
 use bytes::Bytes;
 use etcdrs::client::{Delete, Put, TransactionCheck, TransactionCheckOp, TransactionOp};
-use etcdrs::{AsRange, Client, ClusterId, LeaseId, Record};
+use etcdrs::{AsRange, Client, ClusterId, LeaseId, Prefix, Record};
 use futures_util::{StreamExt, TryStreamExt};
 
-pub(crate) use self::options::{Cluster, Options};
+pub use self::cluster::{Cluster, full_url};
+pub use self::options::Options;
 use super::Revision;
-use crate::diagnostic::Diagnostic;
-use crate::failure::Failure;
 
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 const LISTING_LIMIT: Duration = Duration::from_secs(120);
@@ -29,7 +30,7 @@ const LEASE: Duration = Duration::from_secs(10);
 
 /// Why a call failed.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Error(String);
+pub struct Error(String);
 
 pub(super) type Result<T> = std::result::Result<T, Error>;
 
@@ -39,13 +40,11 @@ impl fmt::Display for Error {
     }
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        let help =
-            "check that etcd runs and has a quorum, and the --etcd flags for TLS and the user";
-        Self::failed(Diagnostic::from(error.to_string()).help(help))
-    }
-}
+/// What keeps keys in etcd for as long as their writer lives.
+pub(super) type Lease = LeaseId;
+
+/// Tells one etcd from another that has taken its place.
+pub(super) type Identity = ClusterId;
 
 /// A key as a listing found it, or as a watch saw it change.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -87,10 +86,10 @@ impl From<Write> for TransactionOp {
 }
 
 /// A connection to a member that has answered.
-pub(crate) struct Etcd {
+pub struct Etcd {
     client: Client,
     url: String,
-    pub(super) cluster: Option<ClusterId>,
+    pub(super) cluster: Option<Identity>,
 }
 
 impl Etcd {
@@ -144,12 +143,21 @@ impl Etcd {
         self.within(LISTING_LIMIT, listing).await
     }
 
-    pub(super) async fn grant(&self) -> Result<LeaseId> {
+    /// Lists the keys that start with `folder`.
+    pub(super) async fn list_folder(
+        &self,
+        folder: String,
+        take: impl FnMut(Entry),
+    ) -> Result<Revision> {
+        self.list(Prefix(folder), take).await
+    }
+
+    pub(super) async fn grant(&self) -> Result<Lease> {
         Ok(self.within(CALL_LIMIT, self.client.grant_lease().ttl(LEASE)).await?.lease_id)
     }
 
     /// Keeps a lease alive, until that fails.
-    pub(super) async fn renew(&self, lease: LeaseId) -> Error {
+    pub(super) async fn renew(&self, lease: Lease) -> Error {
         let mut keeper = self.client.lease_keeper();
         loop {
             tokio::time::sleep(LEASE / 4).await;
@@ -163,16 +171,16 @@ impl Etcd {
     }
 
     /// Ends a lease and deletes its keys, if that is quickly done. Otherwise it runs out by itself.
-    pub(super) async fn revoke(&self, lease: LeaseId) {
+    pub(super) async fn revoke(&self, lease: Lease) {
         _ = self.within(Duration::from_secs(1), self.client.revoke_lease(lease)).await;
     }
 
-    pub(super) async fn put(&self, key: &str, value: String, lease: LeaseId) -> Result<()> {
+    pub(super) async fn put(&self, key: &str, value: String, lease: Lease) -> Result<()> {
         self.within(CALL_LIMIT, self.client.put(key).value(value).lease(lease)).await.map(drop)
     }
 
     /// Makes `key` under `lease`, unless it exists.
-    pub(super) async fn try_lock(&self, key: &str, lease: LeaseId) -> Result<bool> {
+    pub(super) async fn try_lock(&self, key: &str, lease: Lease) -> Result<bool> {
         let free = self.client.transaction().when([TransactionCheck::not_present(key)]);
         let taking = free.and_then_do(Put::new(key).value("").lease(lease)).commit();
         Ok(self.within(CALL_LIMIT, taking).await?.succeeded())
@@ -182,7 +190,7 @@ impl Etcd {
     pub(super) async fn commit(
         &self,
         lock: &str,
-        lease: LeaseId,
+        lease: Lease,
         writes: Vec<Write>,
     ) -> Result<Revision> {
         let held = TransactionCheck::lease(lock, TransactionCheckOp::Equal, Some(lease));
