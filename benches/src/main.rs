@@ -19,7 +19,7 @@ struct Arguments {
     /// Say what each benchmark measures, and run none
     #[arg(long)]
     list: bool,
-    /// Print one line of JSON for each benchmark
+    /// Print one line of JSON for each benchmark, which also says whether each goal is met
     #[arg(long)]
     json: bool,
     /// Also put each table into docs/benchmarks.md, and draw its chart again

@@ -1,4 +1,6 @@
-//! What a benchmark found: flowsnap's figures, each beside a peer's and a goal.
+//! What a benchmark found: flowsnap's figures, each beside a peer's.
+//!
+//! The table goes into the manual, which is for users. So goals appear only in the JSON.
 
 use std::fmt::{self, Display};
 
@@ -35,6 +37,8 @@ pub struct Row {
     what: String,
     ours: Figure,
     peer: Option<(String, Figure)>,
+    /// The peer is flowsnap itself on less work, so neither figure is the better one.
+    is_growth: bool,
     goal: Option<Goal>,
 }
 
@@ -43,6 +47,12 @@ impl Row {
     pub fn beside(&mut self, peer: &str, figure: impl Into<Figure>) -> &mut Self {
         self.peer = Some((peer.to_owned(), figure.into()));
         self
+    }
+
+    /// Sets flowsnap's own figure for a smaller workload. The ratio then reads as growth.
+    pub fn grown_from(&mut self, workload: &str, figure: impl Into<Figure>) -> &mut Self {
+        self.is_growth = true;
+        self.beside(workload, figure)
     }
 
     /// Sets the goal. One that speaks of the peer needs [`beside`](Self::beside).
@@ -65,15 +75,14 @@ impl Row {
         })
     }
 
-    fn cells(&self) -> [String; 5] {
+    fn cells(&self) -> [String; 4] {
         let peer = self.peer.as_ref().map(|(name, figure)| format!("{name}: {figure}"));
         let ratio = self.advantage().map(|times| match times {
+            _ if self.is_growth => format!("{}× as much", rounded(times.recip())),
             1.0.. => format!("{}× better", rounded(times)),
             _ => format!("{}× worse", rounded(times.recip())),
         });
-        let verdict = if self.met() == Some(true) { "met" } else { "**missed**" };
-        let goal = self.goal.map(|goal| format!("{goal}: {verdict}"));
-        [Some(self.what.clone()), Some(self.ours.to_string()), peer, ratio, goal]
+        [Some(self.what.clone()), Some(self.ours.to_string()), peer, ratio]
             .map(Option::unwrap_or_default)
     }
 }
@@ -87,7 +96,8 @@ pub struct Report {
 impl Report {
     /// Adds one of flowsnap's figures.
     pub fn row(&mut self, what: impl Into<String>, ours: impl Into<Figure>) -> &mut Row {
-        self.rows.push_mut(Row { what: what.into(), ours: ours.into(), peer: None, goal: None })
+        let (what, ours) = (what.into(), ours.into());
+        self.rows.push_mut(Row { what, ours, peer: None, is_growth: false, goal: None })
     }
 
     /// The rows, with times in seconds and memory in bytes.
@@ -109,7 +119,7 @@ impl Report {
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut lines = vec![["", "flowsnap", "Beside", "Ratio", "Goal"].map(String::from)];
+        let mut lines = vec![["", "flowsnap", "Compared with", "Ratio"].map(String::from)];
         let mut subject = None;
         for row in &self.rows {
             let cells = lines.push_mut(row.cells());
@@ -118,7 +128,7 @@ impl Display for Report {
                 cells[..2].fill(String::new());
             }
         }
-        let widths: [usize; 5] = std::array::from_fn(|column| {
+        let widths: [usize; 4] = std::array::from_fn(|column| {
             let widths = || lines.iter().map(|cells| cells[column].chars().count());
             let is_used = widths().skip(1).any(|width| width > 0);
             widths().max().filter(|_| is_used).unwrap_or_default()
@@ -137,6 +147,21 @@ impl Display for Report {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_table_shows_growth_as_such_and_only_the_json_has_goals() {
+        let mut report = Report::default();
+        let row = report.row("For 10", Figure::Time(8.0));
+        row.grown_from("for 1", Figure::Time(1.0)).goal(Goal::Within(4.0));
+
+        let table = report.to_string();
+        assert_eq!(
+            table.lines().last(),
+            Some("| For 10 | 8.00 s   | for 1: 1.00 s | 8.00× as much |")
+        );
+        let json = &report.to_json()[0];
+        assert_eq!((&json["goal"], &json["met"]), (&json!("within 4×"), &json!(false)));
+    }
 
     #[test]
     fn goals_know_that_less_time_and_more_rate_are_better() {

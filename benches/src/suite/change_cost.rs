@@ -33,7 +33,7 @@ pub(super) fn run(options: Options) -> Report {
     let [beside_many, beside_few] = [0, 1].map(|side| median(times.iter().map(|run| run[side])));
     report
         .row(format!("One port's change beside {} ports", grouped(many)), beside_many)
-        .beside(&format!("beside {FEW}"), beside_few)
+        .grown_from(&format!("beside {FEW}"), beside_few)
         .goal(Goal::Within(3.0));
 
     let bursts: Vec<_> = (0..options.runs.max(7)).map(|_| burst()).collect();
@@ -53,7 +53,7 @@ pub(super) fn run(options: Options) -> Report {
 
     report
         .row("Peak memory over 1,000,000 random changes", peak_memory(1_000_000))
-        .beside("over 200,000", peak_memory(200_000))
+        .grown_from("over 200,000", peak_memory(200_000))
         .goal(Goal::Within(1.2));
     report
 }

@@ -47,7 +47,8 @@ pub(super) fn run(options: Options) -> Report {
         for (what, (large, small)) in ["CPU time", "memory"].into_iter().zip(pairs) {
             let row =
                 report.row(format!("{name}: {what} for {} {unit}", grouped(FACTOR * size)), large);
-            row.beside(&format!("for {}", grouped(size)), small).goal(Goal::Within(MOST_GROWTH));
+            row.grown_from(&format!("for {}", grouped(size)), small)
+                .goal(Goal::Within(MOST_GROWTH));
         }
     }
     report
