@@ -119,6 +119,20 @@ on_both_switches! {
     }
 }
 
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn only_the_kernel_reassembles_small_fragments_and_lets_denied_ones_end_a_connection() {
+    let mut lab = crate::lab::Lab::real();
+    let pieces = |client, size| v4(1, 2).payload([7; 2000]).udp(client, 53).fragments(size);
+    lab.apply(&pair(&[DNS]));
+    assert_eq!(lab.send_all("vm1", &pieces(5000, 400)) == ["vm2"], lab.is_kernel());
+
+    assert_eq!(lab.send("vm1", v4(1, 2).udp(6000, 53)), ["vm2"]);
+    lab.apply(&pair(&[SSH]));
+    assert_eq!(lab.send_all("vm1", &pieces(6000, 1400)), NOBODY);
+    assert_eq!(lab.send("vm2", v4(2, 1).udp(53, 6000)) == NOBODY, lab.is_kernel());
+}
+
 /// The userspace datapath hands fragments that it has given up on to whichever `ct` action runs next.
 #[test]
 #[ignore = "needs Open vSwitch: run scripts/test"]

@@ -16,6 +16,9 @@ fn a_mark_that_a_guest_gives_its_packet_reaches_neither_the_tunnel_nor_a_neighbo
         );
         let trace = lab.switch().appctl(["ofproto/trace", "br-int", &packet]);
         let (_, actions) = trace.rsplit_once("Datapath actions: ").unwrap();
+        // The kernel is told a tunnel's header first, which sends nothing yet.
+        let after_header = actions.strip_prefix("set(tunnel(").and_then(|it| it.split_once(")),"));
+        let actions = after_header.map_or(actions, |(_, rest)| rest);
         assert!(actions.starts_with("set(skb_mark(0)),"), "{trace}");
     }
 }
