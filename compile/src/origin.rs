@@ -48,6 +48,8 @@ pub enum Origin {
     AddressSet(Name),
     /// A user's own flows.
     FlowSet(Name),
+    /// An object of a kind that has no variant of its own.
+    Object(Kind, Name),
 }
 
 impl Origin {
@@ -61,6 +63,7 @@ impl Origin {
             Self::Rule { group, .. } | Self::RemoteGroup(group) => (Kind::Group, group),
             Self::AddressSet(set) => (Kind::AddressSet, set),
             Self::FlowSet(set) => (Kind::FlowSet, set),
+            Self::Object(kind, name) => (*kind, name),
         })
     }
 }
@@ -78,6 +81,7 @@ impl fmt::Display for Origin {
             Self::RemoteGroup(group) => write!(f, "the members of group {group}"),
             Self::AddressSet(set) => write!(f, "address set {set}"),
             Self::FlowSet(set) => write!(f, "flow set {set}"),
+            Self::Object(kind, name) => write!(f, "{} {name}", kind.noun()),
         }
     }
 }
