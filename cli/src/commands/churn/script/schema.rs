@@ -1,6 +1,13 @@
 //! The tables and columns that a script can name, and the configuration keys behind them.
+//!
+//! Every key of a table's kind is a column. The lists here add the switch's own names and columns,
+//! and give the order in which a mistake offers them.
+
+use std::sync::LazyLock;
 
 use flowsnap::Kind;
+use flowsnap_engine::json_schema;
+use serde_json::Value;
 
 use super::mistake::Parsed;
 use super::words::Word;
@@ -108,14 +115,37 @@ const TABLES: &[&Table] = &[
         Kind::Network,
         &[column("vni", Shape::Single), column("provider", Shape::Map)],
     ),
-    &table(
-        "Host",
-        Kind::Host,
-        &[column("vtep", Shape::Single), column("vxlan_port", Shape::Single)],
-    ),
-    &table("Group", Kind::Group, &[column("rules", Shape::Records)]),
-    &table("Address_Set", Kind::AddressSet, &[column("addresses", Shape::Set)]),
+    &table("Host", Kind::Host, &[]),
+    &table("Group", Kind::Group, &[]),
+    &table("Address_Set", Kind::AddressSet, &[]),
 ];
+
+/// `add-port` gives a port its bridge, and a script reads no files.
+const NO_COLUMNS: [(Kind, &str); 2] = [(Kind::Port, "bridge"), (Kind::AddressSet, "file")];
+
+/// A column for each key of each kind.
+static KEYS: LazyLock<Vec<(Kind, Column)>> = LazyLock::new(|| {
+    static SCHEMA: LazyLock<Value> = LazyLock::new(json_schema);
+    let columns = Kind::ALL.iter().flat_map(|&kind| {
+        let keys =
+            SCHEMA["properties"][kind.key()]["additionalProperties"]["properties"].as_object();
+        keys.into_iter().flatten().map(move |(key, value)| (kind, column(key, Shape::of(value))))
+    });
+    columns.filter(|(kind, column)| !NO_COLUMNS.contains(&(*kind, column.key))).collect()
+});
+
+impl Shape {
+    /// The shape of a key with this JSON Schema.
+    fn of(schema: &Value) -> Self {
+        let is_table = |schema: &Value| schema.get("additionalProperties").is_some();
+        match schema.get("items") {
+            Some(item) if is_table(item) => Self::Records,
+            Some(_) => Self::Set,
+            None if is_table(schema) => Self::Map,
+            None => Self::Single,
+        }
+    }
+}
 
 /// Whether `word` names the table of the switch's own settings, which are not flowsnap's.
 pub(super) fn is_root(word: &Word) -> bool {
@@ -136,7 +166,10 @@ impl Table {
 
     /// The column called `name`, which stands in `word`.
     pub(super) fn column(&self, name: &str, word: &Word) -> Parsed<&'static Column> {
-        let spellings = self.columns.iter().flat_map(|column| {
+        let is_listed = |key| self.columns.iter().any(|column| column.key == key);
+        let unlisted = KEYS.iter().filter(|(kind, it)| *kind == self.kind && !is_listed(it.key));
+        let columns = self.columns.iter().chain(unlisted.map(|(_, column)| column));
+        let spellings = columns.flat_map(|column| {
             [Some(column.key), column.alias].into_iter().flatten().map(move |name| (name, column))
         });
         find(name, spellings.clone()).ok_or_else(|| {
