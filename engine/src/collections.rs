@@ -40,7 +40,6 @@ pub struct Change<'a, K, V> {
 
 impl<K: Ord + Clone, V: Clone> Map<K, V> {
     /// An empty map.
-    #[doc(hidden)]
     pub fn new() -> Self {
         Self::default()
     }
@@ -87,19 +86,16 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
     }
 
     /// The entries whose keys lie in `range`.
-    #[doc(hidden)]
     pub fn range<R: RangeBounds<K>>(&self, range: R) -> impl DoubleEndedIterator<Item = (&K, &V)> {
         self.0.range::<R, K>(range)
     }
 
     /// Sets the value of `key`, and returns the one it had.
-    #[doc(hidden)]
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
         self.0.insert(key, value)
     }
 
     /// Removes `key`, and returns the value it had.
-    #[doc(hidden)]
     pub fn remove<Q: Ord + ?Sized>(&mut self, key: &Q) -> Option<V>
     where
         K: Borrow<Q>,
@@ -108,7 +104,6 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
     }
 
     /// Inserts or removes, and returns the value that `key` had.
-    #[doc(hidden)]
     pub fn set(&mut self, key: &K, value: Option<V>) -> Option<V> {
         match value {
             Some(value) => self.insert(key.clone(), value),
@@ -117,7 +112,6 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
     }
 
     /// The value of `key`, to change in place.
-    #[doc(hidden)]
     pub fn get_mut<Q: Ord + ?Sized>(&mut self, key: &Q) -> Option<&mut V>
     where
         K: Borrow<Q>,
@@ -126,7 +120,6 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
     }
 
     /// The value of `key`, to change in place; the default is inserted if it had none.
-    #[doc(hidden)]
     pub fn get_or_default(&mut self, key: K) -> &mut V
     where
         V: Default,
@@ -135,7 +128,6 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
     }
 
     /// Whether one map is an unedited clone of the other, in O(1).
-    #[doc(hidden)]
     pub fn ptr_eq(&self, other: &Self) -> bool {
         self.0.ptr_eq(&other.0)
     }
@@ -201,7 +193,6 @@ pub enum SetChange<'a, K> {
 
 impl<K: Ord + Clone> Set<K> {
     /// An empty set.
-    #[doc(hidden)]
     pub fn new() -> Self {
         Self::default()
     }
@@ -230,19 +221,16 @@ impl<K: Ord + Clone> Set<K> {
     }
 
     /// The items that lie in `range`.
-    #[doc(hidden)]
     pub fn range<R: RangeBounds<K>>(&self, range: R) -> impl DoubleEndedIterator<Item = &K> {
         self.0.range(range).map(|(item, ())| item)
     }
 
     /// Adds `item`, and says whether it is new.
-    #[doc(hidden)]
     pub fn insert(&mut self, item: K) -> bool {
         self.0.insert(item, ()).is_none()
     }
 
     /// Removes `item`, and says whether it was there.
-    #[doc(hidden)]
     pub fn remove<Q: Ord + ?Sized>(&mut self, item: &Q) -> bool
     where
         K: Borrow<Q>,
@@ -251,7 +239,6 @@ impl<K: Ord + Clone> Set<K> {
     }
 
     /// Whether one set is an unedited clone of the other, in O(1).
-    #[doc(hidden)]
     pub fn ptr_eq(&self, other: &Self) -> bool {
         self.0.ptr_eq(&other.0)
     }

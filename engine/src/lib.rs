@@ -11,7 +11,6 @@
 
 mod answer;
 mod collections;
-#[doc(hidden)]
 pub mod concurrent;
 mod config;
 mod device;

@@ -64,7 +64,6 @@ pub struct BfdStatus {
 
 impl BfdStatus {
     /// A status from its parts.
-    #[doc(hidden)]
     pub fn new(state: BfdState, forwarding: bool, diagnostic: &str) -> Self {
         Self { state, forwarding, diagnostic: diagnostic.into() }
     }
@@ -96,7 +95,6 @@ impl Link {
 /// deleted and added again. It shows in [`Snapshot::links`](crate::Snapshot::links) whenever the
 /// device is wanted with the bridge and binding that it was reported for, so a number is never
 /// taken to be another interface's.
-#[doc(hidden)]
 #[derive(Debug, Clone, Default)]
 pub struct Report {
     pub(crate) links: BTreeMap<DeviceId, Option<(Arc<Device>, Link)>>,

@@ -49,13 +49,11 @@ impl Protocol {
     }
 
     /// Whether the switch can match its ports.
-    #[doc(hidden)]
     pub fn has_ports(self) -> bool {
         matches!(self, Self::TCP | Self::UDP | Self::SCTP)
     }
 
     /// Whether it is ICMP or ICMPv6.
-    #[doc(hidden)]
     pub fn is_icmp(self) -> bool {
         matches!(self, Self::ICMP | Self::ICMPV6)
     }

@@ -43,7 +43,6 @@ impl fmt::Display for Version {
 }
 
 /// What a network asks of this host's switch when it floods.
-#[doc(hidden)]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Load {
     /// Its ports on this host.
@@ -55,7 +54,6 @@ pub struct Load {
 }
 
 /// A mirror whose output is on this host.
-#[doc(hidden)]
 #[derive(Debug)]
 pub struct LocalMirror<'a> {
     /// Its name.

@@ -312,10 +312,4 @@ impl Snapshot {
     pub fn new(config: &Config, host: Option<&str>) -> Result<Self> {
         Ok(Draft::new(config, host, Numbering::Engine, Version::FIRST)?.snapshot)
     }
-
-    /// Reads and validates TOML, for a host with no name.
-    #[doc(hidden)]
-    pub fn from_toml(text: &str) -> Result<Self> {
-        Self::new(&Config::from_toml(text)?, None)
-    }
 }

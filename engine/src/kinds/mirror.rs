@@ -32,13 +32,11 @@ keywords!(MirrorDirection { From = "from", To = "to", Both = "both" });
 
 impl MirrorDirection {
     /// Whether frames that come from a port are copied.
-    #[doc(hidden)]
     pub fn copies_from(self) -> bool {
         self != Self::To
     }
 
     /// Whether frames that go to a port are copied.
-    #[doc(hidden)]
     pub fn copies_to(self) -> bool {
         self != Self::From
     }

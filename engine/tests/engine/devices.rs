@@ -4,7 +4,7 @@ use flowsnap_engine::{
 };
 use flowsnap_flow::OfPort;
 
-use crate::{BASE, change, config, draft, guest, mac};
+use crate::{BASE, change, config, draft, guest, mac, validated};
 
 /// `bridge/interface=number` for each device.
 fn numbers(snapshot: &Snapshot) -> String {
@@ -19,7 +19,7 @@ fn numbers(snapshot: &Snapshot) -> String {
 fn numbers_go_by_name_around_those_that_are_asked_for() {
     let text = "bridges.x = {}\nports.c.bridge = 'x'\nports.a.bridge = 'x'\n\
         ports.b = { bridge = 'x', ofport = 1 }\nnetworks.n.provider.bridge = 'x'";
-    let snapshot = Snapshot::from_toml(text).unwrap();
+    let snapshot = validated(text).unwrap();
     assert_eq!(numbers(&snapshot), "x/a=2 x/b=1 x/c=3 br-int/_to_x=1 x/_at_x=4");
 }
 
@@ -37,7 +37,7 @@ fn later_ports_renumber_only_a_port_whose_number_they_ask_for() {
 
 #[test]
 fn the_networks_bridge_is_implied_by_networks_and_can_be_replaced() {
-    assert!(Snapshot::from_toml("groups.g = {}").unwrap().bridges().is_empty());
+    assert!(validated("groups.g = {}").unwrap().bridges().is_empty());
     let mut draft = draft(BASE, Numbering::Engine);
     let other = Bridge::new().with_mode(BridgeMode::Networks);
     draft.apply(&change(|c| c.put_bridge("guests", other))).unwrap();
@@ -64,7 +64,7 @@ fn patch_ports_of_long_bridge_names_fit_and_pair_up() {
     let text = "bridges = { provider-east-1 = {}, provider-east-2 = {} }\n\
         networks.a.provider.bridge = 'provider-east-1'\n\
         networks.b.provider.bridge = 'provider-east-2'";
-    let snapshot = Snapshot::from_toml(text).unwrap();
+    let snapshot = validated(text).unwrap();
     let end = |id| snapshot.devices().get(&id).unwrap();
     let [one, two] = ["provider-east-1", "provider-east-2"].map(|bridge| {
         let (to, at) =

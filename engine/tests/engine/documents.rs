@@ -5,7 +5,7 @@ use flowsnap_engine::{
     Config, ConfigErrorKind, Family, Group, Kind, Object, Protocol, Rule, Snapshot,
 };
 
-use crate::{BASE, config, guest};
+use crate::{BASE, config, guest, validated};
 
 const EVERY_KEY: &str = r#"
 format = 1
@@ -51,7 +51,7 @@ fn the_manuals_example_is_valid() {
         fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/configuration.md"));
     let manual = manual.unwrap();
     let example = manual.split("```toml").nth(1).and_then(|rest| rest.split("```").next());
-    assert_eq!(Snapshot::from_toml(example.unwrap()).unwrap().ports().len(), 3);
+    assert_eq!(validated(example.unwrap()).unwrap().ports().len(), 3);
 }
 
 #[test]
@@ -238,7 +238,7 @@ fn flows_that_would_abort_the_switch_are_refused_across_flow_sets() {
         ("ip actions=ct(table=5)", "table=5 actions=write_actions(output:2)", false),
         ("ip actions=write_actions(ct(table=5))", "table=5 actions=output:2", false),
     ] {
-        let refusal = Snapshot::from_toml(&format!(
+        let refusal = validated(&format!(
             "bridges.own.mode = 'flows'
              flow_sets.a = {{ bridge = 'own', flows = '''{first}''' }}
              flow_sets.b = {{ bridge = 'own', flows = '''{second}''' }}"

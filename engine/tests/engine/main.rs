@@ -14,7 +14,9 @@ mod writer;
 
 use std::net::Ipv4Addr;
 
-use flowsnap_engine::{Config, Draft, Numbering, Port, Transaction, Version};
+use flowsnap_engine::{
+    Config, ConfigError, Draft, Numbering, Port, Snapshot, Transaction, Version,
+};
 use flowsnap_flow::MacAddr;
 
 /// A small valid configuration that tests add to.
@@ -34,6 +36,10 @@ groups = ["web"]
 
 fn config(text: &str) -> Config {
     Config::from_toml(text).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn validated(text: &str) -> Result<Snapshot, ConfigError> {
+    Snapshot::new(&Config::from_toml(text)?, None)
 }
 
 fn draft(text: &str, numbering: Numbering) -> Draft {

@@ -2,6 +2,8 @@
 
 use flowsnap_engine::{Config, Snapshot};
 
+use crate::validated;
+
 const VALID: &str = "\
 bridges.ex = {}
 bridges.own = { mode = 'flows' }
@@ -18,7 +20,7 @@ ports.b = { bridge = 'ex', type = 'vxlan', options = { remote_ip = '192.0.2.2' }
 
 #[track_caller]
 fn refused(line: &str, path: &str, words: &str) {
-    let Err(error) = Snapshot::from_toml(&format!("{VALID}{line}")) else {
+    let Err(error) = validated(&format!("{VALID}{line}")) else {
         panic!("accepted: {line}");
     };
     assert_eq!(error.path(), path, "{error}");
@@ -169,8 +171,7 @@ fn what_may_repeat_is_accepted() {
 
 #[test]
 fn the_faults_of_several_objects_come_together() {
-    let error =
-        Snapshot::from_toml("networks.a.vni = 0\nnetworks.b = {}\nports.c = {}").unwrap_err();
+    let error = validated("networks.a.vni = 0\nnetworks.b = {}\nports.c = {}").unwrap_err();
     let lines = [&error, &error.others()[0]].map(|fault| fault.location().unwrap().line);
     assert_eq!(lines, [1, 3]);
 }
@@ -179,7 +180,7 @@ fn the_faults_of_several_objects_come_together() {
 fn the_blamed_item_of_a_sorted_list_is_marked() {
     let port = "[ports.z]\nnetwork = 'blue'\nmac = '02:00:00:00:00:02'\n";
     let text = format!("{VALID}{port}ips = [\n  '10.0.0.9',\n  '10.0.0.1/32',\n]");
-    let error = Snapshot::from_toml(&text).unwrap_err();
+    let error = validated(&text).unwrap_err();
     let place = error.location().unwrap();
     assert_eq!((place.column, &place.text[place.span.clone()]), (3, "'10.0.0.1/32'"));
 }

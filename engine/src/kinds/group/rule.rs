@@ -164,7 +164,6 @@ impl Rule {
     }
 
     /// The IP versions that it applies to.
-    #[doc(hidden)]
     pub fn families(&self) -> &'static [Family] {
         match self.family {
             None => &[Family::Ipv4, Family::Ipv6],
@@ -179,7 +178,6 @@ impl Rule {
     }
 
     /// Its protocol in packets of `family`, where ICMP on IPv6 is ICMPv6; `None` is any.
-    #[doc(hidden)]
     pub fn protocol_on(&self, family: Family) -> Option<Protocol> {
         match (self.protocol, family) {
             (Some(Protocol::ICMP), Family::Ipv6) => Some(Protocol::ICMPV6),

@@ -315,7 +315,6 @@ impl Port {
 
     /// The addresses that it stands for in a `remote_group`: its own, and its pairs that are single
     /// addresses. One may come twice.
-    #[doc(hidden)]
     pub fn member_addresses(&self) -> impl Iterator<Item = IpAddr> {
         let single = self.address_pairs.iter().map(|pair| pair.ip).filter(|ip| ip.is_single());
         self.ips.iter().copied().chain(single.map(Prefix::address))
