@@ -40,7 +40,7 @@ macro_rules! config {
         #[derive(Debug, Clone, Default)]
         pub struct Config {
             $($field: Map<Name, Arc<$type>>,)+
-            formats: Formats,
+            pub(crate) formats: Formats,
             pub(crate) source: Option<Arc<Source>>,
         }
 
@@ -130,12 +130,6 @@ impl Config {
     /// The objects of `kind`, by rising name.
     pub(crate) fn objects(&self, kind: Kind) -> impl Iterator<Item = (&Name, Object)> {
         self.names(kind).filter_map(move |name| Some((name, self.get(kind, name)?)))
-    }
-
-    /// The lowest format of a store that can hold it, in O(1).
-    #[doc(hidden)]
-    pub fn format(&self) -> u32 {
-        self.formats.highest()
     }
 }
 

@@ -166,22 +166,6 @@ impl ConfigError {
         &self.0.others
     }
 
-    /// The refusal of a configuration whose claim `name` does not hold.
-    #[doc(hidden)]
-    pub fn broken_claim(name: &str, cause: String) -> Self {
-        Self::at(Kind::Expectation, name, cause).of_kind(ConfigErrorKind::BrokenClaim)
-    }
-
-    /// Fails with the first fault among `checks`, which carries the next ones.
-    #[doc(hidden)]
-    pub fn gather(checks: impl Iterator<Item = Result<()>>) -> Result<()> {
-        const MOST_OTHERS: usize = 19;
-        let mut faults = checks.filter_map(Result::err);
-        let Some(mut first) = faults.next() else { return Ok(()) };
-        first.0.others.extend(faults.take(MOST_OTHERS));
-        Err(first)
-    }
-
     /// Gives a location to each fault that has a path and no location yet.
     pub(crate) fn located_by(mut self, find: &impl Fn(&Self) -> Option<Location>) -> Self {
         if self.0.location.is_none() && !self.0.steps.is_empty() {
@@ -253,6 +237,20 @@ impl fmt::Display for ConfigError {
 }
 
 impl std::error::Error for ConfigError {}
+
+/// The refusal of a configuration whose claim `name` does not hold.
+pub fn broken_claim(name: &str, cause: String) -> ConfigError {
+    ConfigError::at(Kind::Expectation, name, cause).of_kind(ConfigErrorKind::BrokenClaim)
+}
+
+/// Fails with the first fault among `checks`, which carries the next ones.
+pub fn gather_faults(checks: impl Iterator<Item = Result<()>>) -> Result<()> {
+    const MOST_OTHERS: usize = 19;
+    let mut faults = checks.filter_map(Result::err);
+    let Some(mut first) = faults.next() else { return Ok(()) };
+    first.0.others.extend(faults.take(MOST_OTHERS));
+    Err(first)
+}
 
 /// A refusal of the value of `key`.
 pub(crate) fn refuse<T>(

@@ -6,11 +6,16 @@
 //! Format 1 is all of release 0.1.0. Each kind and each [key](crate::document::keys) says `since`
 //! which format it exists. Once a format is released, it takes no more keys.
 
-use crate::{NEWEST_FORMAT, Object};
+use crate::{Config, NEWEST_FORMAT, Object};
 
 /// The lowest format that can hold `object`.
 pub fn format_of(object: &Object) -> u32 {
     object.format()
+}
+
+/// The lowest format that can hold all of `config`, in O(1).
+pub fn format_of_config(config: &Config) -> u32 {
+    config.formats.highest()
 }
 
 /// The highest of `formats`, at compile time.
@@ -38,7 +43,7 @@ impl Formats {
         self.0[format_of(object) as usize - 1] -= 1;
     }
 
-    pub(crate) fn highest(&self) -> u32 {
+    fn highest(&self) -> u32 {
         (1..=NEWEST_FORMAT).zip(self.0).filter(|(_, count)| *count > 0).last().map_or(1, |it| it.0)
     }
 }

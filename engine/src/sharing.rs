@@ -11,7 +11,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use flowsnap_flow::MacAddr;
 
-use crate::error::Result;
+use crate::error::{Result, gather_faults};
 use crate::{AddressPair, Config, ConfigError, Kind, Name, Port, Snapshot};
 
 pub(crate) const MOST_SHARERS: usize = 8;
@@ -94,7 +94,7 @@ pub fn check_sharing(
             None => Ok(()),
         }
     });
-    ConfigError::gather(checks).map_err(|error| config.locate(error))
+    gather_faults(checks).map_err(|error| config.locate(error))
 }
 
 /// The ports of each MAC that one of them borrows, its owner first.

@@ -147,14 +147,6 @@ impl Transaction {
         self
     }
 
-    /// Says that the edits copy what a store holds already, so that limits on new changes do not
-    /// refuse them.
-    #[doc(hidden)]
-    pub fn already_stored(&mut self) -> &mut Self {
-        self.is_stored = true;
-        self
-    }
-
     /// Whether it has no edits.
     pub fn is_empty(&self) -> bool {
         self.edits.is_empty()
@@ -164,4 +156,10 @@ impl Transaction {
         self.edits.push(edit);
         self
     }
+}
+
+/// Says that the edits copy what a store holds already, so that limits on new changes do not refuse
+/// them.
+pub fn mark_as_stored(transaction: &mut Transaction) {
+    transaction.is_stored = true;
 }

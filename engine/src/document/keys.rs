@@ -281,3 +281,44 @@ impl<T: Table> Keys<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Table;
+    use crate::document::forms::{flag, list, nested};
+
+    #[derive(Clone, Default, PartialEq)]
+    struct Outer {
+        second: bool,
+        inner: Vec<Inner>,
+    }
+
+    #[derive(Clone, Default, PartialEq)]
+    struct Inner {
+        first: bool,
+        third: bool,
+    }
+
+    keys! {
+        Outer = Outer::default() => {
+            second: "second" since 2, flag(), "";
+            inner: "inner" since 1, list(nested()), "";
+        }
+        Inner = Inner::default() => {
+            first: "first" since 1, flag(), "";
+            third: "third" since 3, flag(), "";
+        }
+    }
+
+    #[test]
+    fn the_format_is_that_of_the_newest_key_in_use_however_deep() {
+        let format =
+            |second, inner: &[Inner]| Outer::keys().format(&Outer { second, inner: inner.into() });
+        let (old, new) = (Inner { first: true, third: false }, Inner { first: false, third: true });
+        assert_eq!(format(false, &[]), 1);
+        assert_eq!(format(false, &[Inner::default(), old.clone()]), 1);
+        assert_eq!(format(true, &[Inner::default(), old.clone()]), 2);
+        assert_eq!(format(true, &[old, new]), 3);
+        assert_eq!(Outer::NEWEST_KEY, 3);
+    }
+}

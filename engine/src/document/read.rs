@@ -7,7 +7,7 @@ use super::text::read_file;
 use super::tree::Node;
 use super::values::{Fields, entries, number, text};
 use super::{FORMAT, FORMAT_KEY, SCHEMA_KEY};
-use crate::error::Result;
+use crate::error::{Result, gather_faults};
 use crate::{Config, ConfigError, Kind, Name, Object, ObjectId};
 
 /// Showing one in its line takes a parse of the whole document.
@@ -48,7 +48,7 @@ impl<'a> Reader<'a> {
             let entries = fields.optional(kind.key(), entries)?.unwrap_or_default();
             objects.extend(entries.iter().map(|entry| (kind, entry)));
         }
-        ConfigError::gather(objects.into_iter().map(|(kind, entry)| {
+        gather_faults(objects.into_iter().map(|(kind, entry)| {
             let name = Name::from(&*entry.key);
             let object = self.object(kind, &name, &entry.node);
             let object = object.map_err(|error| error.in_object(kind, &name))?;

@@ -2,7 +2,7 @@
 
 use super::Edited;
 use super::index::Index;
-use crate::error::Result;
+use crate::error::{Result, gather_faults};
 use crate::sharing::Station;
 use crate::spec::{ObjectId, Reference, check};
 use crate::{Change, ConfigError, Kind, Map, Name, Object, Snapshot};
@@ -16,7 +16,7 @@ pub(crate) struct Candidate<'a> {
 impl Candidate<'_> {
     /// Checks all that these edits may have broken.
     pub(super) fn check(&self, edits: &[Edited]) -> Result<()> {
-        ConfigError::gather(edits.iter().map(|edit| self.check_edit(edit)))?;
+        gather_faults(edits.iter().map(|edit| self.check_edit(edit)))?;
         Kind::ALL.iter().try_for_each(|kind| kind.check_together(self, edits))
     }
 
@@ -28,7 +28,7 @@ impl Candidate<'_> {
     ) -> Result<()> {
         let (ports, here) = (self.snapshot.ports(), self.snapshot.host());
         let grown = before.diff(&self.snapshot.crowded_macs).filter(|it| it.new > it.old);
-        ConfigError::gather(grown.filter_map(|Change { key: station, new, .. }| {
+        gather_faults(grown.filter_map(|Change { key: station, new, .. }| {
             edits.iter().rev().find_map(|Edited { id: (kind, name), old }| {
                 let port =
                     ports.get(name).filter(|it| *kind == Kind::Port && station.has(it, here))?;

@@ -7,10 +7,10 @@ use std::ops::RangeInclusive;
 use crate::document::forms::{Form, address, number, optional};
 use crate::document::keys::keys;
 use crate::draft::{Candidate, Edited};
-use crate::error::{Result, refuse};
+use crate::error::{Result, gather_faults, refuse};
 use crate::spec::check::{in_range, unicast};
 use crate::spec::{Hosts, Reference, Spec, Unique, Uniqueness, taken};
-use crate::{ConfigError, Family, Kind, Name, Snapshot};
+use crate::{Family, Kind, Name, Snapshot};
 
 pub(crate) const DEFAULT_VXLAN_PORT: u16 = 4789;
 const UDP_PORTS: RangeInclusive<u16> = 1..=u16::MAX;
@@ -122,7 +122,7 @@ impl Spec for Host {
             Some(port) => port.to_string(),
             None => format!("{} (the default)", host.vxlan_port()),
         };
-        ConfigError::gather(edited.into_iter().map(|name| {
+        gather_faults(edited.into_iter().map(|name| {
             let Some(odd) = hosts.get(name).filter(|it| it.vxlan_port != usual.vxlan_port) else {
                 return Ok(());
             };

@@ -1,6 +1,8 @@
 //! The overlays' UDP port.
 
-use flowsnap_engine::{Config, DeviceId, Draft, Host, Kind, Numbering, Port, Snapshot};
+use flowsnap_engine::{
+    Config, DeviceId, Draft, Host, Kind, Numbering, Port, Snapshot, format_of_config,
+};
 
 use crate::{BASE, change, config, draft};
 
@@ -60,14 +62,14 @@ fn a_number_that_is_no_port_is_refused() {
 #[test]
 fn only_another_port_than_the_default_is_written_or_needs_a_newer_format() {
     let usual = config("hosts.a.vxlan_port = 4789");
-    assert_eq!((usual.to_json(), usual.format()), (config("hosts.a = {}").to_json(), 1));
+    assert_eq!((usual.to_json(), format_of_config(&usual)), (config("hosts.a = {}").to_json(), 1));
 
     let mut other = config("hosts = { a.vxlan_port = 8472, b.vxlan_port = 8472 }");
     assert_eq!(config(&other.to_toml()), other);
     other.put("a", Host::new());
-    assert_eq!(other.format(), 2);
+    assert_eq!(format_of_config(&other), 2);
     other.remove(Kind::Host, "b");
-    assert_eq!(other.format(), 1);
+    assert_eq!(format_of_config(&other), 1);
 }
 
 #[test]

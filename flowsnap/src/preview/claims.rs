@@ -1,5 +1,7 @@
 //! Checking a configuration's `expect`.
 
+use flowsnap_engine::{broken_claim, gather_faults};
+
 use super::attempts::{Attempt, Scene};
 use super::fleet::Fleet;
 use super::journey::{End, Outcome, Reach};
@@ -49,7 +51,7 @@ pub fn check_claims(config: &Config, host: Option<&str>) -> Result<Vec<Upheld>, 
         outcomes.push((name, claim, furthest(&mut fleet, &attempts)?));
     }
     let verdicts = outcomes.iter().map(|(name, claim, outcome)| judge(name, claim, outcome));
-    ConfigError::gather(verdicts).map_err(|error| config.locate(error))?;
+    gather_faults(verdicts).map_err(|error| config.locate(error))?;
     let upheld =
         outcomes.into_iter().map(|(name, _, it)| Upheld { name: name.clone(), reason: it.reason });
     Ok(upheld.collect())
@@ -89,5 +91,5 @@ fn judge(name: &Name, claim: &Expectation, outcome: &Outcome) -> Result<(), Conf
     let port = claim.port().map(|port| format!(" {port}")).unwrap_or_default();
     let traffic = format!("{}{port} from {} to {}", claim.protocol(), claim.from(), claim.to());
     let cause = format!("the claim `{name}` is broken: {traffic} {finding}: {}", outcome.reason);
-    Err(ConfigError::broken_claim(name, cause).suggest("mend the rules, or change the claim"))
+    Err(broken_claim(name, cause).suggest("mend the rules, or change the claim"))
 }

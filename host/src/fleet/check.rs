@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use flowsnap_compile::admit;
-use flowsnap_engine::{Config, ConfigError, Kind, Name, Object, Snapshot};
+use flowsnap_engine::fleet::{check_placed, hosts_of, references};
+use flowsnap_engine::{Config, ConfigError, Hosts, Kind, Name, Snapshot};
 
-use super::{Id, check_placed, own_ports, references};
+use super::{Id, own_ports};
 
 /// A flood to fewer other hosts than this is far from any limit of the switch.
 const MANY_HOSTS: usize = 200;
@@ -19,8 +20,9 @@ pub fn fleet(config: &Config) -> Result<(), ConfigError> {
 }
 
 fn on_every_host(config: &Config) -> Result<(), ConfigError> {
-    let mut ports = config.ports().iter();
-    ports.try_for_each(|(name, port)| check_placed(name, &Object::Port(port.clone())))?;
+    for (kind, name) in super::ids(config) {
+        config.get(kind, &name).map_or(Ok(()), |object| check_placed(&name, &object))?;
+    }
     if config.hosts().is_empty() && !config.is_empty() {
         return Err(ConfigError::new(
             "the configuration has no `hosts`, so no daemon would act on it",
@@ -49,22 +51,32 @@ fn one_for_each_host<'a>(network: &str, whole: &'a Snapshot) -> Vec<&'a Name> {
     BTreeMap::from_iter(by_host).into_values().collect()
 }
 
-/// The smallest configuration that has `ports`, `host`, the bridges, and the mirrors to those ports.
+/// The smallest configuration that has `ports`, `host`, the bridges, and what goes with
+/// those, such as the mirrors to these ports.
 fn part_with<'a>(ports: impl Iterator<Item = &'a Name>, host: &Name, config: &Config) -> Config {
     let mut wanted: Vec<Id> = ports.map(|name| (Kind::Port, name.clone())).collect();
     wanted.extend(config.bridges().keys().map(|name| (Kind::Bridge, name.clone())));
     wanted.push((Kind::Host, host.clone()));
     let mut part = Config::new();
+    include(&mut part, wanted, config);
+    for &kind in Kind::ALL.iter().filter(|kind| hosts_of(**kind) == Hosts::OfFirstReference) {
+        let goes_with_part = |name: &&Name| {
+            let first = config.get(kind, name).and_then(|it| references(&it).into_iter().next());
+            first.is_some_and(|(kind, name)| part.contains(kind, &name))
+        };
+        let wanted = config.names(kind).filter(goes_with_part).map(|name| (kind, name.clone()));
+        let wanted = wanted.collect();
+        include(&mut part, wanted, config);
+    }
+    part
+}
+
+/// Copies the `wanted` objects, and all that they refer to, from `config`.
+fn include(part: &mut Config, mut wanted: Vec<Id>, config: &Config) {
     while let Some((kind, name)) = wanted.pop() {
         if let Some(object) = config.get(kind, &name).filter(|_| !part.contains(kind, &name)) {
             wanted.extend(references(&object));
             part.put(name, object);
         }
     }
-    for (name, mirror) in config.mirrors().iter() {
-        if part.contains(Kind::Port, mirror.output()) {
-            part.put(name, Object::Mirror(mirror.clone()));
-        }
-    }
-    part
 }

@@ -4,7 +4,7 @@
 //! asks the hosts' reports before it uses a newer format, and hosts take no value that is newer
 //! than the marker says, which only a write by hand can bring.
 
-use flowsnap_engine::{Config, ConfigError, Object, format_of};
+use flowsnap_engine::{Config, ConfigError, Object, format_of, format_of_config};
 
 use super::etcd::Etcd;
 use super::layout::Layout;
@@ -17,7 +17,7 @@ pub(super) async fn check_hosts(
     etcd: &Etcd,
     layout: &Layout,
 ) -> Result<(), PublishError> {
-    let format = config.format();
+    let format = format_of_config(config);
     if format == 1 {
         return Ok(());
     }

@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use bytes::Bytes;
+use flowsnap_engine::fleet::check_placed;
 use flowsnap_engine::{ConfigError, Object};
 
+use super::Id;
 use super::etcd::Entry;
 use super::layout::{BadMarker, Key, Layout, Marker};
-use super::{Id, check_placed};
 
 /// The new value of an object; `None` if it is gone.
 pub(super) type Update = (Id, Option<Bytes>);

@@ -22,7 +22,7 @@ pub mod roster;
 mod sieve;
 mod view;
 
-use flowsnap_engine::{Config, ConfigError, DeviceId, Kind, Name, Object, Snapshot, Transaction};
+use flowsnap_engine::{Config, DeviceId, Kind, Name, Object, Snapshot, Transaction};
 
 pub use self::error::{JoinError, PublishError};
 
@@ -42,42 +42,6 @@ pub struct Problem {
     /// Set if the host acts on it all the same.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_effect: bool,
-}
-
-/// What etcd asks of an object, beyond what a file does.
-fn check_placed(name: &str, object: &Object) -> Result<(), ConfigError> {
-    match object {
-        Object::Port(port) if port.network().is_some() && port.host().is_none() => Err(
-            ConfigError::at(Kind::Port, name, "in etcd, a port on a network must have a `host`")
-                .suggest("without one, every host would take it for its own"),
-        ),
-        _ => Ok(()),
-    }
-}
-
-/// The objects that must exist beside `object`.
-fn references(object: &Object) -> Vec<Id> {
-    let to = |kind| move |name: &Name| (kind, name.clone());
-    match object {
-        Object::Network(network) => {
-            Vec::from_iter(network.provider().map(|provider| to(Kind::Bridge)(provider.bridge())))
-        }
-        Object::Group(group) => (group.rules().iter())
-            .filter_map(|rule| match rule.remote() {
-                flowsnap_engine::Remote::Group(name) => Some(to(Kind::Group)(name)),
-                flowsnap_engine::Remote::Set(name) => Some(to(Kind::AddressSet)(name)),
-                _ => None,
-            })
-            .collect(),
-        Object::Port(port) => (port.groups().iter().map(to(Kind::Group)))
-            .chain(port.network().map(to(Kind::Network)))
-            .chain(port.bridge().map(to(Kind::Bridge)))
-            .chain(port.host().map(to(Kind::Host)))
-            .collect(),
-        Object::FlowSet(set) => vec![to(Kind::Bridge)(set.bridge())],
-        Object::Mirror(mirror) => vec![to(Kind::Port)(mirror.output())],
-        _ => Vec::new(),
-    }
 }
 
 /// The transaction that sets each object, or with `None` deletes it.

@@ -8,7 +8,7 @@ use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
-use flowsnap_engine::{Config, ConfigError, Kind, check_sharing};
+use flowsnap_engine::{Config, ConfigError, Kind, check_sharing, format_of_config};
 
 use super::etcd::{self, Etcd, Lease, Write};
 use super::keyspace::{Keyspace, Update, parse};
@@ -75,8 +75,8 @@ impl Plan {
         let mut changes = Vec::from_iter(gone.map(|id| (id.clone(), None)));
         let earlier = found.keyspace.marker.clone().unwrap_or_default();
         // A newer key that is spelled out at its default means nothing, yet older hosts refuse it.
-        let respell = config.format() < earlier.format;
-        let mut marker = Marker { format: config.format(), staged: false, ..earlier };
+        let respell = format_of_config(config) < earlier.format;
+        let mut marker = Marker { format: format_of_config(config), staged: false, ..earlier };
         let hosts_gone = changes.iter().filter(|((kind, _), _)| *kind == Kind::Host);
         marker.retired.extend(hosts_gone.map(|((_, name), _)| name.to_string()));
         marker.retired.retain(|host| !config.contains(Kind::Host, host));

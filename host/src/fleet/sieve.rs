@@ -11,10 +11,14 @@ use std::collections::BTreeMap;
 use std::{iter, mem};
 
 use flowsnap_compile::admit;
-use flowsnap_engine::{Config, ConfigError, Draft, Kind, Numbering, Object, Snapshot, Version};
+use flowsnap_engine::fleet::{hosts_of, references};
+use flowsnap_engine::{
+    Config, ConfigError, Draft, Hosts, Kind, Numbering, Object, Snapshot, Version, gather_faults,
+    mark_as_stored,
+};
 
 use super::keyspace::{Update, parse};
-use super::{Id, Revision, format, ids, references, transaction};
+use super::{Id, Revision, format, ids, transaction};
 
 /// A refusal names some twenty culprits, so this sets aside over a thousand.
 const MOST_ATTEMPTS: usize = 64;
@@ -74,7 +78,7 @@ impl Sieve {
         self.faults.remove(&id);
         match value.map(|value| parse(&id, &value)).transpose() {
             // Claims bind an apply, and no host.
-            Ok(Some(_)) if id.0 == Kind::Expectation => {}
+            Ok(Some(_)) if hosts_of(id.0) == Hosts::None => {}
             Ok(object) => drop(self.offered.insert(id, object)),
             Err(fault) => {
                 self.offered.remove(&id);
@@ -102,12 +106,12 @@ impl Sieve {
         let edits = changes.clone().into_iter().map(|(id, new)| (id.clone(), new.clone()));
         let mut edits = Vec::from_iter(edits);
         edits.sort_by_cached_key(|(id, _)| self.age(id));
-        ConfigError::gather(edits.iter().filter_map(|((_, name), new)| {
+        gather_faults(edits.iter().filter_map(|((_, name), new)| {
             Some(format::check_object(name, new.as_ref()?, self.format))
         }))?;
         let mut change = transaction(edits);
         if self.is_listing {
-            change.already_stored();
+            mark_as_stored(&mut change);
         }
         self.draft.apply_if(&change, admit)?;
         changes.into_iter().for_each(|(id, _)| drop(self.faults.remove(id)));

@@ -1,7 +1,8 @@
 //! The part of a fleet's configuration that one host needs.
 //!
-//! That is: every bridge and flow set, the host's own ports and mirrors, the other ports of their
-//! networks, the members of the groups that their rules name, and all that these refer to.
+//! Each kind says which [`Hosts`] its objects concern. So a view has every bridge and flow set, the
+//! host's own ports and mirrors, the other ports of their networks, the members of the groups that
+//! their rules name, and all that these refer to.
 //!
 //! [`View::of`] is the specification, and costs the size of the view. [`View::follow`] gives the same
 //! result. It costs the change, unless that brings a network, group, set or host into the view, or
@@ -9,9 +10,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use flowsnap_engine::{Config, Kind, Mirror, Name, Object, ObjectChange, Port, Snapshot};
+use flowsnap_engine::fleet::{hosts_of, local_part, references};
+use flowsnap_engine::{Config, Hosts, Kind, Name, Object, ObjectChange, Port, Snapshot};
 
-use super::{Id, own_ports, references};
+use super::{Id, own_ports};
 
 /// An object that ports refer to, and whether those are the host's own.
 type Use = (Id, bool);
@@ -23,6 +25,8 @@ pub(super) struct View {
     networks: HashSet<Name>,
     /// The groups that this host's rules name as their remote.
     remote_groups: HashSet<Name>,
+    /// The ports that objects of the view refer to.
+    named_ports: HashSet<Name>,
     /// How many of the view's ports make each use.
     uses: HashMap<Use, usize>,
 }
@@ -30,6 +34,12 @@ pub(super) struct View {
 fn uses<'a>(port: &'a Object, fleet: &'a Snapshot) -> impl Iterator<Item = Use> + 'a {
     let is_own = matches!(port, Object::Port(port) if fleet.is_local(port));
     references(port).into_iter().map(move |id| (id, is_own))
+}
+
+/// The objects of the kinds that concern these `hosts`.
+fn ids_for(hosts: Hosts, fleet: &Snapshot) -> impl Iterator<Item = (Kind, &Name)> {
+    let kinds = Kind::ALL.iter().filter(move |kind| hosts_of(**kind) == hosts);
+    kinds.flat_map(|&kind| fleet.config().names(kind).map(move |name| (kind, name)))
 }
 
 impl View {
@@ -46,12 +56,12 @@ impl View {
         let neighbours = view.networks.iter().flat_map(|network| fleet.ports_on(network).iter());
         let peers = view.remote_groups.iter().flat_map(|group| fleet.members(group).iter());
         let ports = own.into_iter().chain(neighbours).chain(peers).map(|name| (Kind::Port, name));
-        let flow_sets = fleet.flow_sets().keys().map(|name| (Kind::FlowSet, name));
-        let roots = ports.chain(flow_sets).chain(fleet.host().map(|name| (Kind::Host, name)));
+        let everywhere = ids_for(Hosts::All, fleet);
+        let roots = ports.chain(everywhere).chain(fleet.host().map(|name| (Kind::Host, name)));
         let roots = roots.map(|(kind, name)| (kind, name.clone())).collect();
         view.include(roots, fleet);
-        for (name, mirror) in fleet.mirrors().iter() {
-            view.include_mirror(name, mirror, fleet);
+        for (kind, name) in ids_for(Hosts::OfFirstReference, fleet) {
+            view.include_if_attached(kind, name, fleet);
         }
         view
     }
@@ -76,23 +86,31 @@ impl View {
             if kind == Kind::Port {
                 uses(&object, fleet).for_each(|used| *self.uses.entry(used).or_default() += 1);
             }
-            wanted.extend(references(&object));
-            self.config.put(name, object);
+            wanted.extend(self.put(name, object));
         }
     }
 
-    /// A mirror may name ports that are elsewhere or gone, which the host's engine would refuse.
-    fn include_mirror(&mut self, name: &Name, mirror: &Mirror, fleet: &Snapshot) {
-        let bridge_of = |name: &Name| {
-            let port = fleet.ports().get(name).filter(|port| fleet.is_local(port))?;
-            port.bridge().or(fleet.networks_bridge()).filter(|_| port.device_type() != "patch")
+    /// Includes what is for this host of an object, if the first that it refers to is here.
+    fn include_if_attached(&mut self, kind: Kind, name: &Name, fleet: &Snapshot) {
+        let is_here = |(kind, name): &Id| match kind {
+            Kind::Port => fleet.ports().get(name).is_some_and(|port| fleet.is_local(port)),
+            _ => self.config.contains(*kind, name),
         };
-        let Some(bridge) = bridge_of(mirror.output()) else { return };
-        let watched = mirror.ports().iter().filter(|port| bridge_of(port) == Some(bridge));
-        let here = watched.fold(Mirror::to(mirror.output()), Mirror::port);
-        if !here.ports().is_empty() {
-            self.config.put(name, here.with_direction(mirror.direction()));
+        let object = fleet.config().get(kind, name);
+        let attached = object.filter(|object| references(object).first().is_some_and(is_here));
+        if let Some(part) = attached.and_then(|object| local_part(&object, fleet)) {
+            let wanted = self.put(name.clone(), part);
+            self.include(wanted, fleet);
         }
+    }
+
+    /// Adds an object, and returns what it refers to.
+    fn put(&mut self, name: Name, object: Object) -> Vec<Id> {
+        let referred = references(&object);
+        let ports = referred.iter().filter(|(kind, _)| *kind == Kind::Port);
+        self.named_ports.extend(ports.map(|(_, port)| port.clone()));
+        self.config.put(name, object);
+        referred
     }
 
     /// Turns the view of `before` into that of `after`.
@@ -110,11 +128,11 @@ impl View {
         ObjectChange { kind, name, new, .. }: ObjectChange,
         fleet: &Snapshot,
     ) -> bool {
-        match (kind, self.config.get(kind, &name), new) {
-            (Kind::Port, old, new) => self.absorb_port(name, old, new, fleet),
-            (Kind::Host, None, _) => fleet.host() != Some(&name),
-            (Kind::Network | Kind::Group | Kind::AddressSet, None, _) => true,
-            (Kind::Mirror | Kind::Bridge, ..) => false,
+        match (hosts_of(kind), self.config.get(kind, &name), new) {
+            (Hosts::OfPeers, old, new) => self.absorb_port(name, old, new, fleet),
+            (Hosts::OfReferrers, None, _) => kind != Kind::Host || fleet.host() != Some(&name),
+            (Hosts::OfFirstReference, ..) => false,
+            (Hosts::None, ..) => true,
             (_, Some(old), Some(new)) if references(&old) == references(&new) => {
                 self.config.put(name, new);
                 true
@@ -130,7 +148,9 @@ impl View {
         new: Option<Object>,
         fleet: &Snapshot,
     ) -> bool {
-        let new = new.filter(|new| matches!(new, Object::Port(port) if self.wants(port, fleet)));
+        let is_named = self.named_ports.contains(&name);
+        let new = new
+            .filter(|new| is_named || matches!(new, Object::Port(port) if self.wants(port, fleet)));
         let mut same_needs = true;
         for used in new.iter().flat_map(|port| uses(port, fleet)) {
             same_needs &= self.uses.get_mut(&used).map(|count| *count += 1).is_some();
@@ -140,12 +160,13 @@ impl View {
             same_needs &= count.map(|count| *count -= 1).is_some();
         }
         let is_own = |port: &Object| matches!(port, Object::Port(port) if fleet.is_local(port));
-        let may_be_mirrored = !fleet.mirrors().is_empty() && old.iter().chain(&new).any(is_own);
+        let may_have_attachments = old.iter().chain(&new).any(is_own)
+            && ids_for(Hosts::OfFirstReference, fleet).next().is_some();
         match new {
             Some(port) => self.config.put(name, port),
             None => self.config.remove(Kind::Port, &name),
         };
-        same_needs && !may_be_mirrored
+        same_needs && !may_have_attachments
     }
 
     fn wants(&self, port: &Port, fleet: &Snapshot) -> bool {

@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 
 use flowsnap_engine::{
     AddressSet, Config, Kind, NEWEST_FORMAT, Object, ObjectChange, Prefix, Set, SetChange, Version,
+    format_of_config,
 };
 use redb::{Database, ReadTransaction, ReadableTable, TableDefinition};
 
@@ -102,9 +103,11 @@ pub(super) fn write(
     let mut header = transaction.open_table(HEADER)?;
     let mut objects = transaction.open_table(OBJECTS)?;
     let mut addresses = transaction.open_table(ADDRESSES)?;
-    for (key, number) in
-        [("format", after.format().into()), ("version", version.get()), ("mandate", mandate.into())]
-    {
+    for (key, number) in [
+        ("format", format_of_config(after).into()),
+        ("version", version.get()),
+        ("mandate", mandate.into()),
+    ] {
         header.insert(key, number)?;
     }
     let none = Set::new();

@@ -8,6 +8,7 @@ use std::process::Command;
 
 use flowsnap::Config;
 use flowsnap_engine::NEWEST_FORMAT;
+use flowsnap_engine::format_of_config;
 use flowsnap_testkit::{Etcd, Service, Switch};
 use serde_json::json;
 
@@ -22,7 +23,7 @@ fn read(format: u32, file: &str) -> String {
 
 fn config(format: u32) -> Config {
     let config = Config::from_toml(&read(format, "config.toml")).unwrap();
-    assert_eq!(config.format(), format);
+    assert_eq!(format_of_config(&config), format);
     config
 }
 

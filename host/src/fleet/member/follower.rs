@@ -140,7 +140,7 @@ impl<S: Switch> Follower<'_, S> {
         // Each builds on the one before, and must fail with it.
         change.expect_version(*version);
         // The replica has judged what is new.
-        change.already_stored();
+        flowsnap_engine::mark_as_stored(&mut change);
         self.handed = (view.clone(), Version::new(version.get() + u64::from(!change.is_empty())));
         if !change.is_empty() {
             self.queued.push(self.engine.enqueue(change).await);
