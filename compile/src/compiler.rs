@@ -5,7 +5,7 @@ use std::{io, thread};
 use flowsnap_engine::Snapshot;
 use flowsnap_engine::cell::{self, Watcher};
 
-use crate::Program;
+use crate::{Compile, Program};
 
 /// Compiles the present snapshot, and then each newer one on a thread of its own.
 ///

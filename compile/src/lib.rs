@@ -24,5 +24,5 @@ pub use incremental::{FlowChange, FlowTable};
 pub use limits::admit;
 pub use origin::Origin;
 pub use pipeline::{Ruling, Stage};
-pub use program::Program;
+pub use program::{Compile, Program};
 pub use zone::{Fingerprint, FirstFlow, ZoneOwner};

@@ -21,23 +21,6 @@ pub struct Program {
 }
 
 impl Program {
-    /// Compiles all of `snapshot`.
-    #[doc(hidden)]
-    pub fn compile(snapshot: &Snapshot) -> Self {
-        Self::default().next(snapshot)
-    }
-
-    /// The program for `snapshot`, at the cost of its differences from this program's.
-    #[must_use]
-    #[doc(hidden)]
-    pub fn next(&self, snapshot: &Snapshot) -> Self {
-        let compiled = pipeline::advance(&self.snapshot, &self.compiled, snapshot);
-        let (compiles, datapath) = (self.compiles + 1, self.datapath.successor());
-        let next = Self { snapshot: snapshot.clone(), compiled, compiles, datapath };
-        next.datapath.follow(self, &next);
-        next
-    }
-
     /// Its bridges, flows and ports, to translate packets through.
     ///
     /// The first call builds them. Programs that follow from this one then come with theirs, each
@@ -61,21 +44,47 @@ impl Program {
         self.tables().values().map(FlowTable::len).sum()
     }
 
-    /// The conntrack zone of each port number of the networks' bridge, and whose it is.
-    #[doc(hidden)]
-    pub fn zones(&self) -> &Map<OfPort, ZoneOwner> {
-        &self.compiled.zones
-    }
-
     /// How many compiles led up to it, its own included. Among the programs of one running
     /// flowsnap, a newer one has a higher count.
     pub fn compiles(&self) -> u64 {
         self.compiles
     }
+}
+
+/// Making programs, and what else `flowsnap` does not show of them.
+pub trait Compile {
+    /// Compiles all of `snapshot`.
+    fn compile(snapshot: &Snapshot) -> Self;
+
+    /// The program for `snapshot`, at the cost of its differences from this program's.
+    #[must_use]
+    fn next(&self, snapshot: &Snapshot) -> Self;
+
+    /// The conntrack zone of each port number of the networks' bridge, and whose it is.
+    fn zones(&self) -> &Map<OfPort, ZoneOwner>;
 
     /// How many flows were derived, to be withdrawn or put in, to get here from the program before.
-    #[doc(hidden)]
-    pub fn work(&self) -> usize {
+    fn work(&self) -> usize;
+}
+
+impl Compile for Program {
+    fn compile(snapshot: &Snapshot) -> Self {
+        Self::default().next(snapshot)
+    }
+
+    fn next(&self, snapshot: &Snapshot) -> Self {
+        let compiled = pipeline::advance(&self.snapshot, &self.compiled, snapshot);
+        let (compiles, datapath) = (self.compiles + 1, self.datapath.successor());
+        let next = Self { snapshot: snapshot.clone(), compiled, compiles, datapath };
+        next.datapath.follow(self, &next);
+        next
+    }
+
+    fn zones(&self) -> &Map<OfPort, ZoneOwner> {
+        &self.compiled.zones
+    }
+
+    fn work(&self) -> usize {
         self.compiled.work
     }
 }

@@ -13,7 +13,8 @@ use flowsnap_flow::OfPort;
 
 use crate::{FlowChange, FlowTable, Program};
 use flowsnap_xlate::{
-    BridgeId, Datapath, FragmentMode, Mirrors, Port, PortId, PortKind, Side, Tunnel, VlanMode,
+    BridgeId, Datapath, DatapathParts, FragmentMode, Mirrors, Port, PortId, PortKind, Side, Tunnel,
+    VlanMode,
 };
 
 const TUNNEL_TYPES: [&str; 9] =

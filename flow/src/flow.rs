@@ -74,13 +74,10 @@ pub struct Flow {
     /// A number for its owner's use.
     pub cookie: u64,
     /// Seconds without a packet after which the switch removes it, or zero.
-    #[doc(hidden)]
     pub idle_timeout: u16,
     /// Seconds after which the switch removes it, or zero.
-    #[doc(hidden)]
     pub hard_timeout: u16,
     /// How long it is spared when a full table evicts flows.
-    #[doc(hidden)]
     pub importance: u16,
     /// Its flags.
     #[doc(hidden)]
@@ -92,7 +89,6 @@ pub struct Flow {
 
 impl Flow {
     /// The priority of a flow that names none.
-    #[doc(hidden)]
     pub const DEFAULT_PRIORITY: u16 = 0x8000;
 
     /// A permanent flow with no cookie.
@@ -111,7 +107,6 @@ impl Flow {
 
     /// This flow with a cookie.
     #[must_use]
-    #[doc(hidden)]
     pub fn with_cookie(mut self, cookie: u64) -> Self {
         self.cookie = cookie;
         self
@@ -119,7 +114,6 @@ impl Flow {
 
     /// Whether it is a clause of conjunctive matches, and so never runs itself.
     #[inline]
-    #[doc(hidden)]
     pub fn is_clause(&self) -> bool {
         let first = self.actions.iter().find(|action| !matches!(action, Action::Note(_)));
         matches!(first, Some(Action::Conjunction(_)))

@@ -10,22 +10,16 @@ impl OfPort {
     /// The highest number that an ordinary port can have.
     pub const MAX: Self = Self(0xfeff);
     /// No output has been written to the action set.
-    #[doc(hidden)]
     pub const UNSET: Self = Self(0xfff7);
     /// The port that the packet came in on.
-    #[doc(hidden)]
     pub const IN_PORT: Self = Self(0xfff8);
     /// The first flow table.
-    #[doc(hidden)]
     pub const TABLE: Self = Self(0xfff9);
     /// Ordinary learning-switch forwarding.
-    #[doc(hidden)]
     pub const NORMAL: Self = Self(0xfffa);
     /// Every port that floods, but for the ingress port.
-    #[doc(hidden)]
     pub const FLOOD: Self = Self(0xfffb);
     /// Every port but the ingress port.
-    #[doc(hidden)]
     pub const ALL: Self = Self(0xfffc);
     /// The controller.
     pub const CONTROLLER: Self = Self(0xfffd);
@@ -64,13 +58,11 @@ impl OfPort {
     }
 
     /// The 32-bit number of OpenFlow 1.1 and later.
-    #[doc(hidden)]
     pub const fn to_wire(self) -> u32 {
         if self.is_reserved() { self.0 as u32 | Self::WIRE_RESERVED } else { self.0 as u32 }
     }
 
     /// The port with this 32-bit number, if Open vSwitch can have it.
-    #[doc(hidden)]
     pub const fn from_wire(number: u32) -> Option<Self> {
         let port = Self(number as u16);
         if port.to_wire() == number { Some(port) } else { None }
@@ -102,7 +94,6 @@ impl TableId {
     /// The table where every packet starts.
     pub const FIRST: Self = Self(0);
     /// The last table that takes flows; the switch keeps the next one for itself.
-    #[doc(hidden)]
     pub const MAX: Self = Self(253);
 
     /// The table with this number.

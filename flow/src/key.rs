@@ -8,6 +8,11 @@ use std::fmt;
 
 use crate::{Field, FieldValue};
 
+/// The number of words.
+pub const KEY_WORDS: usize = 43;
+/// The first word after each lookup stage.
+pub const KEY_STAGE_ENDS: [usize; 4] = [23, 27, 42, KEY_WORDS];
+
 /// A value for every field: a packet as flow tables see it, or a mask over one.
 ///
 /// ```
@@ -19,17 +24,11 @@ use crate::{Field, FieldValue};
 /// assert_eq!((relevant.get(Field::IpProto), relevant.get(Field::TcpDst)), (0, 443));
 /// ```
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key([u64; Key::WORDS]);
+pub struct Key([u64; KEY_WORDS]);
 
 impl Key {
-    /// The number of words.
-    #[doc(hidden)]
-    pub const WORDS: usize = 43;
-    /// The first word after each lookup stage.
-    #[doc(hidden)]
-    pub const STAGE_ENDS: [usize; 4] = [23, 27, 42, Self::WORDS];
     /// Every field zero.
-    pub const ZERO: Self = Self([0; Self::WORDS]);
+    pub const ZERO: Self = Self([0; KEY_WORDS]);
 
     /// The value of a field.
     #[inline(always)]
@@ -96,14 +95,14 @@ impl Key {
     /// The words.
     #[inline]
     #[doc(hidden)]
-    pub const fn words(&self) -> &[u64; Self::WORDS] {
+    pub const fn words(&self) -> &[u64; KEY_WORDS] {
         &self.0
     }
 
     /// The words, to change.
     #[inline]
     #[doc(hidden)]
-    pub const fn words_mut(&mut self) -> &mut [u64; Self::WORDS] {
+    pub const fn words_mut(&mut self) -> &mut [u64; KEY_WORDS] {
         &mut self.0
     }
 }

@@ -33,7 +33,7 @@ pub use field::{Field, FieldValue, Format, Header, Prerequisite};
 pub use flow::{Flow, FlowFlags, FlowKey};
 pub use group::{Bucket, Group, GroupKind, Selection};
 pub use ids::{GroupId, OfPort, TableId};
-pub use key::Key;
+pub use key::{KEY_STAGE_ENDS, KEY_WORDS, Key};
 pub use learn::{Learn, LearnSource, LearnSpec};
 pub use mac::{MacAddr, ParseMacError};
 pub use matching::{FieldMatch, Match, Term};

@@ -14,7 +14,6 @@ impl MacAddr {
     /// `00:00:00:00:00:00`.
     pub const ZERO: Self = Self([0; 6]);
     /// The one bit that broadcast and multicast addresses have set.
-    #[doc(hidden)]
     pub const MULTICAST_BIT: Self = Self([1, 0, 0, 0, 0, 0]);
 
     /// The address with these bytes.
@@ -28,14 +27,12 @@ impl MacAddr {
     }
 
     /// The address in the low 48 bits of `bits`.
-    #[doc(hidden)]
     pub const fn from_bits(bits: u64) -> Self {
         let [_, _, octets @ ..] = bits.to_be_bytes();
         Self(octets)
     }
 
     /// The address as a number.
-    #[doc(hidden)]
     pub const fn to_bits(self) -> u64 {
         let [a, b, c, d, e, f] = self.0;
         u64::from_be_bytes([0, 0, a, b, c, d, e, f])
@@ -47,7 +44,6 @@ impl MacAddr {
     }
 
     /// The IPv6 link-local address that a host derives from this address (modified EUI-64).
-    #[doc(hidden)]
     pub const fn link_local(self) -> Ipv6Addr {
         let [a, b, c, d, e, f] = self.0;
         let interface = u64::from_be_bytes([a ^ 2, b, c, 0xff, 0xfe, d, e, f]);

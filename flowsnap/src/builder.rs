@@ -211,7 +211,8 @@ impl Builder {
             }
             None => {
                 let switch = EmbeddedSwitch::new(&programs.load());
-                let running = switch.follow(programs.clone()).map_err(StartError::Thread)?;
+                let running = flowsnap_switch::follow(&switch, programs.clone())
+                    .map_err(StartError::Thread)?;
                 Switch::Embedded { switch, running }
             }
         };

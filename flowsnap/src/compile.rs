@@ -1,5 +1,6 @@
 //! Compiling outside a running flowsnap.
 
+use flowsnap_compile::Compile;
 use flowsnap_engine::check_sharing;
 
 use crate::{Config, ConfigError, Program, Snapshot};

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use flowsnap_flow::{Field, Key, OfPort, ParseError, Parser};
-use flowsnap_xlate::{Bridge, BridgeId, Datapath, PortId};
+use flowsnap_xlate::{Bridge, BridgeId, Datapath, DatapathParts, PortId};
 
 /// For packets that are made up.
 pub(crate) const USUAL_TTL: u8 = 64;

@@ -13,10 +13,8 @@ pub struct Counters {
     /// Transactions that changed bridges, ports or mirrors. Each makes the switch reconfigure.
     pub ovsdb_transactions: u64,
     /// Comparisons of a bridge's table with an earlier one, or with a dump.
-    #[doc(hidden)]
     pub diffs: u64,
     /// Bundles encoded, whatever became of them.
-    #[doc(hidden)]
     pub encodes: u64,
     /// Flow tables read back from the switch.
     pub dumps: u64,

@@ -15,7 +15,9 @@ use crate::packet::{Outer, Packet};
 use crate::protocol::{Entry, Installed};
 use crate::switch::{Loaded, Shared};
 use crate::{Delivery, Loss, Outcome};
-use flowsnap_xlate::{Datapath, DatapathAction, PortId, PortKind, Translator, Verdict};
+use flowsnap_xlate::{
+    Datapath, DatapathAction, DatapathParts, PortId, PortKind, Translator, Verdict,
+};
 
 /// How often a packet may go round again, as in the switch's userspace datapath.
 const MAX_RECIRCULATIONS: usize = 8;

@@ -10,8 +10,8 @@
 //! up no handler. Revalidation then brings the cache up to it in the background.
 //!
 //! ```
-//! use flowsnap_switch::EmbeddedSwitch;
-//! use flowsnap_xlate::Datapath;
+//! use flowsnap_switch::{EmbeddedSwitch, SwitchControl};
+//! use flowsnap_xlate::{Datapath, DatapathParts, LoadDump};
 //!
 //! let mut datapath = Datapath::new();
 //! datapath.load_dump("br0", "in_port=left actions=output:right")?;
@@ -45,8 +45,8 @@ pub use megaflow::CachedFlow;
 pub use outcome::{Delivery, Loss, Outcome};
 pub use packet::Outer;
 pub use revalidation::Revalidation;
-pub use switch::{EmbeddedSwitch, SwitchStats};
-pub use workers::Handlers;
+pub use switch::{EmbeddedSwitch, SwitchControl, SwitchStats};
+pub use workers::{Handlers, follow};
 
 /// A hash that is the same on every thread and in every run.
 fn stable_hash(value: &impl Hash) -> u64 {

@@ -15,8 +15,8 @@ use crate::macs::Macs;
 use crate::megaflow::{Megaflows, SHARDS};
 use crate::protocol::{Cache, Installed, Installer};
 use crate::{CachedFlow, Entrance, Handler, Outcome, Revalidation, revalidation};
-use flowsnap_compile::{Program, ZoneOwner};
-use flowsnap_xlate::Datapath;
+use flowsnap_compile::{Compile, Program, ZoneOwner};
+use flowsnap_xlate::{Datapath, DatapathParts};
 
 /// What the switch needs of a program.
 pub(crate) struct Loaded {
@@ -134,12 +134,6 @@ impl EmbeddedSwitch {
         Self::running(program.into())
     }
 
-    /// A switch that runs any flows, such as those of a dump.
-    #[doc(hidden)]
-    pub fn with_datapath(datapath: Datapath) -> Self {
-        Self::running(datapath.into())
-    }
-
     fn running(loaded: Loaded) -> Self {
         let (installer, installed) = Installer::new(loaded);
         Self(Arc::new(Shared {
@@ -154,34 +148,12 @@ impl EmbeddedSwitch {
         }))
     }
 
-    /// Revalidates on this many threads, and not on one for each core. It has no effect once a
-    /// sweep has started them.
-    #[must_use]
-    #[doc(hidden)]
-    pub fn with_revalidators(self, threads: usize) -> Self {
-        self.0.revalidators.get_or_init(|| pool(threads));
-        self
-    }
-
     /// Has connection tracking take every checksum as right. A capture made on the sending host
     /// needs this, since it shows frames before the network card has finished their checksums.
     #[must_use]
     pub fn trusting_checksums(self) -> Self {
         self.0.conntrack.trusts_checksums.store(true, Relaxed);
         self
-    }
-
-    /// Runs `program` from the next frame on, unless the switch already has a later one of the same
-    /// engine. A zone with a new owner loses its connections.
-    #[doc(hidden)]
-    pub fn install(&self, program: &Program) -> bool {
-        self.load(program.into())
-    }
-
-    /// Runs other flows from the next frame on.
-    #[doc(hidden)]
-    pub fn install_datapath(&self, datapath: Datapath) {
-        self.load(datapath.into());
     }
 
     fn load(&self, loaded: Loaded) -> bool {
@@ -225,18 +197,6 @@ impl EmbeddedSwitch {
         revalidation::sweep(&self.0)
     }
 
-    /// The cached flows, in no particular order.
-    #[doc(hidden)]
-    pub fn megaflows(&self) -> Vec<CachedFlow> {
-        let flows = (0..SHARDS).flat_map(|shard| self.0.cache.entries(shard));
-        let copies = flows.map(|cached| CachedFlow {
-            pass: cached.flow.ingress.pass.clone(),
-            packet: cached.flow.packet.clone(),
-            translation: cached.flow.translation.clone(),
-        });
-        copies.collect()
-    }
-
     /// Counts of the work so far.
     pub fn stats(&self) -> SwitchStats {
         let Shared { counters, conntrack, .. } = &*self.0;
@@ -250,6 +210,57 @@ impl EmbeddedSwitch {
             megaflows: self.0.cached_flows(),
             connections: conntrack.len(),
         }
+    }
+}
+
+/// Giving a switch its flows, and looking into its cache. `flowsnap` does that for its own switch,
+/// and does not show this.
+pub trait SwitchControl {
+    /// A switch that runs any flows, such as those of a dump.
+    fn with_datapath(datapath: Datapath) -> Self;
+
+    /// Revalidates on this many threads, and not on one for each core. It has no effect once a
+    /// sweep has started them.
+    #[must_use]
+    fn with_revalidators(self, threads: usize) -> Self;
+
+    /// Runs `program` from the next frame on, unless the switch already has a later one of the same
+    /// engine. A zone with a new owner loses its connections.
+    fn install(&self, program: &Program) -> bool;
+
+    /// Runs other flows from the next frame on.
+    fn install_datapath(&self, datapath: Datapath);
+
+    /// The cached flows, in no particular order.
+    fn megaflows(&self) -> Vec<CachedFlow>;
+}
+
+impl SwitchControl for EmbeddedSwitch {
+    fn with_datapath(datapath: Datapath) -> Self {
+        Self::running(datapath.into())
+    }
+
+    fn with_revalidators(self, threads: usize) -> Self {
+        self.0.revalidators.get_or_init(|| pool(threads));
+        self
+    }
+
+    fn install(&self, program: &Program) -> bool {
+        self.load(program.into())
+    }
+
+    fn install_datapath(&self, datapath: Datapath) {
+        self.load(datapath.into());
+    }
+
+    fn megaflows(&self) -> Vec<CachedFlow> {
+        let flows = (0..SHARDS).flat_map(|shard| self.0.cache.entries(shard));
+        let copies = flows.map(|cached| CachedFlow {
+            pass: cached.flow.ingress.pass.clone(),
+            packet: cached.flow.packet.clone(),
+            translation: cached.flow.translation.clone(),
+        });
+        copies.collect()
     }
 }
 

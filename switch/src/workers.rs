@@ -12,7 +12,7 @@ use flowsnap_engine::cell::{self, Watcher};
 use crate::protocol::Installed;
 use crate::revalidation::{self, MAX_IDLE};
 use crate::switch::{Loaded, Shared};
-use crate::{EmbeddedSwitch, Entrance, Outcome, frame, stable_hash};
+use crate::{EmbeddedSwitch, Entrance, Outcome, SwitchControl, frame, stable_hash};
 use flowsnap_compile::Program;
 
 /// How many frames may wait for one handler.
@@ -20,29 +20,31 @@ const QUEUE: usize = 1024;
 /// The shortest rest between two sweeps.
 const MIN_REST: Duration = Duration::from_millis(20);
 
-impl EmbeddedSwitch {
-    /// Installs the present program and each newer one, and keeps the cache revalidated, on threads
-    /// of its own. The returned cell holds the newest program that frames meet; it closes after
-    /// `programs` does.
-    #[doc(hidden)]
-    pub fn follow(&self, mut programs: Watcher<Program>) -> io::Result<Watcher<Program>> {
-        let first = programs.latest();
-        self.install(&first);
-        // Clones, since two cells that shared one `Arc` would each wait for the other to free it.
-        let (mut publisher, running) = cell::channel(Program::clone(&first));
-        let (shared, installed) = (Arc::downgrade(&self.0), self.0.installed.clone());
-        spawn("flowsnap-sweeper", move || keep_revalidated(&shared, installed))?;
-        let switch = self.clone();
-        spawn("flowsnap-install", move || {
-            while let Some(program) = programs.wait_changed() {
-                if switch.install(&program) {
-                    publisher.publish(Program::clone(&program));
-                }
+/// Installs the present program and each newer one, and keeps the cache revalidated, on threads
+/// of its own. The returned cell holds the newest program that frames meet; it closes after
+/// `programs` does.
+pub fn follow(
+    switch: &EmbeddedSwitch,
+    mut programs: Watcher<Program>,
+) -> io::Result<Watcher<Program>> {
+    let first = programs.latest();
+    switch.install(&first);
+    // Clones, since two cells that shared one `Arc` would each wait for the other to free it.
+    let (mut publisher, running) = cell::channel(Program::clone(&first));
+    let (shared, installed) = (Arc::downgrade(&switch.0), switch.0.installed.clone());
+    spawn("flowsnap-sweeper", move || keep_revalidated(&shared, installed))?;
+    let switch = switch.clone();
+    spawn("flowsnap-install", move || {
+        while let Some(program) = programs.wait_changed() {
+            if switch.install(&program) {
+                publisher.publish(Program::clone(&program));
             }
-        })?;
-        Ok(running)
-    }
+        }
+    })?;
+    Ok(running)
+}
 
+impl EmbeddedSwitch {
     /// Starts `count` handler threads, which give what became of each frame to `sink`.
     pub fn start_handlers(
         &self,

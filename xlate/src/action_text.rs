@@ -6,7 +6,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use flowsnap_flow::protocol::{eth_type, tun_flags, vlan};
 use flowsnap_flow::{Field, Format};
 
-use crate::{ControllerAction, CtAction, Datapath, DatapathAction, PortId, PortKind, TunnelHeader};
+use crate::{
+    ControllerAction, CtAction, Datapath, DatapathAction, DatapathParts, PortId, PortKind,
+    TunnelHeader,
+};
 
 /// `first_id` is the recirculation id of the first continuation.
 pub(crate) fn actions(

@@ -38,82 +38,6 @@ fn listings(port: &Port) -> impl Iterator<Item = (usize, u64)> + use<> {
 }
 
 impl Datapath {
-    /// A datapath with no bridges.
-    #[doc(hidden)]
-    pub const fn new() -> Self {
-        Self { bridges: HashTrie::Empty, indexes: [const { HashTrie::Empty }; 3] }
-    }
-
-    /// The bridge with this name, to edit. If it is new it has no flows and no ports, not even
-    /// its local one.
-    #[doc(hidden)]
-    pub fn put_bridge(&mut self, name: &str) -> &mut Bridge {
-        Arc::make_mut(self.bridges.get_or_insert(name_key(name), || Arc::new(Bridge::new(name))))
-    }
-
-    /// Removes a bridge with its flows and ports, and says whether there was one.
-    #[doc(hidden)]
-    pub fn remove_bridge(&mut self, id: BridgeId) -> bool {
-        let Some(bridge) = self.bridges.remove(id.0) else { return false };
-        for (index, key) in bridge.ports().flat_map(listings) {
-            self.indexes[index].remove(key);
-        }
-        true
-    }
-
-    /// A bridge.
-    #[inline]
-    #[doc(hidden)]
-    pub fn bridge(&self, id: BridgeId) -> Option<&Bridge> {
-        self.bridges.get(id.0).map(|bridge| &**bridge)
-    }
-
-    /// A bridge, to edit its flows and groups.
-    #[doc(hidden)]
-    pub fn bridge_mut(&mut self, id: BridgeId) -> Option<&mut Bridge> {
-        self.bridges.get_mut(id.0).map(Arc::make_mut)
-    }
-
-    /// The bridges, in an order that depends only on their names.
-    #[doc(hidden)]
-    pub fn bridges(&self) -> impl Iterator<Item = &Bridge> {
-        self.bridges.values().map(|bridge| &**bridge)
-    }
-
-    /// Adds a port to the bridge with this name, which is made if need be. It replaces the port
-    /// that had its number there, and the one that had its name anywhere.
-    #[doc(hidden)]
-    pub fn put_port(&mut self, bridge: &str, port: Port) -> PortId {
-        let id = PortId { bridge: BridgeId::of(bridge), number: port.number() };
-        self.remove_port(id);
-        for (index, key) in listings(&port) {
-            if let Some(&namesake) = self.indexes[index].get(key) {
-                self.remove_port(namesake);
-            }
-            self.indexes[index].insert(key, id);
-        }
-        self.put_bridge(bridge).ports.insert(port_key(id.number), Arc::new(port));
-        id
-    }
-
-    /// Removes a port, and says whether there was one.
-    #[doc(hidden)]
-    pub fn remove_port(&mut self, id: PortId) -> bool {
-        let Some(listings) = self.port(id).map(listings) else { return false };
-        for (index, key) in listings {
-            self.indexes[index].remove(key);
-        }
-        self.bridge_mut(id.bridge)
-            .and_then(|bridge| bridge.ports.remove(port_key(id.number)))
-            .is_some()
-    }
-
-    /// A port.
-    #[doc(hidden)]
-    pub fn port(&self, id: PortId) -> Option<&Port> {
-        self.bridge(id.bridge)?.port(id.number)
-    }
-
     /// Whether a port is kept for mirrors' copies.
     pub fn is_mirror_output(&self, id: PortId) -> bool {
         self.bridge(id.bridge).is_some_and(|bridge| bridge.is_mirror_output(id.number))
@@ -163,18 +87,6 @@ impl Datapath {
     pub(crate) fn port_number(&self, bridge: BridgeId, name: &str) -> Option<OfPort> {
         self.port_named(name).filter(|id| id.bridge == bridge).map(|id| id.number)
     }
-
-    /// Reads a packet as `ofproto/trace` takes it, with the names of this bridge's ports or
-    /// devices.
-    #[doc(hidden)]
-    pub fn parse_packet(&self, bridge: BridgeId, text: &str) -> Result<Key, ParseError> {
-        let by_device =
-            |name: &str| self.bridge(bridge)?.ports().find(|port| port.device() == name);
-        let number = |name: &str| {
-            self.port_number(bridge, name).or_else(|| by_device(name).map(Port::number))
-        };
-        Parser::lenient().ports(&number).packet(text)
-    }
 }
 
 impl Default for Datapath {
@@ -186,5 +98,108 @@ impl Default for Datapath {
 impl fmt::Debug for Datapath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.bridges()).finish()
+    }
+}
+
+/// Building a datapath, and looking into it. `flowsnap` shows a datapath, but not this.
+pub trait DatapathParts {
+    /// A datapath with no bridges.
+    fn new() -> Self;
+
+    /// The bridge with this name, to edit. If it is new it has no flows and no ports, not even
+    /// its local one.
+    fn put_bridge(&mut self, name: &str) -> &mut Bridge;
+
+    /// Removes a bridge with its flows and ports, and says whether there was one.
+    fn remove_bridge(&mut self, id: BridgeId) -> bool;
+
+    /// A bridge.
+    fn bridge(&self, id: BridgeId) -> Option<&Bridge>;
+
+    /// A bridge, to edit its flows and groups.
+    fn bridge_mut(&mut self, id: BridgeId) -> Option<&mut Bridge>;
+
+    /// The bridges, in an order that depends only on their names.
+    fn bridges(&self) -> impl Iterator<Item = &Bridge>;
+
+    /// Adds a port to the bridge with this name, which is made if need be. It replaces the port
+    /// that had its number there, and the one that had its name anywhere.
+    fn put_port(&mut self, bridge: &str, port: Port) -> PortId;
+
+    /// Removes a port, and says whether there was one.
+    fn remove_port(&mut self, id: PortId) -> bool;
+
+    /// A port.
+    fn port(&self, id: PortId) -> Option<&Port>;
+
+    /// Reads a packet as `ofproto/trace` takes it, with the names of this bridge's ports or
+    /// devices.
+    fn parse_packet(&self, bridge: BridgeId, text: &str) -> Result<Key, ParseError>;
+}
+
+impl DatapathParts for Datapath {
+    fn new() -> Self {
+        Self { bridges: HashTrie::Empty, indexes: [const { HashTrie::Empty }; 3] }
+    }
+
+    fn put_bridge(&mut self, name: &str) -> &mut Bridge {
+        Arc::make_mut(self.bridges.get_or_insert(name_key(name), || Arc::new(Bridge::new(name))))
+    }
+
+    fn remove_bridge(&mut self, id: BridgeId) -> bool {
+        let Some(bridge) = self.bridges.remove(id.0) else { return false };
+        for (index, key) in bridge.ports().flat_map(listings) {
+            self.indexes[index].remove(key);
+        }
+        true
+    }
+
+    #[inline]
+    fn bridge(&self, id: BridgeId) -> Option<&Bridge> {
+        self.bridges.get(id.0).map(|bridge| &**bridge)
+    }
+
+    fn bridge_mut(&mut self, id: BridgeId) -> Option<&mut Bridge> {
+        self.bridges.get_mut(id.0).map(Arc::make_mut)
+    }
+
+    fn bridges(&self) -> impl Iterator<Item = &Bridge> {
+        self.bridges.values().map(|bridge| &**bridge)
+    }
+
+    fn put_port(&mut self, bridge: &str, port: Port) -> PortId {
+        let id = PortId { bridge: BridgeId::of(bridge), number: port.number() };
+        self.remove_port(id);
+        for (index, key) in listings(&port) {
+            if let Some(&namesake) = self.indexes[index].get(key) {
+                self.remove_port(namesake);
+            }
+            self.indexes[index].insert(key, id);
+        }
+        self.put_bridge(bridge).ports.insert(port_key(id.number), Arc::new(port));
+        id
+    }
+
+    fn remove_port(&mut self, id: PortId) -> bool {
+        let Some(listings) = self.port(id).map(listings) else { return false };
+        for (index, key) in listings {
+            self.indexes[index].remove(key);
+        }
+        self.bridge_mut(id.bridge)
+            .and_then(|bridge| bridge.ports.remove(port_key(id.number)))
+            .is_some()
+    }
+
+    fn port(&self, id: PortId) -> Option<&Port> {
+        self.bridge(id.bridge)?.port(id.number)
+    }
+
+    fn parse_packet(&self, bridge: BridgeId, text: &str) -> Result<Key, ParseError> {
+        let by_device =
+            |name: &str| self.bridge(bridge)?.ports().find(|port| port.device() == name);
+        let number = |name: &str| {
+            self.port_number(bridge, name).or_else(|| by_device(name).map(Port::number))
+        };
+        Parser::lenient().ports(&number).packet(text)
     }
 }

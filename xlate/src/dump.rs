@@ -6,16 +6,23 @@ use std::sync::Arc;
 
 use flowsnap_flow::{Action, Field, OfPort, ParseError, Parser};
 
-use crate::{BridgeId, Datapath, Port, PortId, PortKind};
+use crate::{BridgeId, Datapath, DatapathParts, Port, PortId, PortKind};
 
-impl Datapath {
+/// Filling a datapath from what `ovs-ofctl` prints.
+pub trait LoadDump {
     /// Adds the flows of a dump to the bridge with this name, which is made if need be.
     ///
     /// A dump does not list ports. So every number counts as a port, and a flood reaches the local
     /// port and those that the dump mentions. A name that the bridge does not know gets a number
     /// from the top of the range. On an error nothing changes.
-    #[doc(hidden)]
-    pub fn load_dump(&mut self, bridge: &str, text: &str) -> Result<BridgeId, ParseError> {
+    fn load_dump(&mut self, bridge: &str, text: &str) -> Result<BridgeId, ParseError>;
+
+    /// Adds the groups of a dump, as [`load_dump`](Self::load_dump) adds flows.
+    fn load_group_dump(&mut self, bridge: &str, text: &str) -> Result<BridgeId, ParseError>;
+}
+
+impl LoadDump for Datapath {
+    fn load_dump(&mut self, bridge: &str, text: &str) -> Result<BridgeId, ParseError> {
         let flows = self.parse_naming_ports(bridge, |parser| parser.dump(text))?;
         let mut mentioned = BTreeSet::from([OfPort::LOCAL]);
         let loaded = self.put_bridge(bridge);
@@ -29,9 +36,7 @@ impl Datapath {
         Ok(self.list_ports(bridge, mentioned))
     }
 
-    /// Adds the groups of a dump, as [`load_dump`](Self::load_dump) adds flows.
-    #[doc(hidden)]
-    pub fn load_group_dump(&mut self, bridge: &str, text: &str) -> Result<BridgeId, ParseError> {
+    fn load_group_dump(&mut self, bridge: &str, text: &str) -> Result<BridgeId, ParseError> {
         let groups = self.parse_naming_ports(bridge, |parser| parser.groups(text))?;
         let mut mentioned = BTreeSet::new();
         let loaded = self.put_bridge(bridge);
@@ -42,7 +47,9 @@ impl Datapath {
         }
         Ok(self.list_ports(bridge, mentioned))
     }
+}
 
+impl Datapath {
     fn parse_naming_ports<T>(
         &mut self,
         bridge: &str,

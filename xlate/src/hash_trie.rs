@@ -17,13 +17,16 @@ const WIDTH: usize = 1 << BITS;
 const LEAF_CAPACITY: usize = 8;
 
 /// Public only so that a benchmark can set it beside other maps.
-#[doc(hidden)]
 #[derive(Clone, Default)]
 pub enum HashTrie<V> {
+    /// No entry.
     #[default]
     Empty,
+    /// One entry, which needs no allocation.
     One(u64, V),
+    /// A few entries.
     Leaf(Arc<ArrayVec<(u64, V), LEAF_CAPACITY>>),
+    /// The entries, split by the next bits of their keys.
     Branch(Arc<[HashTrie<V>; WIDTH]>),
 }
 

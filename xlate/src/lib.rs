@@ -9,7 +9,7 @@
 //! same walk with a record of every step, over all of the packet's passes.
 //!
 //! ```
-//! use flowsnap_xlate::{Datapath, Trace};
+//! use flowsnap_xlate::{Datapath, DatapathParts, LoadDump, Trace};
 //!
 //! let mut datapath = Datapath::new();
 //! let bridge = datapath.load_dump("br0", "tcp,tp_dst=80 actions=output:2")?;
@@ -43,7 +43,8 @@ mod walk;
 pub use action::{ControllerAction, CtAction, DatapathAction, TunnelHeader};
 pub use bridge::{Bridge, BridgeId, FragmentMode};
 pub use continuation::Continuation;
-pub use datapath::Datapath;
+pub use datapath::{Datapath, DatapathParts};
+pub use dump::LoadDump;
 pub use hash_trie::HashTrie;
 pub use hooks::{Event, MacTable, Observer, Sighting, Visit};
 pub use mirror::{Mirrors, Side};

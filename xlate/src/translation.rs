@@ -4,7 +4,8 @@ use flowsnap_flow::protocol::{eth_type, ip_proto, tun_flags};
 use flowsnap_flow::{Field, Key, Match, OfPort, Printer};
 
 use crate::{
-    BridgeId, Continuation, Datapath, DatapathAction, PortId, Sighting, Verdict, action_text,
+    BridgeId, Continuation, Datapath, DatapathAction, DatapathParts, PortId, Sighting, Verdict,
+    action_text,
 };
 
 /// What the datapath must do with a packet, and with which other packets it may do the same.

@@ -2,7 +2,7 @@
 
 use flowsnap_flow::{GroupId, TableId};
 
-use crate::{BridgeId, Datapath, PortId};
+use crate::{BridgeId, Datapath, DatapathParts, PortId};
 
 /// What becomes of a packet in one pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use flowsnap_flow::protocol::eth_type;
 use flowsnap_flow::{Action, Field, Flow, FlowKey, Key, Match, OfPort, TableId};
-use flowsnap_xlate::{BridgeId, Datapath, HashTrie, Port, PortKind, Translator};
+use flowsnap_xlate::{BridgeId, Datapath, DatapathParts, HashTrie, Port, PortKind, Translator};
 
 use super::Options;
 use crate::figure::{Figure, grouped};

@@ -8,10 +8,10 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use flowsnap_flow::OfPort;
-use flowsnap_switch::EmbeddedSwitch;
+use flowsnap_switch::{EmbeddedSwitch, SwitchControl};
 use flowsnap_testkit::workload::{DefaultGroup, ipv4, mac, name};
 use flowsnap_testkit::{Frame, Ovn, Switch};
-use flowsnap_xlate::{Datapath, Port, PortKind};
+use flowsnap_xlate::{Datapath, DatapathParts, LoadDump, Port, PortKind};
 
 use super::Options;
 use crate::measure::{Cost, median, timed};

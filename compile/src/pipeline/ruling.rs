@@ -26,38 +26,37 @@ pub struct Ruling<'a> {
     pub origin: &'a Origin,
 }
 
-impl FlowTable {
-    /// What `step` decided, if it is a visit to the rules of this table, the networks' bridge's.
-    #[doc(hidden)]
-    pub fn ruling(&self, step: &StepKind) -> Option<Ruling<'_>> {
+impl<'a> Ruling<'a> {
+    /// What `step` decided, if it is a visit to the rules of `flows`, the networks' bridge's.
+    pub fn of(flows: &'a FlowTable, step: &StepKind) -> Option<Self> {
         let StepKind::Visit { table, packet, flow: Some(flow), conjunction, clauses, .. } = step
         else {
             return None;
         };
         let direction = DIRECTIONS.into_iter().find(|&it| RULES.of(it).table() == *table)?;
         let origin = match *conjunction {
-            None => self.origins(&flow.key).next()?,
+            None => flows.origins(&flow.key).next()?,
             Some(id) => {
                 let mut origins =
-                    clauses.iter().flat_map(|flow| self.clause_origins(&flow.key, id));
+                    clauses.iter().flat_map(|flow| flows.clause_origins(&flow.key, id));
                 origins.find(|origin| matches!(origin, Origin::Rule { .. }))?
             }
         };
         let ports = match direction {
-            Direction::Ingress if multicast().matches(packet) => self.audience(packet),
+            Direction::Ingress if multicast().matches(packet) => Self::audience(flows, packet),
             _ => vec![port_in(packet, PORT)],
         };
         let is_allowed = *flow.actions == decide(Verdict::Allow);
         let verdict = if is_allowed { Verdict::Allow } else { Verdict::Deny };
-        Some(Ruling { direction, ports, verdict, origin })
+        Some(Self { direction, ports, verdict, origin })
     }
 
     /// The ports to which a flood is offering `packet`.
-    fn audience(&self, packet: &Key) -> Vec<OfPort> {
+    fn audience(flows: &FlowTable, packet: &Key) -> Vec<OfPort> {
         let copy = |matches: Match, register| matches.with(register, packet.get(register));
         let admitted =
             [NETWORK, CHUNK, PROFILE].into_iter().fold(Match::new().with(ALLOWED, 1u32), copy);
-        let flow = self.get(&FlowKey::new(AUDIENCE.table(), USUAL, admitted));
+        let flow = flows.get(&FlowKey::new(AUDIENCE.table(), USUAL, admitted));
         let sender = port_in(packet, Field::InPort);
         let receiver = |action: &Action| match *action {
             Action::Output(port) if port != sender => Some(port),

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use flowsnap_compile::Compile;
 use flowsnap_testkit::workload::{self, AddressSet, DefaultGroup};
 
 use crate::Compiled;

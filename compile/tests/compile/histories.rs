@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use flowsnap_compile::{Program, Stage};
+use flowsnap_compile::{Compile, Program, Stage};
 use flowsnap_engine::{
     Config, DeviceId, Draft, Link, LinkState, Numbering, Report, Transaction, Version,
 };

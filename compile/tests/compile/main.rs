@@ -8,7 +8,7 @@ mod sharing;
 
 use std::collections::BTreeMap;
 
-use flowsnap_compile::{FlowChange, Program};
+use flowsnap_compile::{Compile, FlowChange, Program};
 use flowsnap_engine::{Config, Draft, Numbering, Transaction, Version};
 use flowsnap_flow::Flow;
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use flowsnap_compile::Origin;
+use flowsnap_compile::{Compile, Origin};
 use flowsnap_engine::{Group, Rule, Transaction};
 use flowsnap_flow::{Field, Flow};
 

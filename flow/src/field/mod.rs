@@ -4,7 +4,7 @@ mod prerequisite;
 mod table;
 mod value;
 
-use crate::{Key, Subfield};
+use crate::Subfield;
 pub use prerequisite::Prerequisite;
 pub use table::Field;
 use table::{FIELDS, SPECS};
@@ -98,8 +98,8 @@ pub(crate) struct Spec {
 }
 
 /// For each word of a key, the set of fields (by index) that a match on it is spelled with.
-pub(crate) const SPELLING_FIELDS: [u128; Key::WORDS] = {
-    let mut words = [0; Key::WORDS];
+pub(crate) const SPELLING_FIELDS: [u128; crate::KEY_WORDS] = {
+    let mut words = [0; crate::KEY_WORDS];
     let mut index = 0;
     while index < FIELDS.len() {
         let spec = &SPECS[index];
@@ -154,22 +154,12 @@ impl Field {
         FIELDS.iter().find(by_name).or_else(|| FIELDS.iter().find(by_header)).copied()
     }
 
-    /// The field that an NXM or OXM entry names, and the header's description.
-    #[doc(hidden)]
-    pub fn from_header(class: u16, number: u8) -> Option<(Self, Header)> {
-        FIELDS.iter().find_map(|&field| {
-            let header = field.headers().find(|h| h.number == number && h.class == class)?;
-            Some((field, header))
-        })
-    }
-
     /// The usual name.
     pub const fn name(self) -> &'static str {
         self.spec().names[0]
     }
 
     /// The usual name, then its aliases.
-    #[doc(hidden)]
     pub const fn names(self) -> &'static [&'static str] {
         self.spec().names
     }
@@ -200,7 +190,6 @@ impl Field {
     }
 
     /// Whether a match may name only some bits.
-    #[doc(hidden)]
     pub const fn is_maskable(self) -> bool {
         self.spec().access.maskable
     }
@@ -241,7 +230,6 @@ impl Field {
     }
 
     /// Whether this is a register of any width.
-    #[doc(hidden)]
     pub const fn is_register(self) -> bool {
         Self::Reg0 as u8 <= self as u8 && self as u8 <= Self::Xxreg3 as u8
     }

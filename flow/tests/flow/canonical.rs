@@ -58,12 +58,13 @@ fn bits_without_their_prerequisite_are_never_lost() {
 
 #[test]
 fn headers_and_names_each_lead_to_one_field() {
+    let mut taken = std::collections::BTreeSet::new();
     for &field in Field::ALL {
         for name in field.names() {
             assert_eq!(Field::from_name(name), Some(field));
         }
         for header in field.headers() {
-            assert_eq!(Field::from_header(header.class, header.number), Some((field, header)));
+            assert!(taken.insert((header.class, header.number)), "{} is shared", header.name);
             assert_eq!(Field::from_name(header.name), Some(field));
         }
     }

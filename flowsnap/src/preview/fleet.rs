@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
+use flowsnap_compile::Compile;
 use flowsnap_engine::MAX_DEVICE_NAME;
 use flowsnap_xlate::BridgeId;
 

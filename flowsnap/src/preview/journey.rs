@@ -10,7 +10,9 @@ use std::sync::Arc;
 use flowsnap_engine::DeviceId;
 use flowsnap_flow::protocol::{ct_state, eth_type, tun_flags, vlan};
 use flowsnap_flow::{Field, Key, OfPort};
-use flowsnap_xlate::{Bridge, BridgeId, DatapathAction, PortId, PortKind, Trace, TunnelHeader};
+use flowsnap_xlate::{
+    Bridge, BridgeId, DatapathAction, DatapathParts, PortId, PortKind, Trace, TunnelHeader,
+};
 
 use super::fleet::{Fleet, Site};
 use crate::{ConfigError, Name, Packet, Port, Verdict};

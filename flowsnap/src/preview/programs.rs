@@ -1,5 +1,6 @@
 //! The programs before and after a change.
 
+use flowsnap_compile::Compile;
 use flowsnap_engine::{Draft, Numbering};
 
 use crate::compile::admit_whole;

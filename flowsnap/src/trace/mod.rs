@@ -38,7 +38,7 @@ use flowsnap_compile::assume_admitted;
 use flowsnap_engine::DEFAULT_BRIDGE;
 use flowsnap_flow::protocol::ct_state;
 use flowsnap_flow::{Field, Key, OfPort, ParseError, Parser};
-use flowsnap_xlate::{BridgeId, Datapath, FragmentMode, Port, Trace};
+use flowsnap_xlate::{BridgeId, Datapath, DatapathParts, FragmentMode, LoadDump, Port, Trace};
 pub use steps::{Pass, Step};
 
 use crate::{Packet, Program};

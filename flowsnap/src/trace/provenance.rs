@@ -1,8 +1,8 @@
 //! What the program knows of a step of a trace. For a dump, all of these give `None`.
 
-use flowsnap_compile::{FlowTable, Origin, Stage};
+use flowsnap_compile::{FlowTable, Origin, Ruling, Stage};
 use flowsnap_flow::{Flow, TableId};
-use flowsnap_xlate::{BridgeId, PortId, StepKind};
+use flowsnap_xlate::{BridgeId, DatapathParts, PortId, StepKind};
 
 use super::Tracer;
 use super::decision::{Decision, grounds};
@@ -24,7 +24,7 @@ impl Tracer {
     pub(super) fn decision(&self, step: &StepKind) -> Option<Decision> {
         let StepKind::Visit { bridge, table, .. } = *step else { return None };
         self.stage(bridge, table)?;
-        let ruling = self.flows_of(bridge)?.ruling(step)?;
+        let ruling = Ruling::of(self.flows_of(bridge)?, step)?;
         let name = |&number| self.datapath.port_name(PortId::new(bridge, number));
         let ports: Vec<_> = ruling.ports.iter().map(name).collect();
         Some(Decision {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use flowsnap_flow::{Field, Flow, OfPort, Printer, TableId};
-use flowsnap_xlate::{self as translate, BridgeId, PortId, StepKind, Verdict};
+use flowsnap_xlate::{self as translate, BridgeId, DatapathParts, PortId, StepKind, Verdict};
 
 use super::Tracer;
 

@@ -12,7 +12,7 @@ use flowsnap::{Config, FlowSet, Flowsnap, Program, Transaction, Version};
 use flowsnap_compile::start_compiler;
 use flowsnap_engine::Engine;
 use flowsnap_engine::cell::Watcher;
-use flowsnap_xlate::Translator;
+use flowsnap_xlate::{DatapathParts, Translator};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 

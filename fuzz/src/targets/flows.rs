@@ -5,7 +5,7 @@
 use std::fmt::{Debug, Display};
 
 use flowsnap_flow::{ParseError, Parser};
-use flowsnap_xlate::{Datapath, Translator};
+use flowsnap_xlate::{Datapath, DatapathParts, LoadDump, Translator};
 
 use super::openflow::assert_listed_as_sent;
 

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use flowsnap_flow::{Key, OfPort};
-use flowsnap_switch::{EmbeddedSwitch, extract};
-use flowsnap_xlate::{Datapath, Port, PortKind};
+use flowsnap_switch::{EmbeddedSwitch, SwitchControl, extract};
+use flowsnap_xlate::{Datapath, DatapathParts, LoadDump, Port, PortKind};
 
 /// What separates the frames of one input. Lengths would not survive a mutation.
 pub const BETWEEN_FRAMES: [u8; 3] = *b"|\xfe|";

@@ -183,6 +183,8 @@ mod tests {
     use flowsnap_compile::Program;
     use flowsnap_testkit::world::{Dice, World};
 
+    use flowsnap_compile::Compile;
+
     use super::*;
 
     fn snapshot(world: &World) -> Snapshot {

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use flowsnap_compile::{FirstFlow, FlowTable, Program, ZoneOwner};
+use flowsnap_compile::{Compile, FirstFlow, FlowTable, Program, ZoneOwner};
 use flowsnap_engine::{Map, Name};
 use flowsnap_flow::{OfPort, TableId};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use flowsnap_compile::{Program, start_compiler};
+use flowsnap_compile::{Compile, Program, start_compiler};
 use flowsnap_engine::cell::Watcher;
 use flowsnap_engine::{Config, Engine, Numbering, Transaction, Version, block_on_for};
 use flowsnap_flow::{Flow, Parser};

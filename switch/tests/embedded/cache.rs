@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use flowsnap_compile::{Program, start_compiler};
+use flowsnap_compile::{Compile, Program, start_compiler};
 use flowsnap_engine::{Config, Draft, Engine, Numbering, Transaction, Version, block_on_for};
-use flowsnap_switch::{EmbeddedSwitch, Outer};
+use flowsnap_switch::{EmbeddedSwitch, Outer, SwitchControl};
 use flowsnap_testkit::world::{Dice, World};
 use flowsnap_testkit::{DEADLINE, Frame, tcp, wait_until};
 use flowsnap_xlate::{Datapath, Translator};
@@ -148,7 +148,7 @@ fn the_cache_catches_up_unprompted_with_changes_made_under_traffic() {
     let programs = start_compiler(engine.watch()).unwrap();
     let switch = EmbeddedSwitch::new(&programs.load());
     switch.set_time(Duration::ZERO);
-    let mut running = switch.follow(programs).unwrap();
+    let mut running = flowsnap_switch::follow(&switch, programs).unwrap();
     let (frames, done) = (traffic(&world, &mut dice), AtomicBool::new(false));
     let handlers = switch.start_handlers(2, drop).unwrap();
     let last = thread::scope(|scope| {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use flowsnap_compile::Program;
+use flowsnap_compile::{Compile, Program};
 use flowsnap_engine::{Config, Draft, Numbering, Transaction, Version};
-use flowsnap_switch::{EmbeddedSwitch, Loss, Outer};
+use flowsnap_switch::{EmbeddedSwitch, Loss, Outer, SwitchControl};
 use flowsnap_testkit::Frame;
 use flowsnap_testkit::tcp::{ACK, SYN};
 

@@ -8,9 +8,9 @@ mod lifetimes;
 mod tcp;
 
 use flowsnap_flow::OfPort;
-use flowsnap_switch::EmbeddedSwitch;
+use flowsnap_switch::{EmbeddedSwitch, SwitchControl};
 use flowsnap_testkit::{Frame, Ip, Switch};
-use flowsnap_xlate::{Datapath, Port, PortKind};
+use flowsnap_xlate::{Datapath, DatapathParts, LoadDump, Port, PortKind};
 
 const A: &str = "02:00:00:00:00:0a";
 const B: &str = "02:00:00:00:00:0b";

@@ -106,7 +106,7 @@ impl Shape {
     fn spans(&self, has_prefixes: bool, has_ports: bool) -> impl Iterator<Item = Span> {
         let (addresses, ports) =
             (has_prefixes.then_some(Trie::Addresses), has_ports.then_some(Trie::Ports));
-        let stages = Key::STAGE_ENDS.into_iter().zip([None, None, addresses, ports]);
+        let stages = flowsnap_flow::KEY_STAGE_ENDS.into_iter().zip([None, None, addresses, ports]);
         let mut start = 0;
         let spans = stages.map(move |(limit, trie)| {
             let end = self.0.partition_point(|probe| usize::from(probe.word) < limit) as u8;

@@ -31,6 +31,7 @@ use super::{
     Bridge, Continuation, Datapath, DatapathAction, DropReason, Event, MacTable, Observer, PortId,
     Side, Sighting, Start, Translation, Translator, Verdict,
 };
+use crate::DatapathParts;
 use action_set::ActionSet;
 use commit::Wire;
 use packet::Packet;

@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use flowsnap_flow::Field;
 use flowsnap_testkit::world::Dice;
-use flowsnap_xlate::{Start, StepKind, Translator};
+use flowsnap_xlate::{DatapathParts, Start, StepKind, Translator};
 
 use crate::programs;
 use crate::random::Random;

@@ -2,7 +2,7 @@
 
 use flowsnap_flow::Action;
 use flowsnap_testkit::Switch;
-use flowsnap_xlate::{DatapathAction, Pass, Step, StepKind, Trace};
+use flowsnap_xlate::{DatapathAction, DatapathParts, Pass, Step, StepKind, Trace};
 
 use crate::oracle::{self, Probe, Score};
 use crate::random::Random;

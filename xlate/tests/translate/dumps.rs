@@ -3,7 +3,8 @@
 use flowsnap_flow::{Field, MacAddr, OfPort, TableId};
 use flowsnap_testkit::Switch;
 use flowsnap_xlate::{
-    BridgeId, Datapath, DropReason, MacTable, Start, StepKind, Translator, Verdict,
+    BridgeId, Datapath, DatapathParts, DropReason, LoadDump, MacTable, Start, StepKind, Translator,
+    Verdict,
 };
 
 use crate::oracle::{self, Probe, Score};

@@ -4,7 +4,7 @@
 //! and only to plain ports, since the order of a flood is the switch's secret.
 
 use flowsnap_flow::OfPort;
-use flowsnap_xlate::{Datapath, Port, PortKind, Tunnel, VlanMode};
+use flowsnap_xlate::{Datapath, DatapathParts, Port, PortKind, Tunnel, VlanMode};
 
 pub(crate) const PATCH: u16 = 10;
 pub(crate) const PATCH_BACK: u16 = 11;

@@ -1,7 +1,7 @@
 //! The switch's limits on a translation, and ours.
 
 use flowsnap_testkit::Switch;
-use flowsnap_xlate::{Datapath, DropReason, Verdict};
+use flowsnap_xlate::{Datapath, DatapathParts, DropReason, LoadDump, Verdict};
 
 use crate::oracle::{self, Probe, Score};
 use crate::{add_flows, lab};

@@ -18,7 +18,7 @@ mod random;
 use std::sync::Arc;
 
 use flowsnap_flow::Parser;
-use flowsnap_xlate::{BridgeId, Datapath, Trace};
+use flowsnap_xlate::{BridgeId, Datapath, DatapathParts, Trace};
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a number"))

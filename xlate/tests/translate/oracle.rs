@@ -5,7 +5,7 @@ use std::fmt::Write;
 use flowsnap_flow::Field;
 use flowsnap_testkit::Switch;
 use flowsnap_xlate::{
-    Bridge, Datapath, FragmentMode, Pass, Port, PortKind, StepKind, Trace, VlanMode,
+    Bridge, Datapath, DatapathParts, FragmentMode, Pass, Port, PortKind, StepKind, Trace, VlanMode,
 };
 
 /// A packet to trace.

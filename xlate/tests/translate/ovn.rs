@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use flowsnap_flow::OfPort;
 use flowsnap_testkit::workload::{DefaultGroup, ipv4, ipv6, mac, name};
 use flowsnap_testkit::{Ovn, Switch};
-use flowsnap_xlate::{Datapath, Port, PortKind, Tunnel};
+use flowsnap_xlate::{Datapath, DatapathParts, LoadDump, Port, PortKind, Tunnel};
 use rand::Rng;
 
 use crate::oracle::{self, Probe, Score, without_pass_identity};

@@ -1,7 +1,7 @@
 //! Several bridges in one translation.
 
 use flowsnap_testkit::Switch;
-use flowsnap_xlate::{Datapath, DropReason, Verdict};
+use flowsnap_xlate::{Datapath, DatapathParts, DropReason, Verdict};
 
 use crate::oracle::{self, Probe, Score};
 use crate::{add_flows, lab};

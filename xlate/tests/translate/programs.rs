@@ -1,10 +1,10 @@
 //! flowsnap's own pipeline.
 
-use flowsnap_compile::Program;
+use flowsnap_compile::{Compile, Program};
 use flowsnap_engine::{Config, Draft, Numbering, Transaction, Version};
 use flowsnap_testkit::Switch;
 use flowsnap_testkit::world::{Dice, PROVIDER_BRIDGE, SERVICE_PORTS, UPLINK, World};
-use flowsnap_xlate::{BridgeId, Datapath};
+use flowsnap_xlate::{BridgeId, Datapath, DatapathParts};
 
 use crate::oracle::{self, Probe, Score};
 use crate::random::Random;

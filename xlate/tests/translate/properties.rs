@@ -6,8 +6,8 @@ use std::sync::Arc;
 use flowsnap_flow::{Action, Field, Flow, FlowKey, Key};
 use flowsnap_testkit::world::Dice;
 use flowsnap_xlate::{
-    BridgeId, Continuation, Datapath, DatapathAction, FragmentMode, Start, StepKind, Trace,
-    Translation, Translator,
+    BridgeId, Continuation, Datapath, DatapathAction, DatapathParts, FragmentMode, Start, StepKind,
+    Trace, Translation, Translator,
 };
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use flowsnap_flow::{Flow, Parser};
-use flowsnap_xlate::{Datapath, FragmentMode};
+use flowsnap_xlate::{Datapath, DatapathParts, FragmentMode};
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};

@@ -7,6 +7,7 @@ use std::sync::{Mutex, RwLock};
 use flowsnap::flow::Flow;
 use flowsnap::translate::Verdict;
 use flowsnap::{Config, Flowsnap, Port, Program, Transaction, Version};
+use flowsnap_compile::Compile;
 use flowsnap_engine::cell::{self, Publisher, Watcher};
 use flowsnap_engine::{Draft, Numbering, block_on};
 use flowsnap_xlate::Translator;

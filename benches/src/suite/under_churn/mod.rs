@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use flowsnap::flow::{Field, Key};
 use flowsnap::translate::{BridgeId, Continuation, Start};
 use flowsnap::{Program, Transaction};
-use flowsnap_xlate::Translator;
+use flowsnap_xlate::{DatapathParts, Translator};
 use hdrhistogram::Histogram;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;

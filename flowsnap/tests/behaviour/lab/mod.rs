@@ -12,6 +12,7 @@ pub(crate) use end::End;
 use flowsnap::embedded::EmbeddedSwitch;
 use flowsnap::{Config, Flowsnap, Transaction};
 use flowsnap_engine::block_on;
+use flowsnap_switch::SwitchControl;
 use flowsnap_testkit::Switch;
 use real::Real;
 
