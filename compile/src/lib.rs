@@ -20,7 +20,7 @@ mod zone;
 
 pub use compiler::start_compiler;
 pub use features::firewall::assume_admitted;
-pub use incremental::{FlowChange, FlowTable};
+pub use incremental::{Definitions, FlowChange, FlowTable, definitions};
 pub use limits::admit;
 pub use origin::Origin;
 pub use pipeline::{Ruling, Stage};

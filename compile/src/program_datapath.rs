@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use flowsnap_engine::{BridgeMode, Device, DeviceId, Name, Snapshot};
-use flowsnap_flow::OfPort;
+use flowsnap_flow::{Definition, Need, OfPort};
 
-use crate::{FlowChange, FlowTable, Program};
+use crate::{FlowChange, FlowTable, Program, definitions};
 use flowsnap_xlate::{
     BridgeId, Datapath, DatapathParts, FragmentMode, Mirrors, Port, PortId, PortKind, Side, Tunnel,
     VlanMode,
@@ -76,7 +76,15 @@ fn advance(mut datapath: Datapath, old: &Program, new: &Program) -> Datapath {
     let empty = FlowTable::default();
     for table in old.tables().diff(new.tables()) {
         let Some(bridge) = datapath.bridge_mut(BridgeId::of(table.key)) else { continue };
-        for change in table.new.unwrap_or(&empty).changes_since(table.old.unwrap_or(&empty)) {
+        let (old, new) = (table.old.unwrap_or(&empty), table.new.unwrap_or(&empty));
+        for change in definitions(old).diff(definitions(new)) {
+            match (change.key, change.new.map(|owned| &owned.0)) {
+                (_, Some(Definition::Group(group))) => bridge.put_group(group.clone()),
+                (&Need::Group(id), _) => bridge.remove_group(id),
+                (Need::Meter(_), _) => {}
+            }
+        }
+        for change in new.changes_since(old) {
             match change {
                 FlowChange::Put(flow) => bridge.put_flow(Arc::clone(flow)),
                 FlowChange::Remove(flow) => bridge.remove_flow(&flow.key),

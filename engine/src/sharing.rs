@@ -70,7 +70,7 @@ impl Station {
 
 /// Refuses a whole configuration, read for `host`, that takes a MAC past the limit, or further past
 /// it than it is in what is `stored`. That is asked for only if a MAC is past the limit.
-pub fn check_sharing(
+pub(crate) fn check_sharing(
     config: &Config,
     host: Option<&str>,
     stored: impl FnOnce() -> Config,
@@ -121,8 +121,8 @@ fn sharers<'a>(
     sharers
 }
 
-/// Each limit that a snapshot's own host is past, with its harm and its mend.
-pub fn excesses(snapshot: &Snapshot) -> impl Iterator<Item = String> {
+/// Each MAC of a snapshot's own host that is past the limit, with its harm and its mend.
+pub(crate) fn excesses(snapshot: &Snapshot) -> impl Iterator<Item = String> {
     let local = snapshot.crowded_macs.iter().take_while(|(station, _)| station.host.is_none());
     local.map(|(station, &sharers)| {
         let mut harm = "on the kernel's datapath some may not get its frames".to_owned();

@@ -1,7 +1,7 @@
 //! Compiling outside a running flowsnap.
 
 use flowsnap_compile::Compile;
-use flowsnap_engine::check_sharing;
+use flowsnap_engine::check_as_change;
 
 use crate::{Config, ConfigError, Program, Snapshot};
 
@@ -19,7 +19,7 @@ use crate::{Config, ConfigError, Program, Snapshot};
 /// ```
 pub fn compile(config: &Config, host: Option<&str>) -> Result<Program, ConfigError> {
     let snapshot = Snapshot::new(config, host)?;
-    check_sharing(config, host, Config::new)?;
+    check_as_change(config, host, Config::new)?;
     admit_whole(&snapshot, config)?;
     Ok(Program::compile(&snapshot))
 }

@@ -162,7 +162,7 @@ impl Error {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RejectedFlow {
-    /// The flow, in `ovs-ofctl` syntax.
+    /// The flow, or else the group or meter, in `ovs-ofctl` syntax.
     pub flow: String,
     /// The objects and rules that it came from.
     pub origin: String,

@@ -32,7 +32,7 @@ impl Plan {
     }
 }
 
-/// A change to one bridge, port or mirror.
+/// A change to one bridge, port, mirror, group or meter.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RowChange {
@@ -81,6 +81,8 @@ pub struct FlowChanges {
     pub removed: Vec<Flow>,
     /// How many more would be removed, that match on fields which flowsnap does not know.
     pub removed_unreadable: usize,
+    /// The groups and meters that would change, each named like `group 5`.
+    pub groups_and_meters: Vec<RowChange>,
 }
 
 impl FlowChanges {

@@ -227,7 +227,7 @@ impl Journey<'_> {
                     DatapathAction::Hash { symmetric, basis, .. } => {
                         packet.rehash(symmetric, basis);
                     }
-                    // A dump of flows has no bands, so a meter lets everything through.
+                    // Frames come when their caller likes, so a rate would mean nothing.
                     DatapathAction::Meter(_) => {}
                     _ => return self.lose(Loss::Unmodelled),
                 }

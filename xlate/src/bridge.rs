@@ -150,6 +150,11 @@ impl Bridge {
         self.groups.insert(group_key(group.id), Arc::new(InstalledGroup::new(group)));
     }
 
+    /// Removes the group with this id, if there is one.
+    pub fn remove_group(&mut self, id: GroupId) {
+        self.groups.remove(group_key(id));
+    }
+
     pub(crate) fn group(&self, id: GroupId) -> Option<&InstalledGroup> {
         self.groups.get(group_key(id)).map(|group| &**group)
     }

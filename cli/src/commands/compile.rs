@@ -78,12 +78,23 @@ struct Listing<'a> {
 impl Listing<'_> {
     fn print_json(&self, output: &mut Output) -> Result {
         let ports = self.ports().into_iter().map(|(number, name)| (name, number));
-        output.json(&json!({
+        let mut listing = json!({
             "bridge": self.bridge.as_str(),
             "ports": ports.collect::<BTreeMap<_, _>>(),
             "fragments": if self.carries_networks() { "nx-match" } else { "normal" },
             "flows": self.in_reading_order().iter().map(ToString::to_string).collect::<Vec<_>>(),
-        }))
+        });
+        for (kind, lines) in self.definitions().into_iter().filter(|(_, lines)| !lines.is_empty()) {
+            listing[format!("{kind}s")] = lines.into();
+        }
+        output.json(&listing)
+    }
+
+    fn definitions(&self) -> [(&str, Vec<String>); 2] {
+        [
+            ("meter", self.flows.meters().map(ToString::to_string).collect()),
+            ("group", self.flows.groups().map(ToString::to_string).collect()),
+        ]
     }
 
     fn print(&self, output: &mut Output) -> Result {
@@ -108,6 +119,10 @@ impl Listing<'_> {
         if self.carries_networks() {
             writeln!(output, "#\n# For fragments to get their datagram's verdict, it also needs:")?;
             writeln!(output, "#   ovs-ofctl set-frags {bridge} nx-match")?;
+        }
+        for (kind, lines) in self.definitions().into_iter().filter(|(_, lines)| !lines.is_empty()) {
+            writeln!(output, "#\n# First, with `ovs-ofctl add-{kind}`:")?;
+            lines.iter().try_for_each(|line| writeln!(output, "#   {line}"))?;
         }
         let ports = self.ports();
         if !ports.is_empty() {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use flowsnap::preview::check_claims;
 use flowsnap::{Config, Kind, Object, Snapshot};
 use flowsnap_compile::admit;
-use flowsnap_engine::check_sharing;
+use flowsnap_engine::check_as_change;
 use flowsnap_host::fleet::Id;
 use serde_json::{Map, Value, json};
 
@@ -45,7 +45,7 @@ impl Handover<'_> {
                 &Vec::from_iter(config.networks().keys().cloned()),
             )
             .map_err(|error| config.locate(error))?;
-            check_sharing(&config, host, || held.clone())
+            check_as_change(&config, host, || held.clone())
         };
         if self.dry_run {
             let held = held(&daemon).await?;

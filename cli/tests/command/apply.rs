@@ -126,9 +126,10 @@ fn a_flow_that_the_switch_rejects_is_named_and_changes_nothing() {
     apply(&switch, &flow_set(&["priority=5,arp,actions=normal"]));
     let before = switch.dump_flows("lab");
 
-    // Only the switch knows that it has no such group.
-    let config = flow_set(&["priority=6,ip,actions=normal", "priority=7,udp,actions=group:42"]);
-    apply_with(&switch, &config, "").exits(1, &["mine", "priority=7", "group:42"]);
+    // Only the switch knows that no tunnel option is mapped to this field.
+    let config =
+        flow_set(&["priority=6,ip,actions=normal", "priority=7,tun_metadata0=1,actions=drop"]);
+    apply_with(&switch, &config, "").exits(1, &["mine", "priority=7", "tun_metadata0"]);
     assert_eq!(switch.dump_flows("lab"), before);
 }
 

@@ -11,6 +11,7 @@ mod daemon;
 mod diff;
 mod expect;
 mod fleet;
+mod groups_and_meters;
 mod limits;
 mod mirrors;
 mod released;

@@ -1,7 +1,7 @@
 //! What a bridge has by its mode, and users' own flows.
 
 use flowsnap_engine::{BridgeMode, Name};
-use flowsnap_flow::{Action, OfPort};
+use flowsnap_flow::{Action, Definition, OfPort};
 
 use super::Features;
 use super::entry::ENTRY;
@@ -39,8 +39,13 @@ impl Feature for Bridges {
                 other => unreachable!("no flows are defined for the mode {other}"),
             },
             Unit::FlowSet(name) => {
-                for flow in scope.snapshot.flow_sets().get(name)?.flows() {
-                    sink.wish(Origin::FlowSet(name.clone()), flow.clone());
+                let (set, origin) =
+                    (scope.snapshot.flow_sets().get(name)?, Origin::FlowSet(name.clone()));
+                set.flows().iter().for_each(|flow| sink.wish(origin.clone(), flow.clone()));
+                let groups = set.groups().iter().cloned().map(Definition::Group);
+                for definition in groups.chain(set.meters().iter().cloned().map(Definition::Meter))
+                {
+                    sink.define(origin.clone(), definition);
                 }
             }
         }

@@ -36,7 +36,7 @@ features! {
 #[rustfmt::skip]
 pub(crate) const TABLES: &[&[&str]] = &[
     &["entry", "tunnel peer", "tunnel key", "frame"],
-    &["source", "discovery", "claims"],
+    &["source", "discovery", "addresses"],
     &["egress tracking", "egress connection", "egress rules", "egress verdict", "egress stateless verdict", "egress recorded"],
     &["destination", "ARP target", "ARP kind", "broadcast", "unknown", "chunk"],
     &["ingress tracking", "ingress connection", "ingress rules", "ingress verdict", "ingress stateless verdict", "ingress recorded"],

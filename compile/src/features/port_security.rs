@@ -31,7 +31,7 @@ pub(super) const SOURCE: Stage = Stage::named("source").losing(LOSS);
 /// Which addresses does it give in neighbour discovery?
 const DISCOVERY: Stage = Stage::named("discovery").losing(LOSS);
 /// Is this address the port's own?
-const ADDRESSES: Stage = Stage::named("claims").losing(LOSS);
+const ADDRESSES: Stage = Stage::named("addresses").losing(LOSS);
 
 /// The OpenFlow number of the port that [`identify`] has found.
 pub(crate) const PORT: Field = Field::Reg5;
@@ -68,7 +68,7 @@ impl Feature for PortSecurity {
     fn fixed_flows(sink: &mut Sink<'_>) {
         source(sink);
         discovery(sink);
-        let fact = "port security: the packet claims a MAC or address that is not the port's";
+        let fact = "port security: the packet uses a MAC or address that is not the port's";
         sink.last(ADDRESSES, fact, [Action::Exit]);
     }
 

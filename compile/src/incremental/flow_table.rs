@@ -15,7 +15,7 @@ use std::slice;
 use std::sync::Arc;
 
 use flowsnap_engine::Map;
-use flowsnap_flow::{Action, Field, Flow, FlowKey};
+use flowsnap_flow::{Action, Definition, Field, Flow, FlowKey, Group, Meter, Need};
 
 use crate::Origin;
 
@@ -26,10 +26,14 @@ const CLAUSES_IN_A_FLOW: usize = 2048;
 /// of its bits: those have keys of their own, and match the very same packets.
 pub(crate) const ALWAYS_ZERO: Field = Field::Reg15;
 
-/// The flows of one bridge.
+/// A bridge's groups and meters, each with its one owner.
+pub type Definitions = Map<Need, Arc<(Definition, Origin)>>;
+
+/// The flows of one bridge, and the groups and meters that they use.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct FlowTable {
     entries: Map<ByKey, Entry>,
+    definitions: Definitions,
 }
 
 /// One step from an older table to a newer one.
@@ -62,6 +66,18 @@ pub(crate) struct Edit {
     pub(crate) wish: Wish,
 }
 
+/// All the edits of one bridge.
+#[derive(Debug, Default)]
+pub(crate) struct Edits {
+    pub(crate) flows: Vec<Edit>,
+    pub(crate) definitions: Vec<(Sign, (Definition, Origin))>,
+}
+
+/// The groups and meters of `table`, in a form that can be compared with another table's.
+pub fn definitions(table: &FlowTable) -> &Definitions {
+    &table.definitions
+}
+
 impl Edit {
     /// The order in which [`FlowTable::apply`] takes edits.
     pub(crate) fn by_key(&self, other: &Self) -> Ordering {
@@ -90,6 +106,22 @@ impl FlowTable {
         self.entries.get(key).map(|entry| &entry.flow)
     }
 
+    /// The groups, by rising number.
+    pub fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.definitions.values().filter_map(|owned| match &owned.0 {
+            Definition::Group(group) => Some(group),
+            Definition::Meter(_) => None,
+        })
+    }
+
+    /// The meters, by rising number.
+    pub fn meters(&self) -> impl Iterator<Item = &Meter> {
+        self.definitions.values().filter_map(|owned| match &owned.0 {
+            Definition::Meter(meter) => Some(meter),
+            Definition::Group(_) => None,
+        })
+    }
+
     /// Who wants the flow with this key, in a fixed order.
     pub fn origins(&self, key: &FlowKey) -> impl Iterator<Item = &Origin> + use<'_> {
         self.wishes(key).iter().map(|wish| &wish.origin)
@@ -116,8 +148,13 @@ impl FlowTable {
         })
     }
 
-    /// Takes in `edits`, which are sorted by [`Edit::by_key`].
-    pub(crate) fn apply(&mut self, edits: Vec<Edit>) {
+    /// Takes in `edits`, whose flows are sorted by [`Edit::by_key`].
+    pub(crate) fn apply(&mut self, Edits { flows: edits, mut definitions }: Edits) {
+        // A number may pass from one owner to another, so all leave before any comes.
+        definitions.sort_by_key(|(sign, _)| *sign == Sign::Plus);
+        for (sign, owned) in definitions {
+            self.definitions.set(&owned.0.id(), (sign == Sign::Plus).then(|| Arc::new(owned)));
+        }
         let (mut edits, mut of_a_key) = (edits.into_iter().peekable(), Vec::new());
         while let Some(edit) = edits.next() {
             let is_last = edits.peek().is_none_or(|next| next.wish.flow.key != edit.wish.flow.key);

@@ -15,8 +15,8 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::LazyLock;
 
-pub(crate) use flow_table::{Edit, Sign, Wish};
-pub use flow_table::{FlowChange, FlowTable};
+pub use flow_table::{Definitions, FlowChange, FlowTable, definitions};
+pub(crate) use flow_table::{Edit, Edits, Sign, Wish};
 use flowsnap_engine::Name;
 pub(crate) use ids::{Id, Identified, Ids};
 use rayon::prelude::*;
@@ -32,7 +32,7 @@ static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
     ThreadPoolBuilder::new().thread_name(|index| format!("flowsnap-compile-{index}")).build().ok()
 });
 
-pub(crate) type EditsByBridge<'a> = BTreeMap<&'a Name, Vec<Edit>>;
+pub(crate) type EditsByBridge<'a> = BTreeMap<&'a Name, Edits>;
 
 /// The edits that `derive` makes of all `tasks`, in the order that [`FlowTable::apply`] needs.
 /// `units` says how many units the tasks have between them.
@@ -48,12 +48,12 @@ pub(crate) fn sorted_edits<'a, T: Send>(
         return pool.install(|| {
             let shares = tasks.into_par_iter().fold(EditsByBridge::new, derive);
             let mut all = shares.reduce(EditsByBridge::new, merge);
-            all.values_mut().for_each(|edits| edits.par_sort_by(Edit::by_key));
+            all.values_mut().for_each(|edits| edits.flows.par_sort_by(Edit::by_key));
             all
         });
     }
     let mut all = tasks.fold(EditsByBridge::new(), derive);
-    all.values_mut().for_each(|edits| edits.sort_by(Edit::by_key));
+    all.values_mut().for_each(|edits| edits.flows.sort_by(Edit::by_key));
     all
 }
 
@@ -61,10 +61,11 @@ fn merge<'a>(mut all: EditsByBridge<'a>, more: EditsByBridge<'a>) -> EditsByBrid
     for (bridge, mut edits) in more {
         let held = all.entry(bridge).or_default();
         // Order does not matter yet, so the shorter list is the one to be copied.
-        if held.len() < edits.len() {
+        if held.flows.len() < edits.flows.len() {
             mem::swap(held, &mut edits);
         }
-        held.extend(edits);
+        held.flows.extend(edits.flows);
+        held.definitions.extend(edits.definitions);
     }
     all
 }

@@ -54,7 +54,7 @@ fn try_advance(old: &Snapshot, compiled: &Compiled, new: &Snapshot) -> Option<Co
 
     let (mut tables, mut work) = (compiled.tables.clone(), 0);
     for (bridge, edits) in edits(&change, &units, [&compiled.features, &features]) {
-        work += edits.len();
+        work += edits.flows.len();
         tables.get_or_default(bridge.clone()).apply(edits);
     }
     for change in old.bridges().diff(new.bridges()) {

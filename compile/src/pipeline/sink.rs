@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use flowsnap_flow::{Action, Flow, FlowKey, Match};
+use flowsnap_flow::{Action, Definition, Flow, FlowKey, Match};
 
 use super::Stage;
 use crate::Origin;
-use crate::incremental::{Edit, Sign, Wish};
+use crate::incremental::{Edit, Edits, Sign, Wish};
 
 /// The actions of a flow that drops.
 pub(crate) const DROP: [Action; 0] = [];
@@ -17,16 +17,21 @@ pub(crate) const USUAL: u16 = 10;
 /// Turns flows into edits of one bridge's table.
 pub(crate) struct Sink<'a> {
     sign: Sign,
-    edits: &'a mut Vec<Edit>,
+    edits: &'a mut Edits,
 }
 
 impl<'a> Sink<'a> {
-    pub(crate) fn new(sign: Sign, edits: &'a mut Vec<Edit>) -> Self {
+    pub(crate) fn new(sign: Sign, edits: &'a mut Edits) -> Self {
         Self { sign, edits }
     }
 
     pub(crate) fn wish(&mut self, origin: Origin, flow: impl Into<Arc<Flow>>) {
-        self.edits.push(Edit { sign: self.sign, wish: Wish { origin, flow: flow.into() } });
+        self.edits.flows.push(Edit { sign: self.sign, wish: Wish { origin, flow: flow.into() } });
+    }
+
+    /// A group or a meter. Nobody else may define one with its number.
+    pub(crate) fn define(&mut self, origin: Origin, definition: Definition) {
+        self.edits.definitions.push((self.sign, (definition, origin)));
     }
 
     pub(crate) fn flow(

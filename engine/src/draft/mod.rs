@@ -22,7 +22,9 @@ use index::Index;
 use numbers::Numbers;
 pub(crate) use relations::Candidate;
 
+use crate::FlowSet;
 use crate::error::Result;
+use crate::kinds::flow_set::needs;
 use crate::sharing::Station;
 use crate::spec::{ObjectId, check};
 use crate::transaction::{Edit, Recipe};
@@ -62,6 +64,23 @@ pub struct Draft {
 pub(crate) struct Edited {
     pub(crate) id: ObjectId,
     old: Option<Object>,
+}
+
+/// How far a transaction found the configuration past the [later limits](crate::later_limits).
+struct Before {
+    crowded_macs: Map<Station, usize>,
+    flow_sets: Map<Name, Arc<FlowSet>>,
+}
+
+impl Before {
+    /// Refuses edits that take it further.
+    fn bind(self, candidate: &Candidate, edits: &[Edited]) -> Result<()> {
+        candidate.check_crowds(&self.crowded_macs, edits)?;
+        if edits.iter().all(|edit| edit.id.0 != Kind::FlowSet) {
+            return Ok(());
+        }
+        needs::check_met(candidate.snapshot.flow_sets(), || self.flow_sets)
+    }
 }
 
 #[derive(Debug)]
@@ -135,13 +154,16 @@ impl Draft {
     ) -> Result<Version> {
         let version = self.snapshot.version;
         let (mark, networks_bridge) = (self.journal.len(), self.snapshot.networks_bridge.clone());
-        let crowded = (!transaction.is_stored).then(|| self.snapshot.crowded_macs.clone());
+        let before = (!transaction.is_stored).then(|| Before {
+            crowded_macs: self.snapshot.crowded_macs.clone(),
+            flow_sets: self.snapshot.flow_sets().clone(),
+        });
         self.journal.push(Undo::Version(version));
         let mut edits = Vec::new();
         let outcome = match self.edit_all(transaction, &mut edits) {
             Ok(()) => {
                 self.snapshot.version = version.next();
-                self.conclude(edits, networks_bridge, crowded, admit)
+                self.conclude(edits, networks_bridge, before, admit)
             }
             Err(error) => {
                 self.journal.push(Undo::Objects(edits));
@@ -182,19 +204,19 @@ impl Draft {
         }
     }
 
-    /// `crowded_before` is `None` for edits that were stored already, which may pass that limit.
+    /// `before` is `None` for edits that were stored already.
     fn conclude(
         &mut self,
         edits: Vec<Edited>,
         networks_bridge_before: Option<Name>,
-        crowded_before: Option<Map<Station, usize>>,
+        before: Option<Before>,
         admit: &mut Admission,
     ) -> Result<()> {
         let bridge_moved = networks_bridge_before != self.snapshot.networks_bridge;
         let candidate = Candidate { snapshot: &self.snapshot, index: &self.index };
         let outcome = candidate
             .check(&edits)
-            .and_then(|()| crowded_before.map_or(Ok(()), |it| candidate.check_crowds(&it, &edits)))
+            .and_then(|()| before.map_or(Ok(()), |before| before.bind(&candidate, &edits)))
             .and_then(|()| self.settle_devices(&edits, bridge_moved))
             .and_then(|()| admit(&self.snapshot, &self.networks_concerned(&edits)));
         self.journal.push(Undo::Objects(edits));

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use flowsnap_engine::{
-    Config, Draft, Kind, Numbering, Port, Snapshot, Transaction, Version, check_sharing, excesses,
+    Config, Draft, Kind, Numbering, Port, Snapshot, Transaction, Version, check_as_change, excesses,
 };
 use flowsnap_testkit::world::Dice;
 
@@ -99,14 +99,14 @@ fn a_transaction_is_refused_exactly_when_a_count_of_the_whole_refuses_it() {
                 outcome.put(name, port);
             }
             let whole = Snapshot::new(&outcome, HOST)
-                .and_then(|_| check_sharing(&outcome, HOST, || before.config().clone()));
+                .and_then(|_| check_as_change(&outcome, HOST, || before.config().clone()));
             let applied = draft.apply(&transaction);
             assert_eq!(applied.is_ok(), whole.is_ok(), "seed {seed}, step {step}: {applied:?}");
             refused += usize::from(applied.is_err_and(|it| it.cause().contains("limit")));
 
             let now = draft.snapshot();
             assert_eq!(problems(&now), problems(&Snapshot::new(now.config(), HOST).unwrap()));
-            past += usize::from(check_sharing(now.config(), HOST, Config::new).is_err());
+            past += usize::from(check_as_change(now.config(), HOST, Config::new).is_err());
         }
     }
     assert!(refused > 200 && past > 200, "{refused} refused, {past} past the limit");

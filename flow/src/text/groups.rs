@@ -1,5 +1,6 @@
 //! Reads and writes groups.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::actions::Context;
@@ -31,6 +32,7 @@ pub(super) fn group<'t>(parser: Parser<'_>, line: &'t str) -> Parsed<'t, Group> 
         return Err(Problem::new(line, "a group needs an id and a type")
             .suggest("start with, say, `group_id=1,type=all`"));
     };
+    let has_selection = method.is_some() || parameter != 0 || !fields.is_empty();
     let kind = match &*kind.to_ascii_lowercase() {
         "all" => GroupKind::All,
         "indirect" => GroupKind::Indirect,
@@ -48,7 +50,39 @@ pub(super) fn group<'t>(parser: Parser<'_>, line: &'t str) -> Parsed<'t, Group> 
         bucket(parser, &kind, index as u32, start.tail.get(..length).unwrap_or(start.value))
     });
     let buckets = buckets.collect::<Parsed<_>>()?;
-    Ok(Group::new(id, kind, buckets))
+    let group = Group::new(id, kind, buckets);
+    if parser.strict {
+        check(&group, line, has_selection)?;
+    }
+    Ok(group)
+}
+
+/// Refuses what the switch would refuse, or would take and ignore.
+fn check<'t>(group: &Group, line: &'t str, has_selection: bool) -> Parsed<'t, ()> {
+    const LAST_ID: u32 = 0xffff_ff00;
+    let Group { id, kind, buckets } = group;
+    let ids = BTreeSet::from_iter(buckets.iter().map(|bucket| bucket.id));
+    let fit = ids.last().copied().max(Some(id.get())) <= Some(LAST_ID);
+    require(fit, line, "a number is too large", "number groups and buckets up to 4294967040")?;
+    require(ids.len() == buckets.len(), line, "two buckets have one id", "give each its own")?;
+    let is_used = matches!(kind, GroupKind::Select(how) if *how != Selection::Default);
+    let mend = "use `type=select` with `selection_method=hash`, or remove them";
+    require(is_used || !has_selection, line, "its keys for selection would be ignored", mend)?;
+    let watches = |bucket: &Bucket| bucket.watch_port.is_some() || bucket.watch_group.is_some();
+    match kind {
+        GroupKind::Indirect if buckets.len() != 1 => {
+            Err(Problem::new(line, "an indirect group has one bucket").suggest("use `type=all`"))
+        }
+        GroupKind::All | GroupKind::Indirect => {
+            let cause = "this type of group watches nothing";
+            require(!buckets.iter().any(watches), line, cause, "use `type=ff` or `type=select`")
+        }
+        GroupKind::FastFailover => {
+            let mend = "give each bucket a `watch_port` or a `watch_group`";
+            require(buckets.iter().all(watches), line, "a bucket watches nothing", mend)
+        }
+        GroupKind::Select(_) => Ok(()),
+    }
 }
 
 fn selection(

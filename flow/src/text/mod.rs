@@ -14,6 +14,7 @@ mod groups;
 mod items;
 mod learn;
 mod matches;
+mod meters;
 mod names;
 mod print_actions;
 mod print_match;
@@ -22,7 +23,7 @@ mod values;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Action, Flow, Group, Key, Match, OfPort};
+use crate::{Action, Flow, Group, Key, Match, Meter, OfPort};
 pub use error::ParseError;
 use error::Parsed;
 
@@ -85,6 +86,11 @@ impl<'a> Parser<'a> {
     /// One group a line, as `dump-groups` prints them.
     pub fn groups(self, text: &str) -> Result<Vec<Group>, ParseError> {
         each_line(text, |line| groups::group(self, line))
+    }
+
+    /// One meter a line, or as `dump-meters` prints them.
+    pub fn meters(self, text: &str) -> Result<Vec<Meter>, ParseError> {
+        meters::meters(text).map_err(|error| error.locate(text))
     }
 
     /// A match, with no table or priority.
@@ -178,6 +184,22 @@ impl FromStr for Flow {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         Parser::strict().flow(text)
+    }
+}
+
+impl FromStr for Group {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        whole(text, |text| groups::group(Parser::strict(), text))
+    }
+}
+
+impl FromStr for Meter {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        whole(text, meters::meter)
     }
 }
 

@@ -8,7 +8,7 @@ use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
-use flowsnap_engine::{Config, ConfigError, Kind, check_sharing, format_of_config};
+use flowsnap_engine::{Config, ConfigError, Kind, check_as_change, format_of_config};
 
 use super::etcd::{self, Etcd, Lease, Write};
 use super::keyspace::{Keyspace, Update, parse};
@@ -54,12 +54,12 @@ impl Found {
         Ok(Self { values: values.collect(), keyspace, revision, marker_revision })
     }
 
-    /// The ports that can be read.
-    fn ports(&self) -> Config {
+    /// The objects that can be read.
+    fn readable(&self) -> Config {
         let mut config = Config::new();
-        for (id, value) in self.values.iter().filter(|((kind, _), _)| *kind == Kind::Port) {
-            if let Ok(port) = parse(id, value) {
-                config.put(&id.1, port);
+        for (id, value) in &self.values {
+            if let Ok(object) = parse(id, value) {
+                config.put(&id.1, object);
             }
         }
         config
@@ -70,7 +70,7 @@ impl Plan {
     /// Compares etcd with `config`, and writes nothing.
     pub async fn make(config: &Config, etcd: &Etcd, layout: &Layout) -> Result<Self, PublishError> {
         let found = Found::read(etcd, layout).await?;
-        check_sharing(config, None, || found.ports())?;
+        check_as_change(config, None, || found.readable())?;
         let gone = found.values.keys().filter(|(kind, name)| !config.contains(*kind, name));
         let mut changes = Vec::from_iter(gone.map(|id| (id.clone(), None)));
         let earlier = found.keyspace.marker.clone().unwrap_or_default();

@@ -3,8 +3,9 @@
 //! The switch drops a bundle that idles for ten seconds, so all is ready before it is opened.
 
 use bytes::BufMut;
-use flowsnap_flow::{Flow, FlowKey};
+use flowsnap_flow::{Flow, FlowKey, Group, GroupId, Meter, Need};
 
+use super::definitions::{put_deletion, put_group, put_meter};
 use super::dump::Entry;
 use super::encode::put_instructions;
 use super::message::put_bundle_header;
@@ -31,7 +32,25 @@ struct Head {
     importance: u16,
 }
 
-/// Flow-mods, each wrapped for a bundle. One that cannot be encoded leaves no trace.
+/// A change to a meter, which no bundle can hold.
+#[derive(Debug)]
+pub(crate) enum MeterMod {
+    Add(Meter),
+    Modify(Meter),
+    Delete(u32),
+}
+
+impl MeterMod {
+    pub(super) fn put(&self, out: &mut Vec<u8>, xid: u32) {
+        match self {
+            Self::Add(meter) => put_meter(out, xid, meter, false),
+            Self::Modify(meter) => put_meter(out, xid, meter, true),
+            &Self::Delete(id) => put_deletion(out, xid, Need::Meter(id)),
+        }
+    }
+}
+
+/// Changes to flows and groups, each wrapped for a bundle. One that cannot be encoded leaves no trace.
 #[derive(Debug, Default)]
 pub(crate) struct Bundle {
     pub(super) bytes: Vec<u8>,
@@ -83,28 +102,45 @@ impl Bundle {
         })
     }
 
+    pub(crate) fn put_group(&mut self, group: &Group) -> Encoded {
+        self.wrap(|out, xid| put_group(out, xid, group))
+    }
+
+    pub(crate) fn delete_group(&mut self, id: GroupId) -> Encoded {
+        self.wrap(|out, xid| {
+            put_deletion(out, xid, Need::Group(id));
+            Ok(())
+        })
+    }
+
     fn push(&mut self, head: &Head, body: impl FnOnce(&mut Vec<u8>) -> Encoded) -> Encoded {
+        self.wrap(|out, xid| {
+            let start = out.open_message(kind::FLOW_MOD, xid);
+            out.put_u64(head.cookie);
+            let any_cookie = 0;
+            out.put_u64(any_cookie);
+            out.put_slice(&[head.table, head.command]);
+            out.put_u16(head.timeouts[0]);
+            out.put_u16(head.timeouts[1]);
+            out.put_u16(head.priority);
+            for _buffer_port_and_group in 0..3 {
+                out.put_u32(ANY);
+            }
+            out.put_u16(head.flags);
+            out.put_u16(head.importance);
+            body(out).map(|()| out.close(start))
+        })
+    }
+
+    fn wrap(&mut self, message: impl FnOnce(&mut Vec<u8>, u32) -> Encoded) -> Encoded {
         let (out, xid) = (&mut self.bytes, xid::FIRST_FLOW_MOD + self.len);
         let wrapper = put_bundle_header(out, kind::BUNDLE_ADD, xid, 0);
-        let start = out.open_message(kind::FLOW_MOD, xid);
-        out.put_u64(head.cookie);
-        let any_cookie = 0;
-        out.put_u64(any_cookie);
-        out.put_slice(&[head.table, head.command]);
-        out.put_u16(head.timeouts[0]);
-        out.put_u16(head.timeouts[1]);
-        out.put_u16(head.priority);
-        for _buffer_port_and_group in 0..3 {
-            out.put_u32(ANY);
-        }
-        out.put_u16(head.flags);
-        out.put_u16(head.importance);
-        let encoded = body(out).and_then(|()| match out.len() - start {
+        let start = out.len();
+        let encoded = message(out, xid).and_then(|()| match out.len() - start {
             ..=MAX_FLOW_MOD => Ok(()),
             size => Err(format!("it takes {size} bytes, and the limit is {MAX_FLOW_MOD}")),
         });
         if encoded.is_ok() {
-            out.close(start);
             out.close(wrapper);
             self.len += 1;
         } else {

@@ -46,7 +46,7 @@ fn try_instructions(mut reader: Reader<'_>) -> Decoded<Vec<Action>> {
     Ok(actions)
 }
 
-fn read_actions(mut reader: Reader<'_>, depth: usize) -> Decoded<Vec<Action>> {
+pub(super) fn read_actions(mut reader: Reader<'_>, depth: usize) -> Decoded<Vec<Action>> {
     if depth > MAX_NESTING {
         return Err(Undecodable);
     }

@@ -63,7 +63,7 @@ fn nicira(out: &mut Vec<u8>, subtype: u16) -> &mut Vec<u8> {
     out
 }
 
-fn put_action(out: &mut Vec<u8>, action: &Action) -> Encoded {
+pub(super) fn put_action(out: &mut Vec<u8>, action: &Action) -> Encoded {
     let start = out.len();
     match action {
         Action::Output(port) => put_output(out, *port, 0),

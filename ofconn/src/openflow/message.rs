@@ -61,9 +61,34 @@ pub(super) fn put_barrier(out: &mut Vec<u8>) {
     put_plain(out, kind::BARRIER_REQUEST, xid::OTHER, &[]);
 }
 
-/// The length of zero that follows the mode keeps packet-ins and port status away.
-pub(super) fn put_fragment_mode(out: &mut Vec<u8>, mode: Fragments) {
-    put_plain(out, kind::SET_CONFIG, xid::OTHER, &[0, mode as u8, 0, 0]);
+/// A length for packets follows the mode. If that is zero, the switch sends nothing unasked.
+pub(super) fn put_fragment_mode(out: &mut Vec<u8>, mode: Fragments, listens: bool) {
+    put_plain(out, kind::SET_CONFIG, xid::OTHER, &[0, mode as u8, 0, listens.into()]);
+}
+
+/// Asks to hear of others' changes to groups and meters, and of no packets, ports or removed flows.
+pub(super) fn put_listening(out: &mut Vec<u8>) {
+    const UNWANTED: [u16; 6] = [0, 1, 2, 3, 4, 5];
+    const FORWARDED_REQUESTS: [u16; 2] = [10, 11];
+    const GROUPS_AND_METERS: u32 = 0b11;
+    let start = out.open_message(kind::SET_ASYNC, xid::OTHER);
+    let wanted = FORWARDED_REQUESTS.map(|property| (property, GROUPS_AND_METERS));
+    for (property, reasons) in UNWANTED.map(|property| (property, 0)).into_iter().chain(wanted) {
+        let start = out.open_item(property);
+        out.put_u32(reasons);
+        out.close(start);
+    }
+    out.close(start);
+}
+
+/// Asks for all groups, and then for all meters.
+pub(super) fn put_definition_queries(out: &mut Vec<u8>) {
+    const ALL_GROUPS: u32 = 0xffff_fffc;
+    for (multipart, all) in [(multipart::GROUPS, ALL_GROUPS), (multipart::METERS, ANY)] {
+        let start = open_multipart(out, multipart);
+        out.put_u32(all);
+        out.close(start);
+    }
 }
 
 /// An echo follows, so that a long series of flushes is not taken for silence.

@@ -6,6 +6,7 @@
 
 mod bundle;
 mod decode;
+mod definitions;
 mod dump;
 mod encode;
 mod message;
@@ -17,7 +18,8 @@ mod session;
 mod tests;
 mod wire;
 
-pub(crate) use bundle::Bundle;
+pub(crate) use bundle::{Bundle, MeterMod};
+pub(crate) use definitions::{Listed, as_listed};
 pub(crate) use dump::{Dump, Entry, stored_key};
 pub(crate) use message::{FlowClass, Fragments};
 pub(crate) use old_monitor::{News, OldMonitor};

@@ -15,10 +15,14 @@ pub(super) mod kind {
     pub(crate) const EXPERIMENTER: u8 = 4;
     pub(crate) const SET_CONFIG: u8 = 9;
     pub(crate) const FLOW_MOD: u8 = 14;
+    pub(crate) const GROUP_MOD: u8 = 15;
     pub(crate) const MULTIPART_REQUEST: u8 = 18;
     pub(crate) const MULTIPART_REPLY: u8 = 19;
     pub(crate) const BARRIER_REQUEST: u8 = 20;
     pub(crate) const BARRIER_REPLY: u8 = 21;
+    pub(crate) const SET_ASYNC: u8 = 28;
+    pub(crate) const METER_MOD: u8 = 29;
+    pub(crate) const REQUEST_FORWARD: u8 = 32;
     pub(crate) const BUNDLE_CONTROL: u8 = 33;
     pub(crate) const BUNDLE_ADD: u8 = 34;
 }
@@ -28,6 +32,8 @@ pub(super) mod multipart {
     pub(crate) const DESCRIPTION: u16 = 0;
     pub(crate) const FLOWS: u16 = 1;
     pub(crate) const AGGREGATE: u16 = 2;
+    pub(crate) const GROUPS: u16 = 7;
+    pub(crate) const METERS: u16 = 10;
     pub(crate) const MONITOR: u16 = 16;
 }
 
@@ -120,13 +126,17 @@ pub(super) fn describe_error(kind: u16, code: u16) -> String {
         (2, 9) => "the group does not exist",
         (2, 10) => "an action needs something that the match does not guarantee",
         (2, 11) => "the actions are in an unsupported order",
-        (2, 17) | (12, 2 | 3) => "the meter does not exist",
+        (2, 17) | (12, 3) => "the meter does not exist",
         (2, _) => "an action is not acceptable",
         (3, _) => "an instruction is not acceptable",
         (4, 9) => "a matched field lacks its prerequisite",
         (4, _) => "the match is not acceptable",
         (5, 1) => "the table is full",
         (5, 3) => "it overlaps another flow",
+        (6, _) => "the group is not acceptable",
+        (12, 2 | 10) => "the datapath has no such meter to give",
+        (12, 11) => "the datapath takes fewer bands",
+        (12, _) => "the meter is not acceptable",
         (BUNDLE_FAILED, 14) => "the bundle timed out",
         (BUNDLE_FAILED, _) => "the bundle failed",
         (0xffff, _) => "an extension that it uses is not acceptable",

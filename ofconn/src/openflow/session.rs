@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 
-use super::bundle::Bundle;
+use super::bundle::{Bundle, MeterMod};
+use super::definitions::{Listed, read_listing};
 use super::dump::Dump;
 use super::message::{self, BundleControl, FlowClass, Fragments};
 use super::numbers::{BUNDLE_FAILED, VERSION, describe_error, kind, multipart, xid};
@@ -29,12 +30,18 @@ pub(crate) enum Request {
     Describe,
     /// Starts [`Event::Changed`]. Has no answer.
     Monitor,
+    /// Starts [`Event::Changed`] for groups and meters. Has no answer.
+    Listen,
     /// Starts a round of revalidation. Has no answer.
     Revalidate,
     /// Has no answer; the next request's answer confirms it.
     SetFragments(Fragments),
     Count,
     Dump,
+    /// Asks for the groups and meters.
+    List,
+    /// Makes each change that the switch takes. The answer names the others.
+    ChangeMeters(Vec<MeterMod>),
     /// Forgets the connections in these zones. On the kernel each takes a walk through all the
     /// host's connections, so an open bundle could expire meanwhile.
     Flush(Vec<u16>),
@@ -51,6 +58,7 @@ pub(crate) enum Event {
     Counted(usize),
     /// It shows every change that was reported before it.
     Dumped(Dump),
+    Listed(Vec<Listed>),
     Committed,
     /// The flows are as they were. Holds the index of each rejected flow-mod, and the reason.
     Rejected(Vec<(usize, String)>),
@@ -66,6 +74,8 @@ enum State {
     /// Flow-mods and a barrier are on their way.
     Filling,
     Flushing,
+    Listing(Vec<Listed>),
+    Metering,
     /// A commit or a discard, and another barrier, are on their way.
     Closing {
         confirmed: bool,
@@ -75,6 +85,7 @@ enum State {
 #[derive(Debug)]
 pub(crate) struct OpenFlowSession {
     state: State,
+    listens: bool,
     rejected: Vec<(usize, String)>,
     liveness: Liveness,
     outbox: Outbox,
@@ -85,6 +96,7 @@ impl OpenFlowSession {
     pub(crate) fn new(silence_limit: Duration, now: Instant) -> Self {
         let mut session = Self {
             state: State::Greeting,
+            listens: false,
             rejected: Vec::new(),
             liveness: Liveness::new(silence_limit, now),
             outbox: Outbox::default(),
@@ -131,6 +143,7 @@ impl OpenFlowSession {
                 self.send(|out| message::put_plain(out, kind::ECHO_REPLY, xid, body.0));
             }
             (_, kind::MULTIPART_REPLY) => self.handle_multipart(bytes, body)?,
+            (_, kind::REQUEST_FORWARD) => self.events.push_back(Event::Changed(vec![None])),
             (_, kind::BARRIER_REPLY) => self.handle_barrier()?,
             (State::Closing { confirmed }, kind::BUNDLE_CONTROL) => {
                 *confirmed |= xid == xid::COMMIT;
@@ -141,7 +154,8 @@ impl OpenFlowSession {
     }
 
     fn handle_error(&mut self, xid: u32, kind: u16, code: u16) -> Result<(), Fault> {
-        let updating = matches!(self.state, State::Filling | State::Closing { .. });
+        let updating =
+            matches!(self.state, State::Metering | State::Filling | State::Closing { .. });
         match xid.checked_sub(xid::FIRST_FLOW_MOD) {
             Some(index) if updating && kind != BUNDLE_FAILED => {
                 self.rejected.push((index as usize, describe_error(kind, code)));
@@ -164,10 +178,10 @@ impl OpenFlowSession {
                 message::put_bundle_control(out, BundleControl::Discard);
                 message::put_barrier(out);
             }),
-            State::Closing { confirmed: true } if self.rejected.is_empty() => {
+            State::Metering | State::Closing { confirmed: true } if self.rejected.is_empty() => {
                 self.finish(Event::Committed);
             }
-            State::Closing { confirmed: false } if !self.rejected.is_empty() => {
+            State::Metering | State::Closing { confirmed: false } if !self.rejected.is_empty() => {
                 let rejected = mem::take(&mut self.rejected);
                 self.finish(Event::Rejected(rejected));
             }
@@ -185,6 +199,13 @@ impl OpenFlowSession {
                 if !more {
                     let dump = mem::take(dump);
                     self.finish(Event::Dumped(dump));
+                }
+            }
+            (State::Listing(listed), multipart::GROUPS | multipart::METERS) => {
+                listed.extend(read_listing(multipart, body)?);
+                if multipart == multipart::METERS && !more {
+                    let listed = mem::take(listed);
+                    self.finish(Event::Listed(listed));
                 }
             }
             (_, multipart::AGGREGATE) => {
@@ -227,7 +248,28 @@ impl Session for OpenFlowSession {
         match request {
             Request::Describe => self.send(message::put_description_query),
             Request::Monitor => self.send(message::put_monitor),
-            Request::SetFragments(mode) => self.send(|out| message::put_fragment_mode(out, mode)),
+            Request::Listen => {
+                self.listens = true;
+                self.send(message::put_listening);
+            }
+            Request::SetFragments(mode) => {
+                let listens = self.listens;
+                self.send(|out| message::put_fragment_mode(out, mode, listens));
+            }
+            Request::List => {
+                self.state = State::Listing(Vec::new());
+                self.send(message::put_definition_queries);
+            }
+            Request::ChangeMeters(changes) => {
+                self.state = State::Metering;
+                self.send(|out| {
+                    changes
+                        .iter()
+                        .zip(xid::FIRST_FLOW_MOD..)
+                        .for_each(|(it, xid)| it.put(out, xid));
+                    message::put_barrier(out);
+                });
+            }
             Request::Count => self.send(|out| message::put_flow_query(out, multipart::AGGREGATE)),
             Request::Dump => {
                 self.state = State::Dumping(Dump::default());

@@ -8,12 +8,13 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use flowsnap_compile::{Compile, FirstFlow, FlowTable, Program, ZoneOwner};
+use flowsnap_compile::{Compile, FirstFlow, FlowTable, Program, ZoneOwner, definitions};
 use flowsnap_engine::{Map, Name};
 use flowsnap_flow::{OfPort, TableId};
 
 use super::Context;
 use super::channel::{Channel, Survey};
+use super::definitions::Inventory;
 use super::edits::{self, Edit};
 use super::hold::{Hold, Kept};
 use super::pace::Pacer;
@@ -62,6 +63,7 @@ pub(super) struct Bridge {
     channel: Option<Channel>,
     knowledge: Knowledge,
     confirmed: Option<Arc<Program>>,
+    inventory: Inventory,
     kept: Kept,
     learned: BTreeSet<FlowClass>,
     pacer: Pacer,
@@ -258,7 +260,7 @@ impl Bridge {
     }
 
     async fn attempt(
-        &self,
+        &mut self,
         channel: &mut Channel,
         name: &Name,
         program: &Program,
@@ -266,6 +268,11 @@ impl Bridge {
     ) -> Result<Attempt, Error> {
         let old = self.confirmed.as_ref().map(|old| table_of(old, name));
         let (new, networks) = (table_of(program, name), carries_networks(program, name));
+        if let Knowledge::Surveyed(survey) = &mut self.knowledge
+            && let Some(listed) = survey.definitions.take()
+        {
+            self.inventory = Inventory::listed(&listed, new);
+        }
         let survey =
             if let Knowledge::Surveyed(survey) = &self.knowledge { Some(survey) } else { None };
         let from_scratch = survey.is_some_and(|survey| !survey.complete);
@@ -283,10 +290,17 @@ impl Bridge {
         };
         context.tally.count(|counters| counters.diffs += 1);
 
+        let steps = self.inventory.steps(new);
+        let rejected = self.inventory.put_meters(&steps, channel).await?;
+        if !rejected.is_empty() {
+            return Ok(Attempt::Refused(rejected));
+        }
+
         let mut hold = Hold::new(old, &self.kept, new);
         let fragments = if networks { Fragments::NxMatch } else { Fragments::Normal };
         let update = Update {
             edits: &edits,
+            steps: &steps,
             hold: &mut hold,
             from_scratch,
             // The networks' objects depend on each other: a port that went ahead of a held group
@@ -297,12 +311,15 @@ impl Bridge {
         let (flow_mods, growth) = match update.send(channel, &context.tally).await? {
             Outcome::Committed { flow_mods, growth } => (flow_mods, growth),
             Outcome::Rejected => return Ok(Attempt::Refused(hold.rejections())),
+            Outcome::GroupsRejected(groups) => return Ok(Attempt::Refused(groups)),
             Outcome::Undeletable => return Ok(Attempt::StraysRemain),
         };
+        self.inventory.committed((new, &steps), hold.is_empty(), channel).await?;
         if let Some(survey) = survey {
+            let has_changed = flow_mods + steps.put.len() + steps.delete.len() > 0;
             context
                 .tally
-                .count(|counters| counters.repairs += u64::from(old.is_some() && flow_mods > 0));
+                .count(|counters| counters.repairs += u64::from(old.is_some() && has_changed));
             // Deleting by a listed match can miss, with no error, where the listing is lossy.
             let is_stray = |edit: &Edit<'_>| edit.want.is_none();
             let verify = !from_scratch && learned.is_empty() && edits.iter().any(is_stray);
@@ -336,12 +353,13 @@ impl Bridge {
                     Knowledge::Surveyed(survey) => survey.dump,
                     _ => Dump::default(),
                 };
-                self.knowledge = Knowledge::Surveyed(Survey { dump, complete: false });
+                self.knowledge =
+                    Knowledge::Surveyed(Survey { dump, complete: false, definitions: None });
             }
         }
     }
 }
 
 fn is_same(a: &FlowTable, b: &FlowTable) -> bool {
-    a.changes_since(b).next().is_none()
+    a.changes_since(b).next().is_none() && definitions(a).diff(definitions(b)).next().is_none()
 }

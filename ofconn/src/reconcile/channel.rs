@@ -7,7 +7,8 @@ use std::time::Instant;
 use super::Context;
 use crate::link::Link;
 use crate::openflow::{
-    Bundle, Dump, Event, FlowClass, Fragments, News, OldMonitor, OpenFlowSession, Request,
+    Bundle, Dump, Event, FlowClass, Fragments, Listed, MeterMod, News, OldMonitor, OpenFlowSession,
+    Request,
 };
 use crate::release::Release;
 use crate::session::Fault;
@@ -31,10 +32,13 @@ enum Monitor {
 }
 
 /// A bridge's flows at one moment.
+#[derive(Default)]
 pub(super) struct Survey {
     pub(super) dump: Dump,
     /// Whether the bridge has no flows but these. A dump leaves out those too large to list.
     pub(super) complete: bool,
+    /// Its groups and meters, until they are taken in.
+    pub(super) definitions: Option<Vec<Listed>>,
 }
 
 impl Channel {
@@ -83,6 +87,7 @@ impl Channel {
         if !matches!(self.monitor, Monitor::Off) {
             return Ok(());
         }
+        self.link.send(Request::Listen);
         if self.release >= Some(Release::WITH_MONITOR) {
             self.link.send(Request::Monitor);
             self.monitor = Monitor::OnThisLink;
@@ -145,7 +150,11 @@ impl Channel {
             return Err(self.out_of_turn());
         };
         self.changed.clear();
-        Ok(Survey { complete: count == dump.len(), dump })
+        self.link.send(Request::List);
+        let Event::Listed(definitions) = self.answer().await? else {
+            return Err(self.out_of_turn());
+        };
+        Ok(Survey { complete: count == dump.len(), dump, definitions: Some(definitions) })
     }
 
     /// Returns whether the mode had to be sent, in which case an update must confirm it.
@@ -166,6 +175,22 @@ impl Channel {
         self.link.send(Request::Flush(zones));
         match self.answer().await? {
             Event::Flushed => Ok(()),
+            _ => Err(self.out_of_turn()),
+        }
+    }
+
+    /// Returns the changes that were rejected. The others are made.
+    pub(super) async fn change_meters(
+        &mut self,
+        changes: Vec<MeterMod>,
+    ) -> Result<Vec<(usize, String)>, Error> {
+        if changes.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.link.send(Request::ChangeMeters(changes));
+        match self.answer().await? {
+            Event::Committed => Ok(Vec::new()),
+            Event::Rejected(rejected) => Ok(rejected),
             _ => Err(self.out_of_turn()),
         }
     }

@@ -46,6 +46,10 @@ impl<'a> Hold<'a> {
         Self { old, kept, new, rejected: BTreeMap::new(), origins: BTreeSet::new() }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.rejected.is_empty()
+    }
+
     pub(super) fn reject(&mut self, flow: &'a Flow, reason: String) {
         self.origins.extend(self.origins_of(&flow.key));
         self.rejected.insert(flow, reason);

@@ -21,6 +21,7 @@ mod capture;
 mod changes;
 mod channel;
 mod database;
+mod definitions;
 mod edits;
 mod feed;
 mod hold;

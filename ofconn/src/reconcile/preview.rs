@@ -9,8 +9,9 @@ use flowsnap_flow::OfPort;
 
 use super::bridge::{guests_in, table_of};
 use super::changes::Changes;
-use super::channel::Channel;
+use super::channel::{Channel, Survey};
 use super::database::Database;
+use super::definitions::Inventory;
 use super::edits::{self, Have};
 use super::hold::Kept;
 use super::placement::{Placement, is_renumbered, number_of};
@@ -19,9 +20,8 @@ use super::reporter::{Finding, Reporter};
 use super::wiring::Wiring;
 use super::zones::Shortage;
 use super::{Context, Feed, startup, zone_record};
-use crate::openflow::Dump;
 use crate::ovsdb::{Access, Replica, Table};
-use crate::{Error, FlowChanges, Plan};
+use crate::{Error, FlowChanges, Plan, RowChange, Verb};
 
 pub(crate) async fn preview(context: &Context, mut feed: Feed) -> Result<Plan, Error> {
     let Database { replica, touched, .. } = Database::open(context, Access::ReadOnly).await?;
@@ -37,14 +37,14 @@ pub(crate) async fn preview(context: &Context, mut feed: Feed) -> Result<Plan, E
     wiring.amend_bridges(&replica, context, &mut changes);
     wiring.rewire(&replica, &mut changes);
 
-    let mut dumps = BTreeMap::new();
+    let mut surveys = BTreeMap::new();
     for name in wiring.managed_bridges(&replica) {
-        let dump = Channel::open(context, &name).await?.survey().await?.dump;
-        dumps.insert(name, dump);
+        let survey = Channel::open(context, &name).await?.survey().await?;
+        surveys.insert(name, survey);
     }
     let mut reporter = Reporter::default();
     let found = wiring.networks_bridge().and_then(|(name, _)| {
-        Some((replica.named(Table::Bridge, name)?, guests_in(dumps.get(name)?)))
+        Some((replica.named(Table::Bridge, name)?, guests_in(&surveys.get(name)?.dump)))
     });
     zone_record::read(&mut reporter.zones, found, &context.options, &replica)?;
     let findings = findings_with_guesses(&wiring, &replica);
@@ -58,12 +58,12 @@ pub(crate) async fn preview(context: &Context, mut feed: Feed) -> Result<Plan, E
     }
     reporter.refusal().map_or(Ok(()), Err)?;
 
-    let (mut flows, nothing) = (Vec::new(), Dump::default());
-    for name in BTreeSet::from_iter(dumps.keys().chain(program.tables().keys())) {
-        let dump = dumps.get(name).unwrap_or(&nothing);
-        flows.push(flow_changes(name, dump, table_of(&program, name)));
+    let (mut flows, nothing) = (Vec::new(), Survey::default());
+    for name in BTreeSet::from_iter(surveys.keys().chain(program.tables().keys())) {
+        let survey = surveys.get(name).unwrap_or(&nothing);
+        flows.push(flow_changes(name, survey, table_of(&program, name)));
     }
-    flows.retain(|changes| changes.flow_mods() > 0);
+    flows.retain(|changes| changes.flow_mods() + changes.groups_and_meters.len() > 0);
     let pending = program.snapshot().links().iter().filter_map(|(id, link)| match id {
         DeviceId::Port(name) if link.number().is_none() => Some(name.to_string()),
         _ => None,
@@ -101,11 +101,11 @@ fn findings_with_guesses<'a>(wiring: &'a Wiring, replica: &'a Replica) -> Vec<(D
     devices.iter().map(finding).collect()
 }
 
-fn flow_changes(bridge: &Name, dump: &Dump, table: &FlowTable) -> FlowChanges {
+fn flow_changes(bridge: &Name, survey: &Survey, table: &FlowTable) -> FlowChanges {
     let mut learned = BTreeSet::new();
     table.iter().for_each(|flow| edits::collect_learned(&flow.actions, &mut learned));
     let mut changes = FlowChanges { bridge: bridge.to_string(), ..FlowChanges::default() };
-    for edit in edits::from_dump(dump, &Kept::new(), table, &learned) {
+    for edit in edits::from_dump(&survey.dump, &Kept::new(), table, &learned) {
         match (edit.want, &edit.have) {
             (Some(flow), Have::Nothing(_)) => changes.added.push(flow.clone()),
             (Some(flow), _) => changes.changed.push(flow.clone()),
@@ -116,5 +116,12 @@ fn flow_changes(bridge: &Name, dump: &Dump, table: &FlowTable) -> FlowChanges {
         }
     }
     changes.removed.sort();
+    let inventory = Inventory::listed(survey.definitions.as_deref().unwrap_or_default(), table);
+    let steps = inventory.steps(table);
+    let put = steps.put.iter().map(|(definition, _)| definition.id());
+    let put = put.map(|id| (id, if inventory.has(id) { Verb::Change } else { Verb::Add }));
+    let all = put.chain(steps.delete.iter().map(|&id| (id, Verb::Remove)));
+    changes.groups_and_meters =
+        all.map(|(id, verb)| RowChange { name: id.to_string(), verb }).collect();
     changes
 }

@@ -1,16 +1,18 @@
 //! Sends a list of edits to a bridge as one bundle, and again without what it rejects.
 
-use flowsnap_flow::Flow;
+use flowsnap_flow::{Definition, Flow, Need};
 
 use super::channel::Channel;
+use super::definitions::{Steps, rejection};
 use super::edits::{Edit, Have};
 use super::hold::{Hold, Step};
-use crate::Error;
 use crate::counters::Tally;
 use crate::openflow::Bundle;
+use crate::{Error, RejectedFlow};
 
 pub(super) struct Update<'a, 'e> {
     pub(super) edits: &'e [Edit<'a>],
+    pub(super) steps: &'e Steps<'a>,
     pub(super) hold: &'e mut Hold<'a>,
     /// Starts by deleting every flow.
     pub(super) from_scratch: bool,
@@ -27,26 +29,39 @@ pub(super) enum Outcome {
         growth: isize,
     },
     Rejected,
+    /// These groups were rejected, so nothing was committed.
+    GroupsRejected(Vec<RejectedFlow>),
     /// A stranger's flow could not be deleted by the match that the switch listed for it.
     Undeletable,
 }
 
-/// A bundle, with the flow that each of its flow-mods adds.
+/// What a message of a bundle is about.
+#[derive(Clone, Copy)]
+enum Subject<'a> {
+    Flow(&'a Flow),
+    /// The group at this index of the steps.
+    Group(usize),
+    Deletion,
+}
+
+/// A bundle, with the subject of each of its messages.
 #[derive(Default)]
 struct Encoding<'a> {
     bundle: Bundle,
-    added: Vec<Option<&'a Flow>>,
+    added: Vec<Subject<'a>>,
+    flow_mods: usize,
     growth: isize,
-    unsendable: Vec<(Option<&'a Flow>, String)>,
+    unsendable: Vec<(Subject<'a>, String)>,
 }
 
 impl<'a> Update<'a, '_> {
     pub(super) async fn send(self, channel: &mut Channel, tally: &Tally) -> Result<Outcome, Error> {
         loop {
-            let Encoding { bundle, added, growth, unsendable: mut rejected } = self.encode();
-            let flow_mods = bundle.len();
-            tally.count(|counters| counters.encodes += u64::from(flow_mods > 0));
-            if rejected.is_empty() && (flow_mods > 0 || self.confirm) {
+            let Encoding { bundle, added, flow_mods, growth, unsendable: mut rejected } =
+                self.encode();
+            let has_changes = bundle.len() > 0;
+            tally.count(|counters| counters.encodes += u64::from(has_changes));
+            if rejected.is_empty() && (has_changes || self.confirm) {
                 for (index, reason) in channel.update(bundle).await? {
                     rejected
                         .push((*added.get(index).ok_or_else(|| channel.out_of_turn())?, reason));
@@ -55,16 +70,21 @@ impl<'a> Update<'a, '_> {
             if rejected.is_empty() {
                 tally.count(|counters| {
                     counters.flow_mods += flow_mods as u64;
-                    counters.bundles += u64::from(flow_mods > 0);
+                    counters.bundles += u64::from(has_changes);
                 });
                 return Ok(Outcome::Committed { flow_mods, growth });
             }
-            for (flow, reason) in rejected {
-                match flow {
-                    Some(flow) => self.hold.reject(flow, reason),
-                    None if self.from_scratch => return Err(channel.error(reason)),
-                    None => return Ok(Outcome::Undeletable),
+            let mut groups = Vec::new();
+            for (subject, reason) in rejected {
+                match subject {
+                    Subject::Flow(flow) => self.hold.reject(flow, reason),
+                    Subject::Group(index) => groups.push(rejection(self.steps.put[index], reason)),
+                    Subject::Deletion if self.from_scratch => return Err(channel.error(reason)),
+                    Subject::Deletion => return Ok(Outcome::Undeletable),
                 }
+            }
+            if !groups.is_empty() {
+                return Ok(Outcome::GroupsRejected(groups));
             }
             if self.all_or_nothing {
                 return Ok(Outcome::Rejected);
@@ -75,21 +95,32 @@ impl<'a> Update<'a, '_> {
     fn encode(&self) -> Encoding<'a> {
         let mut encoding = Encoding::default();
         if self.from_scratch {
-            encoding.push(None, 0, Bundle::delete_all);
+            encoding.push(Subject::Deletion, 0, Bundle::delete_all);
+        }
+        for (index, (definition, _)) in self.steps.put.iter().enumerate() {
+            if let Definition::Group(group) = definition {
+                encoding.add(Subject::Group(index), |bundle| bundle.put_group(group));
+            }
         }
         for edit in self.edits {
             match (self.hold.step(edit), &edit.have) {
                 (Step::Put(flow), have) => {
                     let growth = matches!(have, Have::Nothing(_)).into();
-                    encoding.push(Some(flow), growth, |bundle| bundle.add(flow));
+                    encoding.push(Subject::Flow(flow), growth, |bundle| bundle.add(flow));
                 }
                 (Step::Remove, Have::Flow(flow)) => {
-                    encoding.push(None, -1, |bundle| bundle.delete(&flow.key));
+                    encoding.push(Subject::Deletion, -1, |bundle| bundle.delete(&flow.key));
                 }
                 (Step::Remove, Have::Dumped(entry)) => {
-                    encoding.push(None, -1, |bundle| bundle.delete_dumped(entry));
+                    encoding.push(Subject::Deletion, -1, |bundle| bundle.delete_dumped(entry));
                 }
                 (Step::Remove, Have::Nothing(_)) | (Step::Leave, _) => {}
+            }
+        }
+        // The last good flows of a held object may still use them.
+        for &id in self.steps.delete.iter().filter(|_| self.hold.is_empty()) {
+            if let Need::Group(id) = id {
+                encoding.add(Subject::Deletion, |bundle| bundle.delete_group(id));
             }
         }
         encoding
@@ -97,16 +128,22 @@ impl<'a> Update<'a, '_> {
 }
 
 impl<'a> Encoding<'a> {
+    /// Adds a flow-mod.
     fn push(
         &mut self,
-        added: Option<&'a Flow>,
+        subject: Subject<'a>,
         growth: isize,
         write: impl FnOnce(&mut Bundle) -> Result<(), String>,
     ) {
-        match write(&mut self.bundle) {
-            Ok(()) => self.added.push(added),
-            Err(reason) => self.unsendable.push((added, reason)),
-        }
+        self.add(subject, write);
+        self.flow_mods += 1;
         self.growth += growth;
+    }
+
+    fn add(&mut self, subject: Subject<'a>, write: impl FnOnce(&mut Bundle) -> Result<(), String>) {
+        match write(&mut self.bundle) {
+            Ok(()) => self.added.push(subject),
+            Err(reason) => self.unsendable.push((subject, reason)),
+        }
     }
 }

@@ -11,8 +11,8 @@ use flowsnap_testkit::{Switch, tcp, wait_until};
 use crate::proxy::{Proxy, Trap};
 use crate::rig::*;
 
-/// The switch finds only at the commit that this group is missing.
-const BAD: &str = "priority=9 actions=group:99";
+/// Only the switch knows that no tunnel option is mapped to this field.
+const BAD: &str = "priority=9,tun_metadata0=1 actions=drop";
 
 fn priorities(switch: &Switch) -> Vec<u16> {
     let priority = |flow: &String| flow.strip_prefix("priority=")?.split(' ').next()?.parse().ok();
@@ -27,8 +27,9 @@ fn a_rejected_flow_leaves_a_one_off_applys_table_as_it_was_and_is_named() {
     let before = switch.dump_flows("br0");
     let too_large = format!("priority=9 actions={}", ["output:1"; 5000].join(","));
     for (bad, reason) in [
-        (BAD, "the group does not exist"),
-        ("priority=9,tun_metadata0=1 actions=drop", "not acceptable"),
+        // A starting configuration may lack a group, which the switch finds only at the commit.
+        ("priority=9 actions=group:99", "the group does not exist"),
+        (BAD, "not acceptable"),
         (&too_large, "bytes"),
     ] {
         let config = flow_sets(&[("a", &["priority=2 actions=NORMAL"]), ("b", &[bad])]);

@@ -1,5 +1,6 @@
 //! The connector against a real Open vSwitch.
 
+mod definitions;
 mod drift;
 mod flows;
 mod hosts;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use flowsnap::ovs::Mode;
 use flowsnap::preview::{Upheld, check_claims};
 use flowsnap::{Config, Flowsnap, Kind, PortState};
-use flowsnap_engine::check_sharing;
+use flowsnap_engine::check_as_change;
 use serde_json::{Map, Value, json};
 
 use super::etcd_flags::EtcdFlags;
@@ -68,7 +68,7 @@ impl Apply {
         let (start, target) = (Instant::now(), &self.target);
         let config = target.host.read_config(&self.config, output)?;
         // The builder would take the file for what is stored already.
-        check_sharing(&config, target.host.name.as_deref(), Config::new)?;
+        check_as_change(&config, target.host.name.as_deref(), Config::new)?;
         output.begin("Checking its claims");
         let claims = check_claims(&config, target.host.name.as_deref())?;
         let builder = target.builder(config).mode(Mode::Once);

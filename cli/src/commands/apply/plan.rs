@@ -36,6 +36,9 @@ fn print_flow_changes(changes: &FlowChanges, output: &mut Output) -> Result {
     {
         flows.iter().try_for_each(|flow| writeln!(output, "  {style}{sign}{style:#} {flow}"))?;
     }
+    for RowChange { name, verb, .. } in &changes.groups_and_meters {
+        writeln!(output, "  {verb} {name}")?;
+    }
     if let unreadable @ 1.. = changes.removed_unreadable {
         writeln!(
             output,
@@ -53,7 +56,11 @@ pub(super) fn to_json(plan: &Plan, time: Duration) -> Value {
     let flows = plan.flows.iter().map(|changes| {
         let [added, changed, removed] = [&changes.added, &changes.changed, &changes.removed]
             .map(|flows| flows.iter().map(ToString::to_string).collect::<Vec<_>>());
-        (changes.bridge.clone(), json!({ "added": added, "changed": changed, "removed": removed }))
+        let mut listed = json!({ "added": added, "changed": changed, "removed": removed });
+        if !changes.groups_and_meters.is_empty() {
+            listed["groups_and_meters"] = rows(&changes.groups_and_meters).into();
+        }
+        (changes.bridge.clone(), listed)
     });
     json!({
         "target": "ovs",

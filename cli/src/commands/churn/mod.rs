@@ -109,7 +109,7 @@ impl Churn {
 
     fn start(&self, config: Config) -> Result<Flowsnap> {
         let target = &self.target;
-        flowsnap_engine::check_sharing(&config, target.host.name.as_deref(), Config::new)?;
+        flowsnap_engine::check_as_change(&config, target.host.name.as_deref(), Config::new)?;
         target.in_time(async {
             // A running flowsnap only holds back while it is empty. The first change would then
             // remove everything, so a forgotten configuration is refused as `apply` refuses it.

@@ -1,11 +1,13 @@
 //! Flow sets.
 
 mod action_set;
+pub(crate) mod needs;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use flowsnap_flow::{Flow, OfPort, ParseError, Parser};
+use flowsnap_flow::{Flow, Group, Meter, Need, OfPort, ParseError, Parser};
 use serde_json::{Value, json};
 
 use crate::document::forms::{device_name, text};
@@ -29,21 +31,57 @@ use crate::{BridgeMode, Config, ConfigError, Kind, Name, Port, Snapshot};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FlowSet {
     bridge: Name,
-    flows: Vec<Arc<Flow>>,
+    flows: Flows,
+    groups: Vec<Group>,
+    meters: Vec<Meter>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+struct Flows {
+    sorted: Vec<Arc<Flow>>,
+    /// The groups and meters that they use, so that asking does not cost a look at each flow.
+    needs: BTreeSet<Need>,
 }
 
 impl FlowSet {
     /// A set of `flows` for `bridge`.
     pub fn new(bridge: impl Into<Name>, flows: impl IntoIterator<Item = Flow>) -> Self {
-        let mut set = Self { bridge: bridge.into(), flows: Vec::new() };
+        let mut set = Self {
+            bridge: bridge.into(),
+            flows: Flows::default(),
+            groups: Vec::new(),
+            meters: Vec::new(),
+        };
         set.add_flows(flows);
         set
     }
 
     fn add_flows(&mut self, flows: impl IntoIterator<Item = Flow>) {
-        self.flows.extend(flows.into_iter().map(Arc::new));
-        self.flows.sort_unstable();
-        self.flows.dedup();
+        let Flows { sorted, needs } = &mut self.flows;
+        for flow in flows {
+            needs.extend(Need::of_actions(&flow.actions));
+            sorted.push(Arc::new(flow));
+        }
+        sorted.sort_unstable();
+        sorted.dedup();
+    }
+
+    /// Adds OpenFlow groups, which any flow set of the bridge may use.
+    #[must_use]
+    pub fn with_groups(mut self, groups: impl IntoIterator<Item = Group>) -> Self {
+        self.groups.extend(groups);
+        self.groups.sort_by_key(|group| group.id);
+        self.groups.dedup();
+        self
+    }
+
+    /// Adds meters, which any flow set of the bridge may use.
+    #[must_use]
+    pub fn with_meters(mut self, meters: impl IntoIterator<Item = Meter>) -> Self {
+        self.meters.extend(meters);
+        self.meters.sort_by_key(|meter| meter.id);
+        self.meters.dedup();
+        self
     }
 
     /// The bridge that gets the flows.
@@ -53,17 +91,31 @@ impl FlowSet {
 
     /// The flows, sorted, each once.
     pub fn flows(&self) -> &[Arc<Flow>] {
-        &self.flows
+        &self.flows.sorted
+    }
+
+    /// The OpenFlow groups, by rising number.
+    pub fn groups(&self) -> &[Group] {
+        &self.groups
+    }
+
+    /// The meters, by rising number.
+    pub fn meters(&self) -> &[Meter] {
+        &self.meters
     }
 }
 
 keys! {
     FlowSet = FlowSet::new("", []) => {
         bridge: "bridge" since 1, device_name(), "A bridge in mode `flows`.".required();
-        flows: "flows" since 1, custom(lines(), read_flows, write_flows),
+        flows: "flows" since 1, custom(lines(), read_flows, |set, _| write(set.flows())),
             "Flows in ovs-ofctl's syntax: a list, or a text with one a line."
         | "file" since 1, custom(text(), read_file, |_, _| None),
             "A file with more, one a line, relative to this document.";
+        groups: "groups" since 2, custom(lines(), read_groups, |set, _| write(&set.groups)),
+            "OpenFlow groups in ovs-ofctl's syntax: a list, or a text with one a line.";
+        meters: "meters" since 2, custom(lines(), read_meters, |set, _| write(&set.meters)),
+            "Meters in ovs-ofctl's syntax: a list, or a text with one a line.";
     }
 }
 
@@ -74,21 +126,42 @@ fn lines() -> Value {
 
 fn read_flows(set: &mut FlowSet, node: &Node, reader: &mut Reader) -> Result<()> {
     let ports = PortNames::new(reader.config(), &set.bridge);
-    let parse = |text: &str| ports.flows(text).map_err(|error| ports.explain(&error));
+    let parse = |text: &str| ports.flows(text).map_err(|error| ports.explain(&error, "flow"));
     let flows = values::texts(node, parse)?;
     set.add_flows(flows.into_iter().flatten());
     Ok(())
 }
 
-fn write_flows(set: &FlowSet, _: &str) -> Option<Value> {
-    Some(set.flows.iter().map(ToString::to_string).collect())
+fn read_groups(set: &mut FlowSet, node: &Node, reader: &mut Reader) -> Result<()> {
+    let ports = PortNames::new(reader.config(), &set.bridge);
+    let number = |name: &str| ports.number(name);
+    let parse = |text: &str| Parser::strict().ports(&number).groups(text);
+    let groups = values::texts(node, |text| parse(text).map_err(|it| ports.explain(&it, "group")))?;
+    *set = set.clone().with_groups(groups.concat());
+    Ok(())
+}
+
+fn read_meters(set: &mut FlowSet, node: &Node, _: &mut Reader) -> Result<()> {
+    let parse = |text: &str| Parser::strict().meters(text).map_err(|it| explain(&it, "meter"));
+    *set = set.clone().with_meters(values::texts(node, parse)?.concat());
+    Ok(())
+}
+
+fn write(lines: &[impl ToString]) -> Option<Value> {
+    Some(lines.iter().map(ToString::to_string).collect())
+}
+
+fn explain(error: &ParseError, noun: &str) -> ConfigError {
+    let usual = format!("write {noun}s as `ovs-ofctl add-{noun}` takes them");
+    ConfigError::new(error.cause()).suggest(error.suggestion().unwrap_or(&usual))
 }
 
 fn read_file(set: &mut FlowSet, node: &Node, reader: &mut Reader) -> Result<()> {
     let file = reader.file(node)?;
     let ports = PortNames::new(reader.config(), &set.bridge);
-    let flows =
-        ports.flows(&file.text).map_err(|error| file.blame(error.span(), ports.explain(&error)))?;
+    let flows = ports
+        .flows(&file.text)
+        .map_err(|error| file.blame(error.span(), ports.explain(&error, "flow")))?;
     set.add_flows(flows);
     reader.keep(file);
     Ok(())
@@ -116,13 +189,11 @@ impl<'a> PortNames<'a> {
         Parser::strict().ports(&|name: &str| self.number(name)).flows(text)
     }
 
-    fn explain(&self, error: &ParseError) -> ConfigError {
+    fn explain(&self, error: &ParseError, noun: &str) -> ConfigError {
         let name = error.token().trim_matches('"');
         let port = self.config.ports().get(name).filter(|_| name == *self.last_asked.borrow());
-        port.and_then(|port| unnameable(name, port, self.bridge)).unwrap_or_else(|| {
-            let usual = "write flows as `ovs-ofctl add-flow` takes them";
-            ConfigError::new(error.cause()).suggest(error.suggestion().unwrap_or(usual))
-        })
+        port.and_then(|port| unnameable(name, port, self.bridge))
+            .unwrap_or_else(|| explain(error, noun))
     }
 }
 
@@ -170,7 +241,7 @@ impl Spec for FlowSet {
     }
 
     fn uniques(&self, _: &Name, _: &Snapshot) -> Vec<Unique> {
-        self.flows.iter().map(|flow| FLOW.within(&self.bridge, &flow.key)).collect()
+        self.flows().iter().map(|flow| FLOW.within(&self.bridge, &flow.key)).collect()
     }
 
     fn check_fit(&self, _: &Name, candidate: &Candidate) -> Result<()> {
@@ -197,8 +268,8 @@ impl Spec for FlowSet {
         holder: &ObjectId,
         snapshot: &Snapshot,
     ) -> Option<ConfigError> {
-        let flow = &self.flows[position];
-        let differs = snapshot.flow_sets().get(&holder.1)?.flows.binary_search(flow).is_err();
+        let flow = &self.flows()[position];
+        let differs = snapshot.flow_sets().get(&holder.1)?.flows().binary_search(flow).is_err();
         differs.then(|| unique.taken_by(holder).in_item(flow).in_key("flows"))
     }
 
@@ -206,6 +277,12 @@ impl Spec for FlowSet {
         let config = candidate.snapshot.config();
         let sets = edits.iter().filter(|edit| edit.id.0 == Kind::FlowSet);
         let sets = sets.filter_map(|edit| config.flow_sets().get(&edit.id.1));
-        action_set::check(config, sets.map(|set| set.bridge()))
+        for bridge in BTreeSet::from_iter(sets.map(|set| set.bridge())) {
+            let on_bridge = config.flow_sets().iter().filter(|(_, set)| set.bridge() == bridge);
+            let sets = Vec::from_iter(on_bridge.map(|(name, set)| (name, &**set)));
+            needs::check_definitions(&sets)?;
+            action_set::check(&sets)?;
+        }
+        Ok(())
     }
 }

@@ -1,0 +1,140 @@
+//! Keeps one bridge's groups and meters equal to a table's.
+//!
+//! The switch takes a flow only if its groups and meters exist, and deletes it with them. So new
+//! meters go first, then one bundle has the new groups, the flows and the groups to be deleted, and
+//! old meters go last. A bundle cannot hold meters.
+
+use std::collections::BTreeSet;
+
+use flowsnap_compile::{Definitions, FlowTable, Origin, definitions};
+use flowsnap_flow::{Definition, Need};
+
+use super::channel::Channel;
+use crate::openflow::{Listed, MeterMod, as_listed};
+use crate::{Error, RejectedFlow};
+
+type Owned = (Definition, Origin);
+
+/// What a bridge has.
+#[derive(Debug, Default)]
+pub(super) struct Inventory {
+    /// Those that are as some table of ours wanted them.
+    known: Definitions,
+    others: BTreeSet<Need>,
+}
+
+/// What makes an inventory equal to a table's.
+#[derive(Debug, Default)]
+pub(super) struct Steps<'a> {
+    /// Each after those that it needs.
+    pub(super) put: Vec<&'a Owned>,
+    pub(super) delete: Vec<Need>,
+}
+
+impl Inventory {
+    pub(super) fn listed(listed: &[Listed], table: &FlowTable) -> Self {
+        let mut inventory = Self::default();
+        for (id, found) in listed {
+            match definitions(table).get(id) {
+                Some(owned) if found.is_some() && as_listed(&owned.0) == *found => {
+                    inventory.known.insert(*id, owned.clone());
+                }
+                _ => _ = inventory.others.insert(*id),
+            }
+        }
+        inventory
+    }
+
+    pub(super) fn has(&self, id: Need) -> bool {
+        self.known.contains_key(&id) || self.others.contains(&id)
+    }
+
+    pub(super) fn steps<'a>(&self, table: &'a FlowTable) -> Steps<'a> {
+        let wanted = definitions(table);
+        let (mut differing, mut steps) = (BTreeSet::new(), Steps::default());
+        for change in self.known.diff(wanted) {
+            match (change.old, change.new) {
+                (_, None) => steps.delete.push(*change.key),
+                (Some(old), Some(new)) if old.0 == new.0 => {}
+                (_, Some(_)) => _ = differing.insert(*change.key),
+            }
+        }
+        // Depth first: an entry is opened, its needs go above it, and it is put when it is met again.
+        let mut waiting = Vec::from_iter(differing.iter().rev().map(|&id| (id, false)));
+        while let Some((id, is_open)) = waiting.pop() {
+            let Some(owned) = wanted.get(&id) else { continue };
+            if is_open {
+                steps.put.push(owned);
+            } else if differing.remove(&id) {
+                waiting.push((id, true));
+                waiting.extend(owned.0.needs().into_iter().map(|need| (need, false)));
+            }
+        }
+        let strays = Vec::from_iter(self.others.iter().filter(|id| !wanted.contains_key(id)));
+        if !strays.is_empty() && !counts_on_others(table) {
+            steps.delete.extend(strays);
+        }
+        steps
+    }
+
+    /// Adds and modifies the meters among `steps`. Returns those that the switch rejects.
+    pub(super) async fn put_meters(
+        &mut self,
+        steps: &Steps<'_>,
+        channel: &mut Channel,
+    ) -> Result<Vec<RejectedFlow>, Error> {
+        let change = |&owned: &&Owned| match &owned.0 {
+            Definition::Meter(it) if self.has(owned.0.id()) => Some(MeterMod::Modify(it.clone())),
+            Definition::Meter(it) => Some(MeterMod::Add(it.clone())),
+            Definition::Group(_) => None,
+        };
+        let (meters, changes): (Vec<&Owned>, _) =
+            steps.put.iter().filter_map(|owned| Some((*owned, change(owned)?))).unzip();
+        let rejected = channel.change_meters(changes).await?;
+        let mut rejections = Vec::new();
+        for (index, &owned) in meters.iter().enumerate() {
+            match rejected.iter().find(|(at, _)| *at == index) {
+                Some((_, reason)) => rejections.push(rejection(owned, reason.clone())),
+                None => _ = self.known.insert(owned.0.id(), owned.clone().into()),
+            }
+        }
+        Ok(rejections)
+    }
+
+    /// Notes that a bundle has brought the groups of `table`. With `has_deleted` it has also deleted
+    /// the groups that `steps` name, and the meters follow now.
+    pub(super) async fn committed(
+        &mut self,
+        (table, steps): (&FlowTable, &Steps<'_>),
+        has_deleted: bool,
+        channel: &mut Channel,
+    ) -> Result<(), Error> {
+        let before = std::mem::replace(&mut self.known, definitions(table).clone());
+        self.others.retain(|id| !self.known.contains_key(id));
+        if !has_deleted {
+            for (id, owned) in steps.delete.iter().filter_map(|id| Some((*id, before.get(id)?))) {
+                self.known.insert(id, owned.clone());
+            }
+            return Ok(());
+        }
+        steps.delete.iter().for_each(|id| _ = self.others.remove(id));
+        let meters = steps.delete.iter().filter_map(|id| match *id {
+            Need::Meter(id) => Some(MeterMod::Delete(id)),
+            Need::Group(_) => None,
+        });
+        match channel.change_meters(meters.collect()).await?.pop() {
+            Some((_, reason)) => Err(channel.error(format!("a meter was not deleted: {reason}"))),
+            None => Ok(()),
+        }
+    }
+}
+
+pub(super) fn rejection((definition, origin): &Owned, reason: String) -> RejectedFlow {
+    RejectedFlow { flow: definition.to_string(), origin: origin.to_string(), reason }
+}
+
+/// A flow set that release 0.1.0 stored may use groups and meters that were made by hand.
+fn counts_on_others(table: &FlowTable) -> bool {
+    let mut needs = table.iter().flat_map(|flow| Need::of_actions(&flow.actions));
+    needs.any(|need| !definitions(table).contains_key(&need))
+}
