@@ -47,9 +47,8 @@ macro_rules! keys {
             fn keys() -> &'static $crate::document::keys::Keys<Self> {
                 use $crate::document::keys::{Field, Key, Keys};
                 static KEYS: std::sync::LazyLock<Keys<$type>> = std::sync::LazyLock::new(|| {
-                    let blank: $type = $blank;
-                    // If this does not compile, the field that it names has no row.
-                    let $type { $($field: _),+ } = &blank;
+                    // If this does not compile, the field that it misses has no row.
+                    let _ = |table: $type| $type { $($field: table.$field),+ };
                     let keys = vec![$($({
                         let field = Field::<$type, _> {
                             get: |table| &table.$field,
@@ -57,7 +56,7 @@ macro_rules! keys {
                         };
                         Key::new($key, $format, field, $form, $about)$(.$method($($argument),*))*
                     }),+),+];
-                    Keys::new(blank, keys)$(.$option())*
+                    Keys::new($blank, keys)$(.$option())*
                 });
                 &KEYS
             }
