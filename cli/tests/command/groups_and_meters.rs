@@ -13,7 +13,7 @@ fn they_are_listed_and_traced() {
     let keys = "meters = '''\nmeter=1 kbps burst bands=\ntype=drop rate=5 burst_size=9'''
         groups = ['group_id=5,type=all,bucket=output:b']
         flows = ['actions=meter:1,group:5']";
-    let scratch = Scratch::with("lab.toml", &format!("{LAB}{keys}"));
+    let scratch = Scratch::with("lab.toml", format!("{LAB}{keys}"));
     let listing = scratch.run("compile lab.toml --json").json();
     assert_eq!(listing["meters"][0], "meter=1,kbps,burst,bands=type=drop,rate=5,burst_size=9");
     assert_eq!(listing["groups"][0], "group_id=5,type=all,bucket=bucket_id:0,actions=output:2");
@@ -42,7 +42,7 @@ fn what_the_switch_would_reject_or_abort_on_is_refused_without_one() {
             "aborts Open vSwitch",
         ),
     ] {
-        let scratch = Scratch::with("lab.toml", &format!("{LAB}{keys}"));
+        let scratch = Scratch::with("lab.toml", format!("{LAB}{keys}"));
         scratch.run("apply lab.toml").exits(2, &["lab.toml", cause]);
     }
 }

@@ -68,7 +68,7 @@ impl Feature for PortSecurity {
     fn fixed_flows(sink: &mut Sink<'_>) {
         source(sink);
         discovery(sink);
-        let fact = "port security: the packet uses a MAC or address that is not the port's";
+        let fact = "port security: the packet claims a MAC or address that is not the port's";
         sink.last(ADDRESSES, fact, [Action::Exit]);
     }
 

@@ -160,7 +160,7 @@ impl Apply {
         if !pending.is_empty() {
             writeln!(
                 output,
-                "A pending port has no flows yet: apply again once its device is there."
+                "A port that waits for its device has no flows yet: apply again once that is there."
             )?;
         }
         Ok(())
