@@ -21,6 +21,13 @@ use clap::Parser;
 use crate::commands::Command;
 use crate::output::Output;
 
+/// Where the fuzzer enters the private parsers. Each takes any bytes, and panics on a bug.
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing {
+    pub use crate::commands::churn::script::fuzzing::script;
+    pub use crate::pcap::fuzzing::pcap;
+}
+
 const AFTER_HELP: &str = "\
 Examples:
   flowsnap apply host.toml                              check it, and try it with no real switch

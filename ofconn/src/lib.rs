@@ -14,6 +14,8 @@ mod connector;
 mod control;
 mod counters;
 mod error;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod link;
 mod openflow;
 mod options;

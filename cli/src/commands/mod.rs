@@ -2,7 +2,7 @@
 
 mod apply;
 mod capture;
-mod churn;
+pub(crate) mod churn;
 mod compile;
 mod completions;
 mod diff;

@@ -1,6 +1,8 @@
 //! Reading the Ethernet frames of a pcap or pcapng file, as a stream.
 
 mod format;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 
 use std::io::ErrorKind;
 use std::path::Path;

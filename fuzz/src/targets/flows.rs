@@ -6,8 +6,7 @@ use std::fmt::{Debug, Display};
 
 use flowsnap_flow::{ParseError, Parser};
 use flowsnap_xlate::{Datapath, DatapathParts, LoadDump, Translator};
-
-use super::openflow::assert_listed_as_sent;
+use flowsnap_ofconn::fuzzing::openflow::assert_listed_as_sent;
 
 pub(crate) fn run(data: &[u8]) -> bool {
     let text = String::from_utf8_lossy(data);

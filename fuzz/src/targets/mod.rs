@@ -1,8 +1,6 @@
-//! The targets, a module each. That of scripts is `crate::script`, beside the parser's private parts.
+//! The targets that are not wholly inside another crate, a module each.
 
 pub(crate) mod config;
 pub(crate) mod flows;
 pub(crate) mod frames;
-pub(crate) mod openflow;
-pub(crate) mod ovsdb;
-pub(crate) mod pcap;
+pub(crate) mod script;

@@ -4,7 +4,7 @@ mod play;
 mod progress;
 mod random;
 mod report;
-mod script;
+pub(crate) mod script;
 mod tails;
 mod traffic;
 

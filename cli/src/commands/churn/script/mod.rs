@@ -8,6 +8,8 @@ mod command;
 mod datum;
 mod defer;
 mod evaluate;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod mistake;
 mod read;
 mod schema;

@@ -1,8 +1,9 @@
 //! Capture files: reading ends, and no frame is larger than its file.
 
-use crate::pcap::Capture;
+use super::format::Capture;
 
-pub(crate) fn run(data: &[u8]) -> bool {
+/// Reads a capture, and says whether it had a frame.
+pub fn pcap(data: &[u8]) -> bool {
     let Ok(mut capture) = Capture::open(data) else { return false };
     let mut total = 0;
     while let Ok(Some(frame)) = capture.next_frame() {

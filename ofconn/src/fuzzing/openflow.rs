@@ -11,7 +11,8 @@ use crate::session::Session;
 
 const HELLO: &[u8] = b"\x06\x00\x00\x08\0\0\0\0";
 
-pub(crate) fn run(data: &[u8]) -> bool {
+/// Says whether the session got more than one answer.
+pub fn run(data: &[u8]) -> bool {
     let (mut session, mut input, mut answers) = (session(), BytesMut::new(), 0);
     // No piece ends two messages, so each answer is seen before the next message arrives.
     for piece in data.chunks(7) {
@@ -79,8 +80,9 @@ pub fn listing(flow: &Flow) -> Option<Vec<u8>> {
     Some([HELLO, b"\x06\x13", &length(18), last_part_of_flows, &length(2), &entry].concat())
 }
 
-/// Otherwise the connector would take its own flow for drift, and mend it for ever.
-pub(super) fn assert_listed_as_sent(flow: &Flow) {
+/// Checks that `flow` reads back as it was sent. Otherwise the connector would take its own flow for
+/// drift, and mend it for ever.
+pub fn assert_listed_as_sent(flow: &Flow) {
     let Some(bytes) = listing(flow) else { return };
     let (mut session, (hello, reply)) = (session(), bytes.split_at(HELLO.len()));
     session.handle_input(&mut hello.into(), Instant::now()).unwrap();

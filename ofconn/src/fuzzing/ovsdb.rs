@@ -8,7 +8,8 @@ use bytes::BytesMut;
 use crate::ovsdb::{Access, Event, OvsdbSession, Replica, Table, Touched};
 use crate::session::{Fault, Session};
 
-pub(crate) fn run(data: &[u8]) -> bool {
+/// Says whether the session took all of it.
+pub fn run(data: &[u8]) -> bool {
     let (events, end) = receive(data, usize::MAX);
     let in_pieces = receive(data, 1 + data.len() % 61);
     assert_eq!(format!("{:?}", (&events, &end)), format!("{in_pieces:?}"));
