@@ -5,8 +5,8 @@
 use std::fmt::{Debug, Display};
 
 use flowsnap_flow::{ParseError, Parser};
-use flowsnap_xlate::{Datapath, DatapathParts, LoadDump, Translator};
 use flowsnap_ofconn::fuzzing::openflow::assert_listed_as_sent;
+use flowsnap_xlate::{Datapath, DatapathParts, LoadDump, Translator};
 
 pub(crate) fn run(data: &[u8]) -> bool {
     let text = String::from_utf8_lossy(data);
