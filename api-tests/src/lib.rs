@@ -1,4 +1,5 @@
-//! flowsnap as an embedder sees it: the manual's examples here, and the released API in `tests/`.
+//! flowsnap as an embedder sees it: the manual's examples here, and in `tests/` the released API
+//! and the Cargo features.
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
