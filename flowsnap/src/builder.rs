@@ -142,8 +142,8 @@ impl Builder {
         Self { start: Start { host: Some(host.into()), ..self.start }, ..self }
     }
 
-    /// Takes over `bridge` though flowsnap did not make it. Its flows are replaced; the bridge and
-    /// others' ports on it are never deleted.
+    /// Takes over `bridge` though flowsnap did not make it. Its flows, groups and meters are
+    /// replaced; the bridge and others' ports on it are never deleted.
     pub fn adopt(mut self, bridge: impl Into<Name>) -> Self {
         self.adopt.push(bridge.into());
         self

@@ -21,5 +21,5 @@
 pub use flowsnap_compile::{FlowChange, FlowTable, Origin};
 pub use flowsnap_flow::protocol::{ct_state, frag, tun_flags, vlan};
 pub use flowsnap_flow::{
-    Field, FieldValue, Flow, FlowKey, Group, GroupId, Key, Meter, OfPort, ParseError, TableId,
+    Band, Field, FieldValue, Flow, FlowKey, Group, GroupId, Key, Meter, OfPort, ParseError, TableId,
 };

@@ -175,7 +175,10 @@ impl fmt::Display for RejectedFlow {
         const SHOWN: usize = 400;
         let Self { flow, origin, reason } = self;
         let more = if flow.len() > SHOWN { "..." } else { "" };
-        write!(f, "the flow `{flow:.SHOWN$}{more}` of {origin}: {reason}")
+        let kinds = [("group_id=", "group"), ("meter=", "meter")];
+        let noun =
+            kinds.iter().find(|(start, _)| flow.starts_with(start)).map_or("flow", |it| it.1);
+        write!(f, "the {noun} `{flow:.SHOWN$}{more}` of {origin}: {reason}")
     }
 }
 

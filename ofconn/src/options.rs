@@ -56,8 +56,8 @@ impl Options {
         Self { mode, ..self }
     }
 
-    /// Takes over `bridge` though flowsnap did not make it. Its flows are replaced; the bridge and
-    /// others' ports on it are never deleted.
+    /// Takes over `bridge` though flowsnap did not make it. Its flows, groups and meters are
+    /// replaced; the bridge and others' ports on it are never deleted.
     #[must_use]
     pub fn adopt(mut self, bridge: impl Into<Name>) -> Self {
         self.adopt.insert(bridge.into());

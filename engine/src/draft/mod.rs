@@ -68,6 +68,8 @@ pub(crate) struct Edited {
 
 /// How far a transaction found the configuration past the [later limits](crate::later_limits).
 struct Before {
+    /// The edits were stored already, and may be past them.
+    is_stored: bool,
     crowded_macs: Map<Station, usize>,
     flow_sets: Map<Name, Arc<FlowSet>>,
 }
@@ -75,11 +77,16 @@ struct Before {
 impl Before {
     /// Refuses edits that take it further.
     fn bind(self, candidate: &Candidate, edits: &[Edited]) -> Result<()> {
-        candidate.check_crowds(&self.crowded_macs, edits)?;
+        if !self.is_stored {
+            candidate.check_crowds(&self.crowded_macs, edits)?;
+        }
         if edits.iter().all(|edit| edit.id.0 != Kind::FlowSet) {
             return Ok(());
         }
-        needs::check_met(candidate.snapshot.flow_sets(), || self.flow_sets)
+        match self.is_stored {
+            true => needs::check_kept(candidate.snapshot.flow_sets(), &self.flow_sets),
+            false => needs::check_met(candidate.snapshot.flow_sets(), || self.flow_sets),
+        }
     }
 }
 
@@ -154,7 +161,8 @@ impl Draft {
     ) -> Result<Version> {
         let version = self.snapshot.version;
         let (mark, networks_bridge) = (self.journal.len(), self.snapshot.networks_bridge.clone());
-        let before = (!transaction.is_stored).then(|| Before {
+        let before = Some(Before {
+            is_stored: transaction.is_stored,
             crowded_macs: self.snapshot.crowded_macs.clone(),
             flow_sets: self.snapshot.flow_sets().clone(),
         });
@@ -204,7 +212,7 @@ impl Draft {
         }
     }
 
-    /// `before` is `None` for edits that were stored already.
+    /// `before` is `None` for the starting configuration.
     fn conclude(
         &mut self,
         edits: Vec<Edited>,

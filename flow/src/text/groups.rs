@@ -7,7 +7,7 @@ use super::actions::Context;
 use super::error::{Parsed, Problem, require};
 use super::items::{Item, items};
 use super::{Parser, Printer, print_match, values};
-use crate::{Bucket, Field, Group, GroupId, GroupKind, Match, OfPort, Selection};
+use crate::{Action, Bucket, Field, Group, GroupId, GroupKind, Match, OfPort, Selection};
 
 const PROPERTIES: [&str; 6] =
     ["group_id", "type", "selection_method", "selection_method_param", "fields", "bucket"];
@@ -33,6 +33,12 @@ pub(super) fn group<'t>(parser: Parser<'_>, line: &'t str) -> Parsed<'t, Group> 
             .suggest("start with, say, `group_id=1,type=all`"));
     };
     let has_selection = method.is_some() || parameter != 0 || !fields.is_empty();
+    let distinct = BTreeSet::from_iter(fields.iter().map(|(field, _)| *field)).len();
+    let hashes = method.is_some_and(|method| method.eq_ignore_ascii_case("hash"));
+    if parser.strict && !fields.is_empty() {
+        require(distinct == fields.len(), line, "a field is hashed twice", "name each once")?;
+        require(hashes, line, "its fields would be ignored", "use `selection_method=hash`")?;
+    }
     let kind = match &*kind.to_ascii_lowercase() {
         "all" => GroupKind::All,
         "indirect" => GroupKind::Indirect,
@@ -68,6 +74,9 @@ fn check<'t>(group: &Group, line: &'t str, has_selection: bool) -> Parsed<'t, ()
     let is_used = matches!(kind, GroupKind::Select(how) if *how != Selection::Default);
     let mend = "use `type=select` with `selection_method=hash`, or remove them";
     require(is_used || !has_selection, line, "its keys for selection would be ignored", mend)?;
+    let meters = |bucket: &Bucket| bucket.actions.iter().any(|it| matches!(it, Action::Meter(_)));
+    let cause = "the switch ignores a meter in a bucket";
+    require(!buckets.iter().any(meters), line, cause, "put it in the flow, before the group")?;
     let watches = |bucket: &Bucket| bucket.watch_port.is_some() || bucket.watch_group.is_some();
     match kind {
         GroupKind::Indirect if buckets.len() != 1 => {

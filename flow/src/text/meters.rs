@@ -41,6 +41,9 @@ fn from_parts<'t>(line: &'t str, parts: Vec<Item<'t>>) -> Parsed<'t, Meter> {
             continue;
         };
         let part = part?;
+        if matches!(&*part.keyword(), "kbps" | "pktps" | "burst" | "stats") {
+            part.no_value()?;
+        }
         match (&*part.keyword(), meter.bands.last_mut()) {
             ("meter", _) => meter.id = values::number(part.required_value()?)?,
             (unit @ ("kbps" | "pktps"), _) => {

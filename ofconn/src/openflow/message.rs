@@ -91,7 +91,6 @@ pub(super) fn put_definition_queries(out: &mut Vec<u8>) {
     }
 }
 
-/// An echo follows, so that a long series of flushes is not taken for silence.
 pub(super) fn put_zone_flush(out: &mut Vec<u8>, zone: u16) {
     const FLUSH_ZONE: u32 = 29;
     let start = out.open_message(kind::EXPERIMENTER, xid::OTHER);
@@ -99,7 +98,6 @@ pub(super) fn put_zone_flush(out: &mut Vec<u8>, zone: u16) {
     out.put_u32(FLUSH_ZONE);
     out.put_u64(zone.into());
     out.close(start);
-    put_plain(out, kind::ECHO_REQUEST, xid::OTHER, &[]);
 }
 
 /// Deletes the flows with a cookie that no flow can have. Any flow-mod makes the switch check its

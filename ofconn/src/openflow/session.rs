@@ -24,6 +24,9 @@ use crate::session::{Fault, Liveness, Outbox, Session};
 /// Ten times what a commit takes for each flow, during which the switch answers nothing.
 const ALLOWANCE_PER_FLOW: Duration = Duration::from_micros(300);
 
+/// A flush has no answer, and a long series of slow ones must not be taken for silence.
+const FLUSHES_BETWEEN_ECHOES: usize = 32;
+
 #[derive(Debug)]
 pub(crate) enum Request {
     /// Asks which software the switch runs.
@@ -74,7 +77,6 @@ enum State {
     /// Flow-mods and a barrier are on their way.
     Filling,
     Flushing,
-    Listing(Vec<Listed>),
     Metering,
     /// A commit or a discard, and another barrier, are on their way.
     Closing {
@@ -86,6 +88,7 @@ enum State {
 pub(crate) struct OpenFlowSession {
     state: State,
     listens: bool,
+    listed: Vec<Listed>,
     rejected: Vec<(usize, String)>,
     liveness: Liveness,
     outbox: Outbox,
@@ -97,6 +100,7 @@ impl OpenFlowSession {
         let mut session = Self {
             state: State::Greeting,
             listens: false,
+            listed: Vec::new(),
             rejected: Vec::new(),
             liveness: Liveness::new(silence_limit, now),
             outbox: Outbox::default(),
@@ -201,11 +205,10 @@ impl OpenFlowSession {
                     self.finish(Event::Dumped(dump));
                 }
             }
-            (State::Listing(listed), multipart::GROUPS | multipart::METERS) => {
-                listed.extend(read_listing(multipart, body)?);
+            (_, multipart::GROUPS | multipart::METERS) => {
+                self.listed.extend(read_listing(multipart, body)?);
                 if multipart == multipart::METERS && !more {
-                    let listed = mem::take(listed);
-                    self.finish(Event::Listed(listed));
+                    self.events.push_back(Event::Listed(mem::take(&mut self.listed)));
                 }
             }
             (_, multipart::AGGREGATE) => {
@@ -256,10 +259,7 @@ impl Session for OpenFlowSession {
                 let listens = self.listens;
                 self.send(|out| message::put_fragment_mode(out, mode, listens));
             }
-            Request::List => {
-                self.state = State::Listing(Vec::new());
-                self.send(message::put_definition_queries);
-            }
+            Request::List => self.send(message::put_definition_queries),
             Request::ChangeMeters(changes) => {
                 self.state = State::Metering;
                 self.send(|out| {
@@ -279,7 +279,10 @@ impl Session for OpenFlowSession {
             Request::Flush(zones) => {
                 self.state = State::Flushing;
                 self.send(|out| {
-                    zones.iter().for_each(|&zone| message::put_zone_flush(out, zone));
+                    for few in zones.chunks(FLUSHES_BETWEEN_ECHOES) {
+                        few.iter().for_each(|&zone| message::put_zone_flush(out, zone));
+                        message::put_plain(out, kind::ECHO_REQUEST, xid::OTHER, &[]);
+                    }
                     message::put_barrier(out);
                 });
             }

@@ -96,11 +96,11 @@ fn nothing_is_committed_before_the_barrier_nor_confirmed_before_the_reply() {
 }
 
 #[test]
-fn zones_are_flushed_with_no_bundle_open_and_with_a_sign_of_life_after_each() {
+fn zones_are_flushed_with_no_bundle_open_and_with_signs_of_life() {
     let mut script = Script::new();
-    script.session.handle_request(Request::Flush(vec![5, 6]));
+    script.session.handle_request(Request::Flush((1..=33).collect()));
     let (flush, echo) = (kind::EXPERIMENTER, kind::ECHO_REQUEST);
-    assert_eq!(script.kinds_sent(), [flush, echo, flush, echo, kind::BARRIER_REQUEST]);
+    assert_eq!(script.kinds_sent()[31..], [flush, echo, flush, echo, kind::BARRIER_REQUEST]);
     assert!(script.session.poll_event().is_none());
     script.barrier().unwrap();
     assert!(matches!(script.session.poll_event(), Some(Event::Flushed)));

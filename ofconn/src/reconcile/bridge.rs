@@ -257,6 +257,9 @@ impl Bridge {
         };
         carries_networks(old, name) == carries_networks(program, name)
             && is_same(table_of(old, name), table_of(program, name))
+            // The meters of a table that was refused have gone in.
+            && (self.rejection.as_ref().is_none_or(|rejection| rejection.whole.is_none())
+                || self.inventory.steps(table_of(program, name)).is_empty())
     }
 
     async fn attempt(
@@ -291,32 +294,31 @@ impl Bridge {
         context.tally.count(|counters| counters.diffs += 1);
 
         let steps = self.inventory.steps(new);
-        let rejected = self.inventory.put_meters(&steps, channel).await?;
-        if !rejected.is_empty() {
-            return Ok(Attempt::Refused(rejected));
-        }
-
         let mut hold = Hold::new(old, &self.kept, new);
+        // The networks' objects depend on each other: a port that went ahead of a held group would
+        // escape that group's deny rules.
+        let all_or_nothing = networks || context.options.mode == Mode::Once;
+        self.inventory.put_meters(&steps, &mut hold, channel).await?;
+        if all_or_nothing && !hold.is_empty() {
+            return Ok(Attempt::Refused(hold.rejections()));
+        }
         let fragments = if networks { Fragments::NxMatch } else { Fragments::Normal };
         let update = Update {
             edits: &edits,
             steps: &steps,
             hold: &mut hold,
             from_scratch,
-            // The networks' objects depend on each other: a port that went ahead of a held group
-            // would escape that group's deny rules.
-            all_or_nothing: networks || context.options.mode == Mode::Once,
+            all_or_nothing,
             confirm: channel.set_fragments(fragments),
         };
         let (flow_mods, growth) = match update.send(channel, &context.tally).await? {
             Outcome::Committed { flow_mods, growth } => (flow_mods, growth),
             Outcome::Rejected => return Ok(Attempt::Refused(hold.rejections())),
-            Outcome::GroupsRejected(groups) => return Ok(Attempt::Refused(groups)),
             Outcome::Undeletable => return Ok(Attempt::StraysRemain),
         };
-        self.inventory.committed((new, &steps), hold.is_empty(), channel).await?;
+        self.inventory.committed((new, &steps), &hold, channel).await?;
         if let Some(survey) = survey {
-            let has_changed = flow_mods + steps.put.len() + steps.delete.len() > 0;
+            let has_changed = flow_mods > 0 || !steps.is_empty();
             context
                 .tally
                 .count(|counters| counters.repairs += u64::from(old.is_some() && has_changed));

@@ -56,8 +56,8 @@ impl Channel {
             fragments: None,
             changed: BTreeSet::new(),
         };
-        let Event::Ready = channel.answer().await? else { return Err(channel.out_of_turn()) };
         channel.link.send(Request::Describe);
+        let Event::Ready = channel.answer().await? else { return Err(channel.out_of_turn()) };
         let Event::Described(version) = channel.answer().await? else {
             return Err(channel.out_of_turn());
         };
@@ -144,13 +144,13 @@ impl Channel {
         self.old_news().await?;
         self.link.send(Request::Count);
         self.link.send(Request::Dump);
+        self.link.send(Request::List);
         let (Event::Counted(count), Event::Dumped(dump)) =
             (self.answer().await?, self.answer().await?)
         else {
             return Err(self.out_of_turn());
         };
         self.changed.clear();
-        self.link.send(Request::List);
         let Event::Listed(definitions) = self.answer().await? else {
             return Err(self.out_of_turn());
         };

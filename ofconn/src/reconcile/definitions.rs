@@ -10,10 +10,11 @@ use flowsnap_compile::{Definitions, FlowTable, Origin, definitions};
 use flowsnap_flow::{Definition, Need};
 
 use super::channel::Channel;
+use super::hold::Hold;
+use crate::Error;
 use crate::openflow::{Listed, MeterMod, as_listed};
-use crate::{Error, RejectedFlow};
 
-type Owned = (Definition, Origin);
+pub(super) type Owned = (Definition, Origin);
 
 /// What a bridge has.
 #[derive(Debug, Default)]
@@ -29,6 +30,12 @@ pub(super) struct Steps<'a> {
     /// Each after those that it needs.
     pub(super) put: Vec<&'a Owned>,
     pub(super) delete: Vec<Need>,
+}
+
+impl Steps<'_> {
+    pub(super) fn is_empty(&self) -> bool {
+        self.put.is_empty() && self.delete.is_empty()
+    }
 }
 
 impl Inventory {
@@ -77,12 +84,13 @@ impl Inventory {
         steps
     }
 
-    /// Adds and modifies the meters among `steps`. Returns those that the switch rejects.
-    pub(super) async fn put_meters(
+    /// Adds and modifies the meters among `steps`. One that is rejected has its object held.
+    pub(super) async fn put_meters<'a>(
         &mut self,
-        steps: &Steps<'_>,
+        steps: &Steps<'a>,
+        hold: &mut Hold<'a>,
         channel: &mut Channel,
-    ) -> Result<Vec<RejectedFlow>, Error> {
+    ) -> Result<(), Error> {
         let change = |&owned: &&Owned| match &owned.0 {
             Definition::Meter(it) if self.has(owned.0.id()) => Some(MeterMod::Modify(it.clone())),
             Definition::Meter(it) => Some(MeterMod::Add(it.clone())),
@@ -91,30 +99,32 @@ impl Inventory {
         let (meters, changes): (Vec<&Owned>, _) =
             steps.put.iter().filter_map(|owned| Some((*owned, change(owned)?))).unzip();
         let rejected = channel.change_meters(changes).await?;
-        let mut rejections = Vec::new();
         for (index, &owned) in meters.iter().enumerate() {
             match rejected.iter().find(|(at, _)| *at == index) {
-                Some((_, reason)) => rejections.push(rejection(owned, reason.clone())),
+                Some((_, reason)) => hold.reject_definition(owned, reason.clone()),
                 None => _ = self.known.insert(owned.0.id(), owned.clone().into()),
             }
         }
-        Ok(rejections)
+        Ok(())
     }
 
-    /// Notes that a bundle has brought the groups of `table`. With `has_deleted` it has also deleted
-    /// the groups that `steps` name, and the meters follow now.
+    /// Notes that a bundle has brought the groups of `table`. Unless an object is held, it has also
+    /// deleted the groups that `steps` name, and the meters follow now.
     pub(super) async fn committed(
         &mut self,
         (table, steps): (&FlowTable, &Steps<'_>),
-        has_deleted: bool,
+        hold: &Hold<'_>,
         channel: &mut Channel,
     ) -> Result<(), Error> {
         let before = std::mem::replace(&mut self.known, definitions(table).clone());
-        self.others.retain(|id| !self.known.contains_key(id));
-        if !has_deleted {
-            for (id, owned) in steps.delete.iter().filter_map(|id| Some((*id, before.get(id)?))) {
-                self.known.insert(id, owned.clone());
+        if !hold.is_empty() {
+            let held = steps.put.iter().filter(|owned| hold.holds(&owned.1));
+            for id in held.map(|owned| owned.0.id()).chain(steps.delete.iter().copied()) {
+                self.known.set(&id, before.get(&id).cloned());
             }
+        }
+        self.others.retain(|id| !self.known.contains_key(id));
+        if !hold.is_empty() {
             return Ok(());
         }
         steps.delete.iter().for_each(|id| _ = self.others.remove(id));
@@ -127,10 +137,6 @@ impl Inventory {
             None => Ok(()),
         }
     }
-}
-
-pub(super) fn rejection((definition, origin): &Owned, reason: String) -> RejectedFlow {
-    RejectedFlow { flow: definition.to_string(), origin: origin.to_string(), reason }
 }
 
 /// A flow set that release 0.1.0 stored may use groups and meters that were made by hand.

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use flowsnap_compile::{FlowTable, Origin};
 use flowsnap_flow::{Flow, FlowKey};
 
+use super::definitions::Owned;
 use super::edits::{Edit, Have};
 use crate::RejectedFlow;
 
@@ -38,16 +39,35 @@ pub(super) struct Hold<'a> {
     kept: &'a Kept,
     new: &'a FlowTable,
     rejected: BTreeMap<&'a Flow, String>,
+    rejected_definitions: Vec<RejectedFlow>,
     origins: BTreeSet<&'a Origin>,
 }
 
 impl<'a> Hold<'a> {
     pub(super) fn new(old: Option<&'a FlowTable>, kept: &'a Kept, new: &'a FlowTable) -> Self {
-        Self { old, kept, new, rejected: BTreeMap::new(), origins: BTreeSet::new() }
+        Self {
+            old,
+            kept,
+            new,
+            rejected: BTreeMap::new(),
+            rejected_definitions: Vec::new(),
+            origins: BTreeSet::new(),
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.rejected.is_empty()
+        self.origins.is_empty()
+    }
+
+    pub(super) fn holds(&self, origin: &Origin) -> bool {
+        self.origins.contains(origin)
+    }
+
+    /// Holds the object whose group or meter was rejected.
+    pub(super) fn reject_definition(&mut self, (definition, origin): &'a Owned, reason: String) {
+        self.origins.insert(origin);
+        let (flow, origin) = (definition.to_string(), origin.to_string());
+        self.rejected_definitions.push(RejectedFlow { flow, origin, reason });
     }
 
     pub(super) fn reject(&mut self, flow: &'a Flow, reason: String) {
@@ -65,7 +85,7 @@ impl<'a> Hold<'a> {
 
     /// The edit's key, if only held objects ask for it.
     fn held_key(&self, edit: &Edit<'_>) -> Option<FlowKey> {
-        let key = (!self.rejected.is_empty()).then(|| edit.key())??;
+        let key = (!self.is_empty()).then(|| edit.key())??;
         let held = match self.origins_of(&key).as_slice() {
             // What an earlier run left has no known owner, and may be a held object's last good flow.
             [] => self.old.is_none() || self.kept.contains_key(&key),
@@ -112,6 +132,7 @@ impl<'a> Hold<'a> {
             let origin = Vec::from_iter(origins).join(" and ");
             RejectedFlow { flow: flow.to_string(), origin, reason: reason.clone() }
         };
-        self.rejected.iter().take(MOST_NAMED).map(describe).collect()
+        let definitions = self.rejected_definitions.iter().cloned();
+        definitions.chain(self.rejected.iter().map(describe)).take(MOST_NAMED).collect()
     }
 }

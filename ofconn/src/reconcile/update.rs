@@ -3,12 +3,12 @@
 use flowsnap_flow::{Definition, Flow, Need};
 
 use super::channel::Channel;
-use super::definitions::{Steps, rejection};
+use super::definitions::{Owned, Steps};
 use super::edits::{Edit, Have};
 use super::hold::{Hold, Step};
+use crate::Error;
 use crate::counters::Tally;
 use crate::openflow::Bundle;
-use crate::{Error, RejectedFlow};
 
 pub(super) struct Update<'a, 'e> {
     pub(super) edits: &'e [Edit<'a>],
@@ -29,8 +29,6 @@ pub(super) enum Outcome {
         growth: isize,
     },
     Rejected,
-    /// These groups were rejected, so nothing was committed.
-    GroupsRejected(Vec<RejectedFlow>),
     /// A stranger's flow could not be deleted by the match that the switch listed for it.
     Undeletable,
 }
@@ -39,8 +37,7 @@ pub(super) enum Outcome {
 #[derive(Clone, Copy)]
 enum Subject<'a> {
     Flow(&'a Flow),
-    /// The group at this index of the steps.
-    Group(usize),
+    Group(&'a Owned),
     Deletion,
 }
 
@@ -74,17 +71,13 @@ impl<'a> Update<'a, '_> {
                 });
                 return Ok(Outcome::Committed { flow_mods, growth });
             }
-            let mut groups = Vec::new();
             for (subject, reason) in rejected {
                 match subject {
                     Subject::Flow(flow) => self.hold.reject(flow, reason),
-                    Subject::Group(index) => groups.push(rejection(self.steps.put[index], reason)),
+                    Subject::Group(owned) => self.hold.reject_definition(owned, reason),
                     Subject::Deletion if self.from_scratch => return Err(channel.error(reason)),
                     Subject::Deletion => return Ok(Outcome::Undeletable),
                 }
-            }
-            if !groups.is_empty() {
-                return Ok(Outcome::GroupsRejected(groups));
             }
             if self.all_or_nothing {
                 return Ok(Outcome::Rejected);
@@ -97,9 +90,9 @@ impl<'a> Update<'a, '_> {
         if self.from_scratch {
             encoding.push(Subject::Deletion, 0, Bundle::delete_all);
         }
-        for (index, (definition, _)) in self.steps.put.iter().enumerate() {
-            if let Definition::Group(group) = definition {
-                encoding.add(Subject::Group(index), |bundle| bundle.put_group(group));
+        for &owned in self.steps.put.iter().filter(|owned| !self.hold.holds(&owned.1)) {
+            if let Definition::Group(group) = &owned.0 {
+                encoding.add(Subject::Group(owned), |bundle| bundle.put_group(group));
             }
         }
         for edit in self.edits {

@@ -108,24 +108,37 @@ fn what_others_do_to_them_and_a_restart_are_repaired() {
 
 #[test]
 #[ignore = "needs Open vSwitch: run scripts/test"]
-fn a_rejected_group_or_meter_is_named_and_the_flows_stay_as_they_were() {
+fn a_rejected_group_holds_its_own_flow_set_alone_and_undoing_that_restores_its_meter() {
     let switch = Switch::start();
-    let good = config(&["udp actions=output:2"], &[], &[]);
+    let good = config(&["udp actions=meter:1,output:2"], &[], &[LIMIT]);
     let rig = Rig::start(&switch, &good);
+    let before = listed(&switch);
     let huge = format!("group_id=1,type=all{}", ",bucket=output:3".repeat(3000));
-    let set = |flow: &str| FlowSet::new("br0", [flow.parse().unwrap()]);
-    let too_many_bands = Meter::new(1, vec![Band::new(1, None); 9]);
-    let cases = [
-        (set("udp actions=group:1").with_groups([huge.parse().unwrap()]), "group_id=1"),
-        (set("udp actions=meter:1,output:3").with_meters([too_many_bands]), "meter=1"),
-    ];
-    for (bad, named) in cases {
-        rig.submit(|change| change.put_flow_set("a", bad));
-        let Err(Error::Rejected { flows, .. }) = rig.installed() else { panic!("{named} passed") };
-        assert!(flows[0].flow.starts_with(named) && flows[0].origin == "flow set a", "{flows:?}");
-        assert_eq!(outputs(&switch), ["p2"]);
-        rig.change(&good).unwrap();
-    }
+    let bad = config(&["udp actions=group:1"], &[&huge], &[&LIMIT.replace("rate=1", "rate=7")]);
+    let other = "[flow_sets.b]\nbridge = 'br0'\nflows = ['tcp actions=output:3']";
+    let Err(Error::Rejected { flows, .. }) = rig.change(&(bad + other)) else { panic!() };
+    assert!(flows[0].to_string().starts_with("the group `group_id=1"), "{flows:?}");
+    assert_eq!((outputs(&switch), switch.flow_count("br0")), (vec!["p2".to_owned()], 2));
+
+    rig.change(&good).unwrap();
+    assert_eq!(listed(&switch), before);
+    rig.assert_in_step(&switch);
+}
+
+#[test]
+fn a_meter_that_no_text_could_say_and_a_stored_change_that_takes_a_used_group_are_refused() {
+    let (engine, _) = engine(parse(&everything()));
+    let mut change = Transaction::new();
+    change.put_flow_set(
+        "b",
+        FlowSet::new("br0", []).with_meters([Meter::new(2, vec![Band::new(0, None)])]),
+    );
+    assert!(engine.submit(change).wait().is_err());
+
+    let without = parse(&config(&["udp actions=meter:1,group:1"], &[], &[LIMIT]));
+    let mut change = Transaction::replace(without);
+    flowsnap_engine::mark_as_stored(&mut change);
+    assert!(engine.submit(change).wait().is_err());
 }
 
 #[test]

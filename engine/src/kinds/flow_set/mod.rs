@@ -225,6 +225,19 @@ impl Spec for FlowSet {
     const HOSTS: Hosts = Hosts::All;
 
     fn check(&self, _: &str) -> Result<()> {
+        // A program can build what no text says, and a store could not read that back.
+        for group in &self.groups {
+            group
+                .to_string()
+                .parse::<Group>()
+                .map_err(|it| explain(&it, "group").in_key("groups"))?;
+        }
+        for meter in &self.meters {
+            meter
+                .to_string()
+                .parse::<Meter>()
+                .map_err(|it| explain(&it, "meter").in_key("meters"))?;
+        }
         match self.flows().array_windows().find(|[a, b]| a.key == b.key) {
             Some([first, second]) => Err(ConfigError::new(format!(
                 "`{second}` has the table, priority and match of `{first}`"

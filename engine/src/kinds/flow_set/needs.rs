@@ -105,6 +105,15 @@ pub(crate) fn check_met(sets: &Sets, before: impl FnOnce() -> Sets) -> Result<()
     gather_faults(new.filter_map(|it| Some(Err(it.refusal(sets.get(it.set)?)))))
 }
 
+/// Refuses only what is missing in `sets` and was defined `before`, which 0.1.0 cannot have stored.
+pub(crate) fn check_kept(sets: &Sets, before: &Sets) -> Result<()> {
+    let was_defined = |it: &Unmet<'_>| {
+        before.values().any(|set| set.bridge == *it.bridge && defined(set).any(|id| id == it.need))
+    };
+    let lost = unmet(sets).into_iter().filter(was_defined);
+    gather_faults(lost.filter_map(|it| Some(Err(it.refusal(sets.get(it.set)?)))))
+}
+
 impl Unmet<'_> {
     fn cause(&self) -> String {
         format!("no flow set of bridge `{}` has a {}", self.bridge, self.need)
