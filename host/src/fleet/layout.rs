@@ -3,7 +3,7 @@
 //! | Key | Value |
 //! |---|---|
 //! | `KIND/NAME` | the object's JSON |
-//! | `.applied` | the [`Marker`] of the last apply |
+//! | `.applied` | the `Marker` of the last apply |
 //! | `.staged/KIND/NAME` | what a large apply will put at `KIND/NAME`; empty if it deletes that |
 //! | `~lock` | held under a lease by the apply that is writing |
 //! | `~status/HOST` | a daemon's report, under its lease |
