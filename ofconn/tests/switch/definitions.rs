@@ -93,7 +93,7 @@ fn what_others_do_to_them_and_a_restart_are_repaired() {
         "del-groups br0 group_id=1",
         "add-group br0 group_id=77,type=all",
         "mod-meter br0 meter=1,kbps,bands=type=drop,rate=5",
-        "del-meters br0",
+        "del-meter br0 meter=1",
         "add-meter br0 meter=2,kbps,bands=type=drop,rate=5",
     ] {
         let repairs = rig.counters().repairs;
