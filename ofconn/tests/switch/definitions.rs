@@ -54,7 +54,8 @@ fn they_arrive_as_ovs_ofctl_would_install_them_and_a_second_apply_sends_nothing(
         by_hand.ofctl(["add-group", "br0", GROUPS[index]]);
     }
     assert_eq!(listed(&switch), listed(&by_hand));
-    assert_eq!(outputs(&switch), ["p2", "p3"]);
+    // On 2.15 a new meter has nothing saved up.
+    wait_until("the meter to let a packet pass", || outputs(&switch) == ["p2", "p3"]);
     let burst = switch.inject_all("p1", vec![datagram((1, 1), (2, 2)); 40]);
     assert!(burst.frames("p2").len() < 20, "the meter drops most");
 
@@ -118,7 +119,8 @@ fn a_rejected_group_holds_its_own_flow_set_alone_and_undoing_that_restores_its_m
     let other = "[flow_sets.b]\nbridge = 'br0'\nflows = ['tcp actions=output:3']";
     let Err(Error::Rejected { flows, .. }) = rig.change(&(bad + other)) else { panic!() };
     assert!(flows[0].to_string().starts_with("the group `group_id=1"), "{flows:?}");
-    assert_eq!((outputs(&switch), switch.flow_count("br0")), (vec!["p2".to_owned()], 2));
+    wait_until("the meter to let a packet pass", || outputs(&switch) == ["p2"]);
+    assert_eq!(switch.flow_count("br0"), 2);
 
     rig.change(&good).unwrap();
     assert_eq!(listed(&switch), before);
