@@ -12,25 +12,27 @@ mod ids;
 mod tally;
 
 use std::collections::BTreeMap;
-use std::mem;
-use std::sync::LazyLock;
+use std::{mem, thread};
 
 pub use flow_table::{Definitions, FlowChange, FlowTable, definitions};
 pub(crate) use flow_table::{Edit, Edits, Sign, Wish};
 use flowsnap_engine::Name;
 pub(crate) use ids::{Id, Identified, Ids};
 use rayon::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon::{ThreadBuilder, ThreadPoolBuilder};
 pub(crate) use tally::Tally;
 
 /// Fewer units than this are not worth waking another thread for.
 pub(crate) const UNITS_IN_A_TASK: usize = 2048;
 
-/// Our own, since the global pool belongs to the embedder. `None` if no thread could be started, in
-/// which case the caller does all the work.
-static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-    ThreadPoolBuilder::new().thread_name(|index| format!("flowsnap-compile-{index}")).build().ok()
-});
+/// Runs `work` on up to `threads` threads, which have ended when it returns: the global pool belongs
+/// to the embedder. `None` if they could not be started, in which case `work` has not run.
+fn in_own_pool<R: Send>(threads: usize, work: impl FnOnce() -> R + Send) -> Option<R> {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let pool = ThreadPoolBuilder::new().num_threads(threads.min(cores));
+    let pool = pool.thread_name(|index| format!("flowsnap-compile-{index}"));
+    pool.build_scoped(ThreadBuilder::run, |pool| pool.install(work)).ok()
+}
 
 pub(crate) type EditsByBridge<'a> = BTreeMap<&'a Name, Edits>;
 
@@ -41,17 +43,23 @@ pub(crate) fn sorted_edits<'a, T: Send>(
     units: usize,
     derive: impl Fn(EditsByBridge<'a>, T) -> EditsByBridge<'a> + Send + Sync,
 ) -> EditsByBridge<'a> {
-    if units > UNITS_IN_A_TASK
-        && let Some(pool) = &*POOL
-    {
-        let tasks = Vec::from_iter(tasks);
-        return pool.install(|| {
-            let shares = tasks.into_par_iter().fold(EditsByBridge::new, derive);
-            let mut all = shares.reduce(EditsByBridge::new, merge);
-            all.values_mut().for_each(|edits| edits.flows.par_sort_by(Edit::by_key));
-            all
-        });
+    if units <= UNITS_IN_A_TASK {
+        return on_this_thread(tasks, derive);
     }
+    let mut tasks = Vec::from_iter(tasks);
+    let shared = in_own_pool(units.div_ceil(UNITS_IN_A_TASK), || {
+        let shares = tasks.par_drain(..).fold(EditsByBridge::new, &derive);
+        let mut all = shares.reduce(EditsByBridge::new, merge);
+        all.values_mut().for_each(|edits| edits.flows.par_sort_by(Edit::by_key));
+        all
+    });
+    shared.unwrap_or_else(|| on_this_thread(tasks.into_iter(), derive))
+}
+
+fn on_this_thread<'a, T>(
+    tasks: impl Iterator<Item = T>,
+    derive: impl Fn(EditsByBridge<'a>, T) -> EditsByBridge<'a>,
+) -> EditsByBridge<'a> {
     let mut all = tasks.fold(EditsByBridge::new(), derive);
     all.values_mut().for_each(|edits| edits.flows.sort_by(Edit::by_key));
     all
