@@ -21,6 +21,7 @@ mod error;
 pub mod fleet;
 mod format;
 mod kinds;
+mod labels;
 mod later_limits;
 mod link;
 mod name;

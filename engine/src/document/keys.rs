@@ -14,6 +14,9 @@
 //! written. A row has the field, the key, the [format](crate::format) that brought it, its
 //! [`Form`], its description, and then any methods of [`Key`]. `|` separates several keys for one
 //! field. A field without a row does not compile.
+//!
+//! A kind's own table starts `Network with labels = ...`, which stands for the row and the methods
+//! of its [labels](crate::labels).
 
 use serde_json::Value;
 
@@ -22,6 +25,7 @@ use super::schema::{self, Property};
 use super::values::Fields;
 use super::{Node, Reader};
 use crate::error::{Result, refuse};
+use crate::{Settings, labels};
 
 /// A type that a document spells as a table. [`keys!`] implements it.
 pub(crate) trait Table: Sized + Clone + Send + Sync + 'static {
@@ -33,13 +37,16 @@ pub(crate) trait Table: Sized + Clone + Send + Sync + 'static {
 
 /// Declares a kind's table, and the tables nested in it. See the [module](self).
 macro_rules! keys {
-    ($($type:ident $(.$option:ident())* = $blank:expr => {$(
+    ($($type:ident $(with $labels:ident)? $(.$option:ident())* = $blank:expr => {$(
         $field:ident: $(
             $key:literal since $format:literal, $form:expr,
             $about:literal $(.$method:ident($($argument:expr),*))*
         )|+;
     )+})+) => {
-        const NEWEST_KEY: u32 = $crate::format::highest(&[$($($($format),+),+),+]);
+        const NEWEST_KEY: u32 =
+            $crate::format::highest(&[$crate::labels::SINCE, $($($($format),+),+),+]);
+
+        $($($crate::labels::labelled!($type, $labels);)?)+
 
         $(impl $crate::document::keys::Table for $type {
             const NEWEST_KEY: u32 = NEWEST_KEY;
@@ -48,14 +55,19 @@ macro_rules! keys {
                 use $crate::document::keys::{Field, Key, Keys};
                 static KEYS: std::sync::LazyLock<Keys<$type>> = std::sync::LazyLock::new(|| {
                     // If this does not compile, the field that it misses has no row.
-                    let _ = |table: $type| $type { $($field: table.$field),+ };
+                    let _ = |table: $type| $type {
+                        $($field: table.$field,)+ $($labels: table.$labels)?
+                    };
                     let keys = vec![$($({
                         let field = Field::<$type, _> {
                             get: |table| &table.$field,
                             get_mut: |table| &mut table.$field,
                         };
                         Key::new($key, $format, field, $form, $about)$(.$method($($argument),*))*
-                    }),+),+];
+                    }),+),+, $(Key::labels(Field::<$type, _> {
+                        get: |table| &table.$labels,
+                        get_mut: |table| &mut table.$labels,
+                    }))?];
                     Keys::new($blank, keys)$(.$option())*
                 });
                 &KEYS
@@ -167,6 +179,11 @@ impl<T: 'static> Key<T> {
         }
     }
 
+    pub(crate) fn labels(field: Field<T, Settings>) -> Self {
+        let about = "Your own notes, as keys and values. They compile to nothing.";
+        Self::new("labels", labels::SINCE, field, labels::form(), about)
+    }
+
     /// A table without it is refused.
     pub(crate) fn required(self) -> Self {
         Self { presence: Presence::Required, ..self }
@@ -253,9 +270,6 @@ impl<T: Table> Keys<T> {
 
     /// The lowest format that has every key which `table` is written with.
     pub(crate) fn format(&self, table: &T) -> u32 {
-        if T::NEWEST_KEY == 1 {
-            return 1;
-        }
         let later = self.keys.iter().filter(|key| !key.spelling.shape.later_keys.is_empty());
         let needs = later.filter_map(|key| {
             Some(key.spelling.shape.format(&key.written(table, &self.blank, "")?))

@@ -243,6 +243,19 @@ pub(crate) fn settings(node: &Node) -> Result<Settings> {
     entries(node)?.iter().map(entry).collect()
 }
 
+/// A table of texts, each kept as it is written.
+pub(crate) fn exact_texts(node: &Node) -> Result<Settings> {
+    let entry = |Entry { key, node, .. }: &Entry| {
+        let value = match &node.value {
+            Value::Bool(flag) => flag.to_string(),
+            Value::Text(text) => text.to_string(),
+            _ => text(node).map_err(|error| error.in_key(key))?.to_owned(),
+        };
+        Ok((key.to_string(), value))
+    };
+    entries(node)?.iter().map(entry).collect()
+}
+
 /// A value as the switch spells it, since it ignores a dashed MAC without a word.
 fn setting(key: &str, text: &str) -> String {
     let is_mac = key == "hwaddr" || key.ends_with("_mac");

@@ -319,7 +319,8 @@ impl Draft {
         let new = match (self.snapshot.config.get(kind, name), new) {
             (old, new) if old == new => return,
             (Some(Object::AddressSet(old)), Some(Object::AddressSet(new))) => {
-                Some(AddressSet { addresses: old.addresses.edited_into(&new.addresses) }.into())
+                let addresses = old.addresses.edited_into(&new.addresses);
+                Some(AddressSet { addresses, labels: new.labels.clone() }.into())
             }
             (_, new) => new,
         };

@@ -9,7 +9,7 @@ use crate::document::{Node, Reader};
 use crate::draft::Candidate;
 use crate::error::Result;
 use crate::spec::{Hosts, Reference, Spec, Unique};
-use crate::{ConfigError, Name, Prefix, Set, Snapshot};
+use crate::{ConfigError, Name, Prefix, Set, Settings, Snapshot};
 
 const MAX_LISTED_ADDRESSES: usize = 5_000_000;
 
@@ -27,6 +27,7 @@ const MAX_LISTED_ADDRESSES: usize = 5_000_000;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct AddressSet {
     pub(crate) addresses: Set<Prefix>,
+    pub(crate) labels: Settings,
 }
 
 impl AddressSet {
@@ -42,6 +43,12 @@ impl AddressSet {
         self
     }
 
+    /// Replaces its contents.
+    #[must_use]
+    pub fn with_addresses(self, addresses: impl IntoIterator<Item = impl Into<Prefix>>) -> Self {
+        Self { addresses: addresses.into_iter().map(Into::into).collect(), ..self }
+    }
+
     /// Its contents. Successive versions of one set share structure, so their `diff` is cheap.
     pub fn addresses(&self) -> &Set<Prefix> {
         &self.addresses
@@ -50,12 +57,12 @@ impl AddressSet {
 
 impl<P: Into<Prefix>> FromIterator<P> for AddressSet {
     fn from_iter<I: IntoIterator<Item = P>>(addresses: I) -> Self {
-        Self { addresses: addresses.into_iter().map(Into::into).collect() }
+        Self::new().with_addresses(addresses)
     }
 }
 
 keys! {
-    AddressSet = AddressSet::new() => {
+    AddressSet with labels = AddressSet::new() => {
         addresses: "addresses" since 1, custom(list(prefix()), read_addresses, write_addresses),
             "Addresses and prefixes of either family."
         | "file" since 1, custom(text(), read_file, |_, _| None),
@@ -64,7 +71,7 @@ keys! {
 }
 
 fn read_addresses(set: &mut AddressSet, node: &Node, _: &mut Reader) -> Result<()> {
-    values::list(node, values::prefix).map(|addresses| *set = addresses.into_iter().collect())
+    values::list(node, values::prefix).map(|addresses| set.addresses = Set::from_iter(addresses))
 }
 
 fn write_addresses(set: &AddressSet, _: &str) -> Option<Value> {

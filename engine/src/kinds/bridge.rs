@@ -46,6 +46,7 @@ pub struct Bridge {
     /// Filled in once the bridge has a name, on which the default depends.
     pub(crate) mode: Option<BridgeMode>,
     pub(crate) external: bool,
+    labels: Settings,
 }
 
 impl Bridge {
@@ -100,7 +101,7 @@ impl Bridge {
 }
 
 keys! {
-    Bridge = Bridge::new() => {
+    Bridge with labels = Bridge::new() => {
         datapath: "datapath" since 1, optional(text()),
             "The switch's `datapath_type`. Absent: left as it is.";
         other_config: "other_config" since 1, optional(settings()),

@@ -10,7 +10,7 @@ use crate::draft::Candidate;
 use crate::error::{Result, refuse};
 use crate::spec::check::undefined;
 use crate::spec::{Hosts, Reference, Review, Spec, Unique};
-use crate::{Config, Kind, Name, Protocol, Snapshot, Verdict};
+use crate::{Config, Kind, Name, Protocol, Settings, Snapshot, Verdict};
 
 /// One end of an expected connection.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -59,6 +59,7 @@ pub struct Expectation {
     pub(crate) protocol: Protocol,
     pub(crate) port: Option<u16>,
     pub(crate) verdict: Verdict,
+    labels: Settings,
 }
 
 impl Expectation {
@@ -69,7 +70,14 @@ impl Expectation {
         to: impl Into<Endpoint>,
         protocol: Protocol,
     ) -> Self {
-        Self { from: from.into(), to: to.into(), protocol, port: None, verdict }
+        Self {
+            from: from.into(),
+            to: to.into(),
+            protocol,
+            port: None,
+            verdict,
+            labels: Settings::new(),
+        }
     }
 
     /// Sets the destination port.
@@ -105,7 +113,7 @@ impl Expectation {
 }
 
 keys! {
-    Expectation = Expectation::new(Verdict::Allow, "", "", Protocol::TCP) => {
+    Expectation with labels = Expectation::new(Verdict::Allow, "", "", Protocol::TCP) => {
         from: "from" since 1, endpoint(), "A port on a network, or an address.".required();
         to: "to" since 1, endpoint(), "A port on a network, or an address.".required();
         protocol: "protocol" since 1, protocol(), "A name or a number.".required();

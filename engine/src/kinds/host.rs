@@ -10,7 +10,7 @@ use crate::draft::{Candidate, Edited};
 use crate::error::{Result, gather_faults, refuse};
 use crate::spec::check::{in_range, unicast};
 use crate::spec::{Hosts, Reference, Spec, Unique, Uniqueness, taken};
-use crate::{Family, Kind, Name, Snapshot};
+use crate::{Family, Kind, Name, Settings, Snapshot};
 
 pub(crate) const DEFAULT_VXLAN_PORT: u16 = 4789;
 const UDP_PORTS: RangeInclusive<u16> = 1..=u16::MAX;
@@ -21,6 +21,7 @@ pub struct Host {
     pub(crate) vtep: Option<IpAddr>,
     /// `None` for the default, however that was spelled.
     pub(crate) vxlan_port: Option<u16>,
+    labels: Settings,
 }
 
 impl Host {
@@ -31,7 +32,7 @@ impl Host {
 
     /// A host with a VXLAN endpoint.
     pub fn at(vtep: impl Into<IpAddr>) -> Self {
-        Self { vtep: Some(vtep.into()), vxlan_port: None }
+        Self { vtep: Some(vtep.into()), ..Self::new() }
     }
 
     /// Sets the UDP port of the overlays, 4789 by default. All hosts must have the same.
@@ -52,7 +53,7 @@ impl Host {
 }
 
 keys! {
-    Host = Host::new() => {
+    Host with labels = Host::new() => {
         vtep: "vtep" since 1, optional(address()), "The host's VXLAN endpoint.";
         vxlan_port: "vxlan_port" since 2, vxlan_port(),
             "The overlays' UDP port, 4789 by default. Equal on all hosts.";

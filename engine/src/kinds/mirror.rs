@@ -10,7 +10,9 @@ use crate::draft::Candidate;
 use crate::error::{Result, refuse};
 use crate::spec::check::undefined;
 use crate::spec::{Hosts, ObjectId, Reference, Review, Spec, Unique};
-use crate::{BridgeMode, Config, ConfigError, DEFAULT_BRIDGE, Kind, Name, Port, Snapshot};
+use crate::{
+    BridgeMode, Config, ConfigError, DEFAULT_BRIDGE, Kind, Name, Port, Settings, Snapshot,
+};
 
 /// How many mirrors the switch lets one bridge have.
 const MAX_MIRRORS: usize = 32;
@@ -55,12 +57,18 @@ pub struct Mirror {
     pub(crate) ports: Vec<Name>,
     pub(crate) direction: MirrorDirection,
     pub(crate) output: Name,
+    labels: Settings,
 }
 
 impl Mirror {
     /// A mirror whose copies leave by `output`. It needs at least one [`port`](Self::port).
     pub fn to(output: impl Into<Name>) -> Self {
-        Self { ports: Vec::new(), direction: MirrorDirection::default(), output: output.into() }
+        Self {
+            ports: Vec::new(),
+            direction: MirrorDirection::default(),
+            output: output.into(),
+            labels: Settings::new(),
+        }
     }
 
     /// Adds a port to watch.
@@ -93,7 +101,7 @@ impl Mirror {
 }
 
 keys! {
-    Mirror = Mirror::to("") => {
+    Mirror with labels = Mirror::to("") => {
         ports: "ports" since 1, sorted(name()), "The ports to watch.".required_by_check();
         direction: "direction" since 1, keyword(), "Of the watched ports. Absent: `both`.";
         output: "output" since 1, name(),

@@ -8,7 +8,7 @@ use crate::draft::{Candidate, Edited};
 use crate::error::{Result, refuse};
 use crate::spec::check::in_range;
 use crate::spec::{Hosts, Reference, Spec, Unique, Uniqueness, taken};
-use crate::{BridgeMode, ConfigError, DEFAULT_BRIDGE, Kind, Name, Snapshot};
+use crate::{BridgeMode, ConfigError, DEFAULT_BRIDGE, Kind, Name, Settings, Snapshot};
 
 const VNIS: RangeInclusive<u32> = 1..=0xff_ffff;
 const PROVIDER_VLANS: RangeInclusive<u16> = 1..=4094;
@@ -29,6 +29,7 @@ const PROVIDER_VLANS: RangeInclusive<u16> = 1..=4094;
 pub struct Network {
     pub(crate) vni: Option<u32>,
     pub(crate) provider: Option<Provider>,
+    labels: Settings,
 }
 
 impl Network {
@@ -39,12 +40,12 @@ impl Network {
 
     /// A VXLAN overlay.
     pub fn overlay(vni: u32) -> Self {
-        Self { vni: Some(vni), provider: None }
+        Self { vni: Some(vni), ..Self::local() }
     }
 
     /// A network reached through `bridge`, tagged with `vlan` or untagged.
     pub fn provided_by(bridge: impl Into<Name>, vlan: Option<u16>) -> Self {
-        Self { vni: None, provider: Some(Provider { bridge: bridge.into(), vlan }) }
+        Self { provider: Some(Provider { bridge: bridge.into(), vlan }), ..Self::local() }
     }
 
     /// Its VXLAN network identifier, if it is an overlay.
@@ -78,7 +79,7 @@ impl Provider {
 }
 
 keys! {
-    Network = Network::local() => {
+    Network with labels = Network::local() => {
         vni: "vni" since 1, optional(number(VNIS)),
             "Makes it a VXLAN overlay with this identifier.";
         provider: "provider" since 1, optional(nested()),

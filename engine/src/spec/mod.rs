@@ -14,6 +14,7 @@ pub(crate) use unique::{Unique, Uniqueness, taken};
 use crate::document::keys::Table;
 use crate::draft::{Candidate, Edited};
 use crate::error::Result;
+use crate::labels::Labelled;
 use crate::{Config, ConfigError, Name, Snapshot};
 
 /// An object's kind and name.
@@ -41,7 +42,7 @@ pub(crate) type Review<T, Finding> = Option<fn(&T, &Config) -> Finding>;
 ///
 /// What every kind has to decide has no default, so that it cannot be forgotten. Errors name keys
 /// relative to the object; the caller adds its kind and name.
-pub(crate) trait Spec: Table + Clone {
+pub(crate) trait Spec: Table + Labelled + Clone {
     /// The key that its objects live under in a document, and their folder in a store or a route.
     const KEY: &str;
     /// What one object is called in a sentence.

@@ -11,7 +11,8 @@ use crate::draft::{Candidate, Edited};
 use crate::error::Result;
 use crate::format::highest;
 use crate::kinds::*;
-use crate::{Config, ConfigError, Name, Snapshot};
+use crate::labels::{self, Labelled};
+use crate::{Config, ConfigError, Name, Settings, Snapshot};
 
 macro_rules! kind {
     ($($type:ident: $($_methods:ident),+;)+) => {
@@ -87,6 +88,18 @@ macro_rules! object {
                 match self { $(Self::$type(_) => Kind::$type),+ }
             }
 
+            /// Its labels, which compile to nothing.
+            pub fn labels(&self) -> &Settings {
+                match self { $(Self::$type(it) => it.labels()),+ }
+            }
+
+            /// Replaces all its labels.
+            #[must_use]
+            pub fn with_labels(mut self, labels: Settings) -> Self {
+                match &mut self { $(Self::$type(it) => *Arc::make_mut(it).labels_mut() = labels),+ }
+                self
+            }
+
             pub(crate) fn named(mut self, name: &str) -> Self {
                 match &mut self { $(Self::$type(it) => it.take_name(name)),+ }
                 self
@@ -102,6 +115,7 @@ macro_rules! object {
 
             pub(crate) fn check(&self, name: &str) -> Result<()> {
                 super::check::name(name).map_err(ConfigError::blaming_key)?;
+                labels::check(self.labels())?;
                 match self { $(Self::$type(it) => it.check(name)),+ }
             }
 

@@ -4,6 +4,7 @@ mod collections;
 mod devices;
 mod documents;
 mod histories;
+mod labels;
 mod mirrors;
 mod refusals;
 mod sharing;

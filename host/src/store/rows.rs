@@ -3,7 +3,7 @@
 //! | Table | Key | Value |
 //! |---|---|---|
 //! | `header` | `format`, `version`, `mandate` | a number |
-//! | `objects` | kind, name | the object's JSON; an address set's is `{}` |
+//! | `objects` | kind, name | the object's JSON; an address set's has only its labels |
 //! | `addresses` | set, prefix | nothing |
 //!
 //! Each address has its own row, so that one more costs one row, however large its set.
@@ -65,12 +65,15 @@ pub(super) fn read(file: &ReadTransaction) -> Result<(Header, Config), Unreadabl
     for row in file.open_table(OBJECTS)?.iter()? {
         let (key, json) = row?;
         let (kind, name) = key.value();
-        let object = match Kind::from_key(kind) {
-            Some(Kind::AddressSet) => {
-                AddressSet::from_iter(addresses.remove(name).unwrap_or_default()).into()
+        let Some(kind) = Kind::from_key(kind) else {
+            return Err(Unreadable::Damaged(format!("`{kind}` is no kind of object")));
+        };
+        let object = match Object::from_json(kind, name, json.value())? {
+            Object::AddressSet(set) => {
+                let addresses = addresses.remove(name).unwrap_or_default();
+                AddressSet::clone(&set).with_addresses(addresses).into()
             }
-            Some(kind) => Object::from_json(kind, name, json.value())?,
-            None => return Err(Unreadable::Damaged(format!("`{kind}` is no kind of object"))),
+            object => object,
         };
         config.put(name, object);
     }
@@ -114,8 +117,12 @@ pub(super) fn write(
     for ObjectChange { kind, name, old, new, .. } in before.diff(after) {
         let key = (kind.key(), name.as_str());
         match &new {
-            Some(Object::AddressSet(_)) if old.is_some() => {}
-            Some(Object::AddressSet(_)) => drop(objects.insert(key, "{}")?),
+            Some(Object::AddressSet(set))
+                if old.as_ref().is_some_and(|old| old.labels() == set.labels()) => {}
+            Some(Object::AddressSet(set)) => {
+                let bare = Object::from(AddressSet::new()).with_labels(set.labels().clone());
+                objects.insert(key, &*bare.to_json(&name))?;
+            }
             Some(object) => drop(objects.insert(key, &*object.to_json(&name))?),
             None => drop(objects.remove(key)?),
         }

@@ -16,7 +16,7 @@ use crate::document::{Node, Reader, values};
 use crate::draft::{Candidate, Edited};
 use crate::error::{Result, refuse};
 use crate::spec::{Hosts, ObjectId, Reference, Spec, Unique, Uniqueness};
-use crate::{BridgeMode, Config, ConfigError, Kind, Name, Port, Snapshot};
+use crate::{BridgeMode, Config, ConfigError, Kind, Name, Port, Settings, Snapshot};
 
 /// A user's own flows, for a bridge in mode `flows`.
 ///
@@ -34,6 +34,7 @@ pub struct FlowSet {
     flows: Flows,
     groups: Vec<Group>,
     meters: Vec<Meter>,
+    labels: Settings,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -51,6 +52,7 @@ impl FlowSet {
             flows: Flows::default(),
             groups: Vec::new(),
             meters: Vec::new(),
+            labels: Settings::new(),
         };
         set.add_flows(flows);
         set
@@ -106,7 +108,7 @@ impl FlowSet {
 }
 
 keys! {
-    FlowSet = FlowSet::new("", []) => {
+    FlowSet with labels = FlowSet::new("", []) => {
         bridge: "bridge" since 1, device_name(), "A bridge in mode `flows`.".required();
         flows: "flows" since 1, custom(lines(), read_flows, |set, _| write(set.flows())),
             "Flows in ovs-ofctl's syntax: a list, or a text with one a line."

@@ -15,7 +15,7 @@ use crate::document::values::{self, Fields};
 use crate::draft::Candidate;
 use crate::error::{Result, Step, refuse};
 use crate::spec::{Hosts, Reference, Spec, Unique};
-use crate::{ConfigError, Kind, Name, PortRange, Snapshot};
+use crate::{ConfigError, Kind, Name, PortRange, Settings, Snapshot};
 
 /// A security group: rules that its member ports share.
 ///
@@ -31,6 +31,7 @@ use crate::{ConfigError, Kind, Name, PortRange, Snapshot};
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Group {
     rules: Vec<Rule>,
+    labels: Settings,
 }
 
 impl Group {
@@ -59,7 +60,7 @@ impl FromIterator<Rule> for Group {
 }
 
 keys! {
-    Group = Group::new() => {
+    Group with labels = Group::new() => {
         rules: "rules" since 1, list(nested().refined(|rule: Rule| Ok(rule.normalised()))),
             "A packet that no rule allows is dropped.";
     }

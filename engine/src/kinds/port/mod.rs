@@ -58,6 +58,7 @@ pub struct Port {
     pub(crate) bridge: Option<Name>,
     pub(crate) tag: Option<u16>,
     pub(crate) trunks: Vec<u16>,
+    labels: Settings,
 }
 
 /// A further source that a port may use.
@@ -101,6 +102,7 @@ impl Port {
             bridge: None,
             tag: None,
             trunks: Vec::new(),
+            labels: Settings::new(),
         }
     }
 
@@ -329,7 +331,7 @@ struct WrittenPair {
 }
 
 keys! {
-    Port = Port::unplaced() => {
+    Port with labels = Port::unplaced() => {
         network: "network" since 1, optional(name()), "The network that it is on.";
         mac: "mac" since 1, optional(mac()), "Its MAC address. Required on a network.";
         ips: "ips" since 1, sorted(address()), "Its addresses on the network.";

@@ -71,7 +71,7 @@ const WITHOUT_EFFECT: &[(&str, &str)] = &[
     ),
     ("init comment", "remove it"),
     ("del-controller", "flowsnap's bridges have no controller"),
-    ("br-set-external-id", "flowsnap keeps no labels"),
+    ("br-set-external-id", "set the bridge's `labels` instead"),
 ];
 
 /// Commands for what flowsnap does not do, and what to do instead.

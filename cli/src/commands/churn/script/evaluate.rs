@@ -173,8 +173,9 @@ impl Line<'_> {
     }
 
     fn edit(&mut self, kind: Kind, name: &Name, edit: &CellEdit) -> Outcome {
-        let is_stored_set =
-            kind == Kind::AddressSet && !self.touched.contains_key(&(kind, name.clone()));
+        let is_stored_set = kind == Kind::AddressSet
+            && edit.column.key == "addresses"
+            && !self.touched.contains_key(&(kind, name.clone()));
         match &edit.change {
             // One address must not cost the whole set.
             Change::Add(more) if is_stored_set => {

@@ -51,9 +51,9 @@ const fn renamed(key: &'static str, alias: &'static str, shape: Shape) -> Column
     Column { key, alias: Some(alias), shape }
 }
 
-const LABELS: Column = column(
+const EXTERNAL_IDS: Column = column(
     "external_ids",
-    Shape::Unused("flowsnap keeps no labels; to bind to a plugged interface, set `iface_id`"),
+    Shape::Unused("set `labels` for notes, and `iface_id` to bind to a plugged interface"),
 );
 
 const BRIDGE_COLUMNS: &[Column] = &[
@@ -66,7 +66,7 @@ const BRIDGE_COLUMNS: &[Column] = &[
     column("rstp_enable", Shape::Off),
     column("mcast_snooping_enable", Shape::Off),
     column("protocols", Shape::Unused("flowsnap chooses the OpenFlow versions of its bridges")),
-    LABELS,
+    EXTERNAL_IDS,
 ];
 
 /// A port of flowsnap's is a port and an interface of the switch's, so both tables have all these.
@@ -88,7 +88,7 @@ const PORT_COLUMNS: &[Column] = &[
     column("host", Shape::Single),
     column("interface", Shape::Single),
     column("iface_id", Shape::Single),
-    LABELS,
+    EXTERNAL_IDS,
 ];
 
 #[derive(Debug, PartialEq, Eq)]
