@@ -20,7 +20,7 @@ use flowsnap_flow::protocol::ct_state::{ESTABLISHED, INVALID, RELATED, REPLY, TR
 use flowsnap_flow::{Action, Ct, CtZone, Field, Key, Match, Subfield};
 
 use super::port_security::{PORT, identify, identify_and_check};
-use super::rules::{ALLOWED, PROFILE, RULES};
+use super::rules::{ALLOWED, RULES, forget_profile};
 use super::switching::DESTINATION;
 use crate::pipeline::matches::{
     DIRECTIONS, FAMILIES, ip, later_fragments, multicast, unfragmented,
@@ -190,8 +190,9 @@ fn record(direction: Direction, force: bool) -> Vec<Action> {
 }
 
 /// The profile is left behind, so a port keeps its recirculation ids when its groups change.
-fn recirculate(ct: Ct, next: Stage) -> [Action; 2] {
-    [Action::set(PROFILE, 0u32), Ct { table: Some(next.table()), ..ct }.into()]
+fn recirculate(ct: Ct, next: Stage) -> [Action; 3] {
+    let [profile, slots] = forget_profile();
+    [profile, slots, Ct { table: Some(next.table()), ..ct }.into()]
 }
 
 fn pass(direction: Direction) -> Action {

@@ -7,12 +7,12 @@
 use flowsnap_flow::{Action, Field, OfPort};
 
 use super::entry::on_network;
-use super::rules::{ALLOWED, PROFILE, RULES};
+use super::rules::{ALLOWED, PROFILE, RULES, choose};
 use super::{overlay, provider};
 use crate::Origin;
 use crate::incremental::{Id, Sign, Tally};
 use crate::pipeline::{
-    Change, DROP, Exit, Feature, Guest, Scope, Seat, Sink, Stage, Tunnel, USUAL,
+    Change, DROP, Exit, Feature, Guest, Profile, Scope, Seat, Sink, Stage, Tunnel, USUAL,
 };
 
 /// Where does a broadcast go?
@@ -77,7 +77,7 @@ pub(crate) struct Flooding {
     /// By network and kind of flood.
     floods: Tally<(Id, Flood), FloodTarget>,
     /// The profiles of the audiences, by network and chunk.
-    chunks: Tally<(Id, Chunk), Option<Id>>,
+    chunks: Tally<(Id, Chunk), Option<Profile>>,
     audiences: Tally<Audience, OfPort>,
 }
 
@@ -128,9 +128,9 @@ impl Flooding {
             (None, Exit::Tunnel(tunnel)) => FloodTarget::Host(tunnel),
             (None, _) => return,
             (Some(Seat { number, .. }), _) => {
-                let (chunk, profile) = (Chunk::of(number), guest.profile);
+                let (chunk, profile) = (Chunk::of(number), guest.profile.map(|it| it.id));
                 self.audiences.count(sign, Audience { network, chunk, profile }, number);
-                self.chunks.count(sign, (network, chunk), profile);
+                self.chunks.count(sign, (network, chunk), guest.profile);
                 FloodTarget::Chunk(chunk)
             }
         };
@@ -207,8 +207,8 @@ impl Flooding {
 }
 
 /// The actions that offer a frame to the current chunk's ports with `profile`.
-fn offer(profile: Option<Id>) -> impl Iterator<Item = Action> {
-    let rules = profile.map(|_| RULES.ingress.run());
-    let choose = Action::set(PROFILE, profile.map_or(0, Id::get));
-    [choose].into_iter().chain(rules).chain([AUDIENCE.run()])
+fn offer(profile: Option<Profile>) -> impl Iterator<Item = Action> {
+    let judge = profile.map(|_| choose(profile).into_iter().chain([RULES.ingress.run()]));
+    let unjudged = profile.is_none().then(|| Action::set(PROFILE, 0u32));
+    judge.into_iter().flatten().chain(unjudged).chain([AUDIENCE.run()])
 }

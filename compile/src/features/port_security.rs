@@ -15,10 +15,9 @@ use flowsnap_flow::{Action, Field, MacAddr, Match, Subfield};
 
 use super::entry::NETWORK;
 use super::firewall::{TRACKING, ZONE};
-use super::rules::{PROFILE, UNSECURED};
+use super::rules::choose;
 use super::switching::DESTINATION;
 use crate::Origin;
-use crate::incremental::Id;
 use crate::pipeline::matches::{
     arp_request, dhcp_request, ethernet, icmp6, icmpv6, ip, unfragmented,
 };
@@ -80,11 +79,13 @@ impl Feature for PortSecurity {
         let mut add = |matches, actions: &[Action]| {
             sink.flow(ADDRESSES, USUAL, Origin::Port(guest.name.clone()), matches, actions);
         };
+        let [profile, slots] = choose(guest.profile);
         let identified = [
             Action::set(CHECKED, 0u64),
             Action::set(PORT, number),
             Action::set(NETWORK, guest.network.get()),
-            Action::set(PROFILE, guest.profile.map_or(UNSECURED, Id::get)),
+            profile,
+            slots,
         ];
         let (in_zone, settled) = (Match::new().with(ZONE, zone), &identified[..1]);
         if guest.profile.is_none() {

@@ -9,7 +9,9 @@ use crate::Origin;
 use crate::digest::Digest;
 use crate::incremental::{Id, Identified, Ids, Sign, Tally};
 use crate::pipeline::matches::DIRECTIONS;
-use crate::pipeline::{Change, Directed, Feature, Scope, Sink, Stage, services};
+use crate::pipeline::{
+    Change, Directed, Feature, Place, Profile, SLOTS, Scope, Sink, Stage, services,
+};
 
 /// What do the rules say?
 pub(crate) const RULES: Directed = Directed::named("egress rules", "ingress rules");
@@ -18,9 +20,13 @@ pub(crate) const RULES: Directed = Directed::named("egress rules", "ingress rule
 pub(crate) const ALLOWED: Field = Field::Reg0;
 /// The profile whose rules are asked. In a flood, 0 stands for the ports without port security.
 pub(crate) const PROFILE: Field = Field::Reg2;
+/// That profile's slots. Address checks use these registers too, so they hold only from
+/// [`choose`] to the next check.
+const SLOT: [Field; SLOTS] = [Field::Reg8, Field::Reg9, Field::Reg10, Field::Reg11];
+const ALL_SLOTS: Field = Field::Xxreg2;
 /// In [`PROFILE`]: the port has lost its port security while the packet was on its way. No id is
 /// this large.
-pub(super) const UNSECURED: u32 = u32::MAX;
+const UNSECURED: u32 = u32::MAX;
 
 /// Priorities in a rule table. Those of the rules lie between them.
 pub(super) const BELOW_RULES: u16 = 10;
@@ -38,7 +44,7 @@ enum Addresses {
 }
 
 /// What all rules share that say the same about the same addresses. The addresses are one clause,
-/// and the rules' profiles, protocols and ports the other, so the two are never multiplied.
+/// and the rules' groups, protocols and ports the other, so the two are never multiplied.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Conjunction {
     addresses: Addresses,
@@ -80,14 +86,13 @@ impl Identified for Conjunction {
 pub(crate) struct Rules {
     /// Those that the rules of this host's ports need.
     conjunctions: Ids<Conjunction>,
-    profiles_by_group: Tally<Name, Id>,
     conjunctions_by_addresses: Tally<Addresses, Id>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Unit {
-    /// A group's rules, for a profile.
-    Group(Id, Name),
+    /// One copy of a group's rules.
+    Group(Place, Name),
     /// The verdict of a conjunction.
     Conjunction(Id),
     /// An address of a set, for a conjunction.
@@ -112,13 +117,13 @@ impl Feature for Rules {
     }
 
     fn advance(&mut self, before: &Self, change: &Change<'_>, stale: &mut Vec<Unit>) -> Option<()> {
-        self.follow_groups(before, change, stale)?;
+        self.follow_groups(change, stale);
         self.follow_addresses(before, change, stale)
     }
 
     fn unit_flows(&self, unit: &Unit, scope: Scope<'_>, sink: &mut Sink<'_>) -> Option<()> {
         match unit {
-            Unit::Group(profile, group) => self.group(sink, scope, *profile, group),
+            Unit::Group(place, group) => self.group(sink, scope, *place, group),
             &Unit::Conjunction(id) => self.conjunctions.key(id).map(|it| conjunction(sink, id, it)),
             &Unit::Address(id, prefix) => self.address(sink, scope, id, prefix),
             Unit::Member(id, port) => self.member(sink, scope, *id, port),
@@ -127,39 +132,28 @@ impl Feature for Rules {
 }
 
 impl Rules {
-    /// Follows profiles that came or went, and groups that changed, to their rules and conjunctions.
-    fn follow_groups(
-        &mut self,
-        before: &Self,
-        change: &Change<'_>,
-        stale: &mut Vec<Unit>,
-    ) -> Option<()> {
+    /// Follows groups that changed, or gained or lost a place, to their rules and conjunctions.
+    fn follow_groups(&mut self, change: &Change<'_>, stale: &mut Vec<Unit>) {
         let (old, new) = (change.before, change.after);
+        let (places_before, places) = (&old.local.profiles.places, &new.local.profiles.places);
         let mut groups = BTreeSet::new();
-        for (sign, id, profile) in new.local.profiles.changes_since(&old.local.profiles)? {
-            for group in profile.groups() {
-                self.profiles_by_group.count(sign, group.clone(), id);
-                stale.push(Unit::Group(id, group.clone()));
+        for (group, &place) in places.changes(places_before) {
+            stale.push(Unit::Group(place, group.clone()));
+            if places.has(group.clone()) != places_before.has(group.clone()) {
                 groups.insert(group);
             }
         }
         for group in old.snapshot.groups().diff(new.snapshot.groups()).map(|change| change.key) {
-            let profiles = self.profiles_by_group.values(group.clone());
-            stale.extend(profiles.map(|&profile| Unit::Group(profile, group.clone())));
+            stale.extend(places.values(group.clone()).map(|&it| Unit::Group(it, group.clone())));
             groups.insert(group);
         }
         // Additions come first, so that what is used before and after keeps its id throughout.
-        let sides = [
-            (Sign::Plus, new.snapshot, &self.profiles_by_group),
-            (Sign::Minus, old.snapshot, &before.profiles_by_group),
-        ];
-        for (sign, snapshot, in_use) in sides {
-            let used = groups.iter().filter(|&&name| in_use.has(name.clone()));
+        for (sign, Scope { snapshot, local }) in [(Sign::Plus, new), (Sign::Minus, old)] {
+            let used = groups.iter().filter(|&&name| local.profiles.places.has(name.clone()));
             let rules =
                 used.filter_map(|&name| snapshot.groups().get(name)).flat_map(|it| it.rules());
             rules.filter_map(Conjunction::of).for_each(|it| self.conjunctions.count(sign, &it));
         }
-        Some(())
     }
 
     /// Follows conjunctions that came or went, and sets and members that changed, to their addresses.
@@ -205,11 +199,21 @@ impl Rules {
         Some(())
     }
 
-    /// The rules of group `name`, for the ports of `profile`.
-    fn group(&self, sink: &mut Sink<'_>, scope: Scope<'_>, profile: Id, name: &Name) -> Option<()> {
-        scope.local.profiles.key(profile)?;
+    /// The rules of group `name`, for the profiles that have it in `place`.
+    fn group(
+        &self,
+        sink: &mut Sink<'_>,
+        scope: Scope<'_>,
+        place: Place,
+        name: &Name,
+    ) -> Option<()> {
+        scope.local.profiles.places.contains(name.clone(), place).then_some(())?;
+        let members = match place {
+            Place::Profile(id) => Match::new().with(PROFILE, id.get()),
+            Place::Slot(slot, id) => Match::new().with(SLOT[slot], id.get()),
+        };
         for (index, rule) in scope.snapshot.groups().get(name)?.rules().iter().enumerate() {
-            let mut whom = Match::new().with(PROFILE, profile.get());
+            let mut whom = members.clone();
             if let Remote::Prefix(prefix) = rule.remote() {
                 whom = whom.and(&remote(rule.direction(), *prefix));
             }
@@ -253,6 +257,19 @@ impl Rules {
         }
         Some(())
     }
+}
+
+/// The actions after which the rule tables answer for `profile`. With none, they allow.
+pub(super) fn choose(profile: Option<Profile>) -> [Action; 2] {
+    let slots = profile.into_iter().flat_map(|profile| profile.slots);
+    let slots = slots.fold(0, |all, id| all << 32 | u128::from(id.map_or(0, Id::get)));
+    let id = profile.map_or(UNSECURED, |profile| profile.id.get());
+    [Action::set(PROFILE, id), Action::set(ALL_SLOTS, slots)]
+}
+
+/// The actions that undo [`choose`].
+pub(super) fn forget_profile() -> [Action; 2] {
+    [Action::set(PROFILE, 0u32), Action::set(ALL_SLOTS, 0u128)]
 }
 
 /// The actions that record `verdict`.

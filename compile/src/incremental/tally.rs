@@ -37,9 +37,19 @@ impl<K: Ord + Clone, V: Ord + Clone> Tally<K, V> {
         self.values(key).next().is_some()
     }
 
+    pub(crate) fn contains(&self, key: K, value: V) -> bool {
+        self.counts.contains_key(&(key, Some(value)))
+    }
+
+    /// Each key with each value that it gained or lost since `older`.
+    pub(crate) fn changes<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = (&'a K, &'a V)> {
+        let changes = older.counts.diff(&self.counts);
+        let changes = changes.filter(|change| change.old.is_none() || change.new.is_none());
+        changes.filter_map(|change| Some((&change.key.0, change.key.1.as_ref()?)))
+    }
+
     /// The keys that gained or lost a value since `older`. A key may come more than once.
     pub(crate) fn changed_keys<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = &'a K> {
-        let changes = older.counts.diff(&self.counts);
-        changes.filter(|change| change.old.is_none() || change.new.is_none()).map(|c| &c.key.0)
+        self.changes(older).map(|(key, _)| key)
     }
 }

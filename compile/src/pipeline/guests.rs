@@ -9,8 +9,8 @@ use std::sync::Arc;
 use flowsnap_engine::{DeviceId, Name, Network, Port, Snapshot};
 use flowsnap_flow::{MacAddr, OfPort};
 
-use crate::digest::Digest;
-use crate::incremental::{Id, Identified, Ids, Sign};
+use super::{Profile, Profiles};
+use crate::incremental::{Id, Ids, Sign};
 
 type PortChange<'a> = flowsnap_engine::Change<'a, Name, Arc<Port>>;
 
@@ -18,11 +18,18 @@ type PortChange<'a> = flowsnap_engine::Change<'a, Name, Arc<Port>>;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Local {
     pub(crate) networks: Ids<Name>,
-    pub(crate) profiles: Ids<Profile>,
+    pub(crate) profiles: Profiles,
 }
 
 impl Local {
-    pub(super) fn after(&self, ports: &[PortChange<'_>], old: &Snapshot, new: &Snapshot) -> Self {
+    /// Also gives the ports whose groups have moved to other slots. `None` if a hash collision has
+    /// moved a profile's id.
+    pub(super) fn after<'a>(
+        &self,
+        ports: &[PortChange<'_>],
+        old: &Snapshot,
+        new: &'a Snapshot,
+    ) -> Option<(Self, Vec<&'a Name>)> {
         let mut after = self.clone();
         // Additions come first, so that what is used before and after keeps its id throughout.
         for (sign, snapshot) in [(Sign::Plus, new), (Sign::Minus, old)] {
@@ -32,34 +39,13 @@ impl Local {
                     && let Some(network) = port.network()
                 {
                     after.networks.count(sign, network);
-                    if let Some(profile) = Profile::of(port) {
-                        after.profiles.count(sign, &profile);
-                    }
+                    after.profiles.count(sign, port);
                 }
             }
         }
-        after
-    }
-}
-
-/// A sorted list of groups. All ports with the same list share their rule flows.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Profile(Arc<[Name]>);
-
-impl Profile {
-    /// `None` for a port without port security.
-    pub(crate) fn of(port: &Port) -> Option<Self> {
-        port.port_security().then(|| Self(port.groups().into()))
-    }
-
-    pub(crate) fn groups(&self) -> &[Name] {
-        &self.0
-    }
-}
-
-impl Identified for Profile {
-    fn digest(&self) -> Digest {
-        self.0.iter().fold(Digest::new(), |digest, group| digest.text(group))
+        let edited = old.groups().diff(new.groups()).filter_map(|it| Some((it.key, &**it.old?)));
+        let moved = after.profiles.settle(&self.profiles, edited, new)?;
+        Some((after, moved))
     }
 }
 
@@ -111,7 +97,7 @@ pub(crate) struct Guest<'a> {
     /// Set if it is here and attached.
     pub(crate) seat: Option<Seat>,
     /// Its profile, if it is here and has port security.
-    pub(crate) profile: Option<Id>,
+    pub(crate) profile: Option<Profile>,
     pub(crate) exit: Exit,
 }
 
@@ -126,10 +112,7 @@ impl<'a> Guest<'a> {
             return Some(Self { name, port, network, seat: None, profile: None, exit });
         }
         let seat = Seat::of(&DeviceId::Port(name.clone()), snapshot);
-        let profile = match Profile::of(port) {
-            Some(profile) => Some(local.profiles.id(&profile)?),
-            None => None,
-        };
+        let profile = if port.port_security() { Some(local.profiles.of(port)?) } else { None };
         let exit = match (seat, profile) {
             (None, _) => Exit::Nowhere,
             (Some(Seat { number, .. }), None) => Exit::Open(number),
@@ -204,14 +187,16 @@ pub(crate) struct Change<'a> {
 }
 
 impl<'a> Change<'a> {
-    /// `None` if a hash collision has moved a network's id.
+    /// `names` are the ports whose groups have moved to other slots. `None` if a hash collision has
+    /// moved a network's id.
     pub(super) fn between(
         before: Scope<'a>,
         after: Scope<'a>,
         ports: Vec<PortChange<'a>>,
+        mut names: Vec<&'a Name>,
     ) -> Option<Self> {
         let (old, new, ids) = (before.snapshot, after.snapshot, &after.local.networks);
-        let mut names = Vec::from_iter(ports.iter().map(|change| change.key));
+        names.extend(ports.iter().map(|change| change.key));
         let moved = ids.changes_since(&before.local.networks)?.into_iter().map(|(_, id, _)| id);
         let edited = old.networks().diff(new.networks()).filter_map(|change| ids.id(change.key));
         let mut networks = Vec::from_iter(moved.chain(edited));
@@ -254,17 +239,4 @@ fn changed_devices<'a>(old: &'a Snapshot, new: &'a Snapshot) -> impl Iterator<It
         old.number(device) != new.number(device) || Seat::of(device, old) != Seat::of(device, new)
     });
     renumbered.chain(old.devices().diff(new.devices()).map(|change| change.key))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The behaviour tests rely on this collision. It also pins the digest, which must never change.
-    #[test]
-    fn two_known_profiles_want_the_same_id() {
-        let homes =
-            ["group-6853", "group-30978"].map(|group| Profile([group.into()].into()).home().get());
-        assert_eq!(homes, [1_961_786_289; 2]);
-    }
 }

@@ -3,6 +3,7 @@
 mod feature;
 mod guests;
 pub(crate) mod matches;
+mod profiles;
 mod ruling;
 mod services;
 mod sink;
@@ -12,6 +13,7 @@ pub(crate) use feature::{Feature, NoUnit, features};
 use flowsnap_engine::{Map, Name, Snapshot};
 use flowsnap_flow::OfPort;
 pub(crate) use guests::{Change, Exit, Guest, Local, Scope, Seat, Tunnel, Uplink};
+pub(crate) use profiles::{Place, Profile, Profiles, SLOTS};
 pub use ruling::Ruling;
 pub(crate) use services::services;
 pub(crate) use sink::{DROP, Sink, USUAL};
@@ -47,9 +49,9 @@ fn try_advance(old: &Snapshot, compiled: &Compiled, new: &Snapshot) -> Option<Co
         return None;
     }
     let ports = Vec::from_iter(old.ports().diff(new.ports()));
-    let local = compiled.local.after(&ports, old, new);
+    let (local, moved) = compiled.local.after(&ports, old, new)?;
     let before = Scope { snapshot: old, local: &compiled.local };
-    let change = Change::between(before, Scope { snapshot: new, local: &local }, ports)?;
+    let change = Change::between(before, Scope { snapshot: new, local: &local }, ports, moved)?;
     let (features, units) = compiled.features.advance(&change)?;
 
     let (mut tables, mut work) = (compiled.tables.clone(), 0);

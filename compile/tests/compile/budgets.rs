@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use flowsnap_compile::Compile;
-use flowsnap_testkit::workload::{self, AddressSet, DefaultGroup};
+use flowsnap_engine::{Group, Port, Rule, Transaction};
+use flowsnap_testkit::workload::{self, AddressSet, DefaultGroup, Remotes, SharedRules};
 
 use crate::Compiled;
 
@@ -29,6 +30,41 @@ fn one_more_port_costs_the_same_in_a_group_of_any_size() {
     });
     assert_eq!(costs[0], costs[1]);
     assert!((1..=24).contains(&costs[0].0), "{costs:?}");
+}
+
+#[test]
+fn shared_rules_are_not_copied_for_each_port() {
+    let kinds = [Remotes::Prefixes, Remotes::Sets, Remotes::Groups].map(|it| (it, true));
+    for (remotes, ranked) in kinds.into_iter().chain([(Remotes::Everyone, false)]) {
+        for groups in [1, 10] {
+            let workload = SharedRules { ports: 1000, groups, remotes, ranked };
+            let program = Compiled::from_toml(&workload.toml()).program;
+            // The work also counts each action of a flow that many conjunctions share.
+            assert!(program.work() <= 20_000, "{} for {workload:?}", program.work());
+        }
+    }
+}
+
+#[test]
+fn a_port_with_a_group_of_its_own_or_a_shared_rule_costs_the_same_among_any_number() {
+    for groups in [1, 10] {
+        let costs = [200, 240].map(|ports| {
+            let workload = SharedRules { ports, groups, remotes: Remotes::Sets, ranked: true };
+            let mut compiled = Compiled::from_toml(&workload.toml());
+            let port = Port::on("net", workload::mac(999).parse().unwrap()).group("own");
+            let port = (0..groups).fold(port, |port, group| port.group(format!("shared{group}")));
+            let own = Group::new().rule(Rule::egress());
+            let for_port =
+                compiled.commit(Transaction::new().put_group("own", own).put_port("new", port));
+            let work = compiled.program.work();
+
+            let shared = compiled.program.snapshot().groups().get("shared0").unwrap();
+            let shared = Group::clone(shared).rule(Rule::egress());
+            (for_port, work, compiled.commit(Transaction::new().put_group("shared0", shared)))
+        });
+        assert_eq!(costs[0], costs[1]);
+        assert!(costs[0].0 <= 12 && costs[0].2 == 2, "{costs:?}");
+    }
 }
 
 /// One local port, and `ports` dual-stack ones on ten other hosts, in `network`.

@@ -18,8 +18,8 @@ fn config(world: &World) -> Config {
 
 #[test]
 fn incremental_equals_full_after_any_history() {
-    for seed in 0..12 {
-        let mut dice = Dice::new(seed);
+    for seed in 0..20 {
+        let mut dice = if seed < 12 { Dice::new(seed) } else { Dice::with_many_groups(seed) };
         let mut world = dice.world();
         let mut compiled = Compiled::new(&config(&world));
         let mut flow_mods = 0;

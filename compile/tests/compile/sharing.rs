@@ -20,17 +20,17 @@ fn a_shared_flow_names_all_its_owners_and_goes_with_the_last() {
     let web = || Rule::ingress().with_protocol(6).port(80);
     let mut compiled = Compiled::from_toml(&format!("{PORT}[groups.a]\n[groups.b]\n"));
     let mut put = |name, group| compiled.commit(Transaction::new().put_group(name, group));
-    assert_eq!(put("b", Group::new().rule(web())), 2);
-    assert_eq!(put("a", Group::new().rule(web())), 0);
+    assert_eq!(put("a", Group::new().rule(web())), 2);
+    assert_eq!(put("a", Group::new().rule(web()).rule(web())), 0);
 
     let flow =
         compiled.flows().find(|flow| flow.key.matches.get(Field::TcpDst).value == 80).unwrap();
     let table = compiled.program.tables().get("br-int").unwrap();
-    let owners = ["rule 1 of group a", "rule 1 of group b"];
+    let owners = ["rule 1 of group a", "rule 2 of group a"];
     assert!(table.origins(&flow.key).map(Origin::to_string).eq(owners));
 
     let mut put = |name, group| compiled.commit(Transaction::new().put_group(name, group));
-    assert_eq!(put("b", Group::new()), 0);
+    assert_eq!(put("a", Group::new().rule(web())), 0);
     assert_eq!(put("a", Group::new()), 2);
 }
 

@@ -28,7 +28,7 @@ on_both_switches! {
 
 /// Plays one history, and gives the number of packets that reached somebody.
 fn play(lab: &mut Lab, seed: u64) -> usize {
-    let mut dice = Dice::new(seed);
+    let mut dice = if seed % 3 == 2 { Dice::with_many_groups(seed) } else { Dice::new(seed) };
     let (mut world, mut reference) = (dice.world(), Reference::default());
     let (mut passed, mut delivered) = (Vec::new(), 0);
     for change in (0..).take(CHANGES) {

@@ -66,6 +66,33 @@ on_both_switches! {
         assert_eq!((who_connects(lab, 80), who_connects(lab, 81)), (vec![], vec![2]));
     }
 
+    fn the_highest_priority_of_any_group_decides_however_many_a_port_has(lab) {
+        // Group n decides the ports from n up, unless a later one does.
+        let group = |n: u16| {
+            let action = if n.is_multiple_of(2) { "deny" } else { "allow" };
+            let remote = if n.is_multiple_of(3) { ", remote_group = 'out'" } else { "" };
+            let rule = format!("protocol = 'tcp', ports = '{n}-9', action = '{action}', priority = {n}{remote}");
+            ingress(&format!("g{n}"), &[&rule])
+        };
+        let rest = BASICS.to_owned() + &guest(1, "groups = ['out']") + &(1..=7).map(group).collect::<String>();
+        let first = [1, 2, 3, 4, 5, 6, 7].as_slice();
+        for second in [&[2][..], &[2, 3, 4, 5, 7], &[1, 2, 3, 4, 5, 6], &[3, 6], &[]] {
+            let ports = [(2, first), (3, second)];
+            let tables = ports.map(|(n, groups)| {
+                guest(n, &format!("groups = {:?}", Vec::from_iter(groups.iter().map(|n| format!("g{n}")))))
+            });
+            lab.apply(&(rest.clone() + &tables.concat()));
+            for port in 1..=7 {
+                let admits = |groups: &[u16]| groups.iter().rfind(|&&n| n <= port).is_some_and(|n| n % 2 == 1);
+                let wanted = Vec::from_iter(ports.iter().filter(|it| admits(it.1)).map(|it| name(it.0)));
+                let reached = Vec::from_iter([2, 3].into_iter().filter(|&to| lab.connects(1, to, port)).map(name));
+                assert_eq!(reached, wanted, "port {port} beside {second:?}");
+                let flood = syn(&broadcast(1).ip(ipv4(1), "10.0.0.255"), port);
+                assert_eq!(lab.send("vm1", flood), wanted.iter().map(String::as_str).collect::<Vec<_>>());
+            }
+        }
+    }
+
     fn two_spellings_of_one_address_are_one_flow_with_two_owners(lab) {
         let rules = server(&["remote_set = 'a'", "remote_set = 'b'"]);
         let b = "[address_sets.b]\naddresses = ['10.0.0.1/32', 'fd00:0::1/128']\n";
@@ -173,5 +200,5 @@ on_both_switches! {
     }
 }
 
-/// Two group names whose profiles want the same id, as a test of the compiler's ids confirms.
+/// Two group names whose profiles and slots want the same id, as a test of the compiler's ids confirms.
 const COLLIDING: [&str; 2] = ["group-6853", "group-30978"];

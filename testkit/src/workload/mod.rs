@@ -3,13 +3,17 @@
 //! Ports are numbered from 1, on the network `net`.
 
 mod address_set;
+mod claims;
 mod default_group;
+mod shared_rules;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
 pub use address_set::AddressSet;
+pub use claims::Claims;
 pub use default_group::DefaultGroup;
+pub use shared_rules::{Remotes, SharedRules};
 
 use crate::command::Args;
 

@@ -27,17 +27,25 @@ const SETS: u8 = 2;
 
 /// A seeded source of the things that worlds, and packets for them, are made of.
 #[derive(Debug)]
-pub struct Dice(SmallRng);
+pub struct Dice {
+    rng: SmallRng,
+    groups: u8,
+}
 
 impl Dice {
     /// Equal seeds give equal draws.
     pub fn new(seed: u64) -> Self {
-        Self(SmallRng::seed_from_u64(seed))
+        Self { rng: SmallRng::seed_from_u64(seed), groups: GROUPS }
+    }
+
+    /// Its worlds have so many groups that many ports have five or more.
+    pub fn with_many_groups(seed: u64) -> Self {
+        Self { groups: 4 * GROUPS, ..Self::new(seed) }
     }
 
     /// A number below `limit`.
     pub fn below(&mut self, limit: u8) -> u8 {
-        self.0.random_range(0..limit)
+        self.rng.random_range(0..limit)
     }
 
     /// True `percent` times in a hundred.
@@ -47,7 +55,7 @@ impl Dice {
 
     /// One of `items`, if there are any.
     pub fn any<T>(&mut self, items: impl IntoIterator<Item = T>) -> Option<T> {
-        items.into_iter().choose(&mut self.0)
+        items.into_iter().choose(&mut self.rng)
     }
 
     /// One of `items`.
@@ -79,7 +87,7 @@ impl Dice {
             let addresses = self.some(4, Self::prefix).into_iter().collect();
             world.address_sets.insert(format!("set{index}"), AddressSet { addresses });
         }
-        for index in 0..GROUPS {
+        for index in 0..self.groups {
             let rules = self.some(6, Self::rule);
             world.groups.insert(format!("group{index}"), Group { rules });
         }
@@ -90,7 +98,7 @@ impl Dice {
     /// Makes one change, which now and then changes nothing.
     pub fn change(&mut self, world: &mut World) {
         let port = self.below(PORTS);
-        let group = world.groups.entry(self.name("group", GROUPS)).or_default();
+        let group = world.groups.entry(self.name("group", self.groups)).or_default();
         match self.below(20) {
             0..=3 => group.rules.push(self.rule()),
             4..=7 => drop(self.any(0..group.rules.len()).map(|index| group.rules.remove(index))),
@@ -170,7 +178,7 @@ impl Dice {
         port.groups.clear();
         port.address_pairs.clear();
         if port.port_security {
-            port.groups.extend(self.some(4, |dice| dice.name("group", GROUPS)));
+            port.groups.extend(self.some(self.groups, |dice| dice.name("group", dice.groups)));
             if self.chance(35) {
                 port.address_pairs = self.some(2, |dice| AddressPair {
                     ip: dice.prefix(),
@@ -193,7 +201,7 @@ impl Dice {
         };
         match self.below(8) {
             0 => rule.remote = Some(self.prefix()),
-            1 | 2 => rule.remote_group = Some(self.name("group", GROUPS)),
+            1 | 2 => rule.remote_group = Some(self.name("group", self.groups)),
             3 => rule.remote_set = Some(self.name("set", SETS)),
             _ => {}
         }
