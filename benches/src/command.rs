@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::measure::Cost;
 
 /// A program that was built beside this one.
-fn sibling(name: &str) -> Command {
+pub(crate) fn sibling(name: &str) -> Command {
     let path = env::current_exe().expect("this program's path").with_file_name(name);
     assert!(path.exists(), "{} is not built: run scripts/bench", path.display());
     Command::new(path)

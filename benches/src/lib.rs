@@ -6,12 +6,14 @@
 pub mod chart;
 pub mod command;
 pub mod figure;
-pub mod fleet;
 pub mod floor;
 pub mod library;
 pub mod machine;
 pub mod measure;
 pub mod page;
+pub mod probe;
 pub mod report;
 pub mod stream;
 pub mod suite;
+
+pub use flowsnap_probe::fleet;

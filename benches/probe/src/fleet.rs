@@ -71,3 +71,14 @@ pub fn departure(guest: usize) -> Transaction {
     change.delete_port(name(guest));
     change
 }
+
+/// The guests with odd numbers leave in a scattered order, and each comes back a while later.
+pub fn churn(guests: usize) -> impl Iterator<Item = Transaction> {
+    // So many are away at a time, so that no arrival cancels a departure within a batch.
+    let (odd, away) = (guests / 2, (guests / 4).min(500));
+    let guest = move |turn: usize| turn * 7919 % odd * 2 + 1;
+    (0_usize..).flat_map(move |turn| {
+        let back = turn.checked_sub(away).map(guest).map(arrival);
+        [departure(guest(turn))].into_iter().chain(back)
+    })
+}
