@@ -5,23 +5,29 @@
 
 /// 64-bit FNV-1a, with a final mix so that similar names differ in all bits.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Digest(u64);
+pub struct Digest(u64);
 
 impl Digest {
-    pub(crate) fn new() -> Self {
+    /// The hash of nothing.
+    #[expect(clippy::new_without_default, reason = "nothing asks for one")]
+    pub fn new() -> Self {
         Self(0xcbf2_9ce4_8422_2325)
     }
 
     /// Takes in a text, with an end mark that no text contains.
-    pub(crate) fn text(self, text: &str) -> Self {
+    #[must_use]
+    pub fn text(self, text: &str) -> Self {
         self.bytes(text.as_bytes()).bytes(&[0xff])
     }
 
-    pub(crate) fn number(self, number: u64) -> Self {
+    /// Takes in a number.
+    #[must_use]
+    pub fn number(self, number: u64) -> Self {
         self.bytes(&number.to_be_bytes())
     }
 
-    pub(crate) fn finish(self) -> u64 {
+    /// The hash of all that it has taken in.
+    pub fn finish(self) -> u64 {
         let mixed = (self.0 ^ self.0 >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         mixed ^ mixed >> 32
     }

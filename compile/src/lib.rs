@@ -19,6 +19,7 @@ mod program_datapath;
 mod zone;
 
 pub use compiler::start_compiler;
+pub use digest::Digest;
 pub use features::firewall::assume_admitted;
 pub use incremental::{Definitions, FlowChange, FlowTable, definitions};
 pub use limits::admit;

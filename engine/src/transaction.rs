@@ -25,6 +25,7 @@ pub struct Transaction {
     pub(crate) edits: Vec<Edit>,
     pub(crate) expected: Option<Version>,
     pub(crate) is_stored: bool,
+    pub(crate) has_loose_ends: bool,
 }
 
 #[derive(Debug, Clone)]

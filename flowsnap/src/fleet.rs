@@ -90,9 +90,11 @@ impl Status {
         self.progress.installed_revision(self.installed)
     }
 
-    /// The keys that are not acted on. Their objects keep their last good versions.
+    /// The keys that are not acted on. Their objects keep their last good versions. While etcd is
+    /// full, the key of the host's own report is among them.
     pub fn problems(&self) -> impl ExactSizeIterator<Item = Problem<'_>> {
-        self.progress.problems.iter().map(|it| Problem { key: &it.key, error: &it.error })
+        let all = self.progress.problems.iter().chain(&self.progress.unreported);
+        Vec::from_iter(all.map(|it| Problem { key: &it.key, error: &it.error })).into_iter()
     }
 }
 

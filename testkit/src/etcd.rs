@@ -102,7 +102,12 @@ impl Etcd {
         self.try_call(method, request).unwrap_or_else(|error| panic!("{method}: {error}"))
     }
 
-    fn try_call(&self, method: &str, request: &Value) -> Result<Value, Box<dyn std::error::Error>> {
+    /// Like [`call`](Self::call), with the whole answer as the error.
+    pub fn try_call(
+        &self,
+        method: &str,
+        request: &Value,
+    ) -> Result<Value, Box<dyn std::error::Error>> {
         let (mut stream, body) = (TcpStream::connect(self.address)?, request.to_string());
         stream.set_read_timeout(Some(DEADLINE))?;
         let head = format!("POST /v3/{method} HTTP/1.0\r\nContent-Length: {}", body.len());

@@ -8,6 +8,7 @@ mod classifier;
 mod daemon;
 mod default_group;
 mod fleet;
+mod fleet_writes;
 mod overlay;
 mod port_burst;
 mod repair;
@@ -126,5 +127,10 @@ pub const ALL: &[Benchmark] = &[
         name: "fleet",
         about: "One daemon of a fleet with 100,000 ports on 1,000 hosts in etcd",
         run: fleet::run,
+    },
+    Benchmark {
+        name: "fleet-writes",
+        about: "What 50 daemons write to etcd for one change, in each format",
+        run: fleet_writes::run,
     },
 ];

@@ -1,7 +1,9 @@
 //! `apply --etcd` and `status --etcd`: the commands' part in a fleet.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use flowsnap::Config;
 use flowsnap::preview::check_claims;
 use flowsnap_host::fleet::etcd::Cluster;
 use flowsnap_host::fleet::publish::{Plan, Published, publish};
@@ -44,10 +46,15 @@ impl Handover<'_> {
         }
         output.begin("Writing what differs to etcd");
         let published = publish(&config, &etcd, layout, self.timeout).await?;
-        let mut roster = Roster::read(&etcd, layout).await?;
+        let mut roster = Roster::survey(&etcd, layout).await?;
         if wait {
             output.begin("Waiting for the hosts to install it");
-            self.await_hosts(&mut roster, published.revision, cluster).await?;
+            self.await_hosts(&mut roster, published.revision, cluster).await;
+            // The hosts that etcd has had no room for must not pass for down.
+            if !config.hosts().keys().all(|host| roster.live.contains_key(host.as_str())) {
+                etcd.check_room().await?;
+            }
+            check_installed(&roster, published.revision, &config)?;
         }
         let down = config.hosts().keys().filter(|host| !roster.live.contains_key(host.as_str()));
         let down = Vec::from_iter(down.map(|host| host.as_str()));
@@ -59,40 +66,44 @@ impl Handover<'_> {
         }
     }
 
-    async fn await_hosts(
-        &self,
-        roster: &mut Roster,
-        revision: Revision,
-        cluster: &Cluster,
-    ) -> Result {
+    async fn await_hosts(&self, roster: &mut Roster, revision: Revision, cluster: &Cluster) {
         let quiet = QUIET_WAIT.min(self.timeout);
         if timeout(quiet, follow(roster, revision, cluster)).await.is_err() && quiet < self.timeout
         {
             let hosts = Vec::from_iter(roster.lagging(revision).map(|(host, _)| host));
             Diagnostic::from(format!("still waiting for {}", some_of(&hosts))).print_as_warning();
-            // Whoever lags when the time is up is named below.
+            // Whoever lags when the time is up is named afterwards.
             _ = timeout(self.timeout - quiet, follow(roster, revision, cluster)).await;
         }
-        let lagging = Vec::from_iter(roster.lagging(revision));
-        if lagging.is_empty() {
-            return Ok(());
-        }
-        let hosts = some_of(&Vec::from_iter(lagging.iter().map(|(host, _)| host)));
-        let failure = Diagnostic::from(format!(
-            "revision {revision} is in etcd, but not installed on {hosts}"
-        ));
-        let excuses =
-            lagging.iter().take(HOSTS_SHOWN).map(|(host, it)| format!("{host}: {}", it.excuse()));
-        let help = "each host keeps trying; `flowsnap status --etcd` shows how they fare";
-        Err(Failure::failed(excuses.fold(failure, Diagnostic::note).help(help)))
     }
+}
+
+/// Fails unless some host is live, and each that is has installed all of `config`.
+fn check_installed(roster: &Roster, revision: Revision, config: &Config) -> Result {
+    let not = |how: &str| Diagnostic::from(format!("revision {revision} is in etcd, but {how}"));
+    if roster.live.is_empty() && !config.hosts().is_empty() {
+        let help = "start the daemons with the same --etcd and --prefix; they will install it";
+        return Err(Failure::failed(not("no host is up to install it").help(help)));
+    }
+    let lagging = roster.lagging(revision).map(|(host, report)| (host, report.excuse()));
+    let refusing = roster.refusing(revision, config).map(|(host, problem)| {
+        (host, format!("it refuses {}: {}", problem.key.escape_debug(), problem.error))
+    });
+    let excuses = BTreeMap::from_iter(refusing.chain(lagging));
+    if excuses.is_empty() {
+        return Ok(());
+    }
+    let failure = not(&format!("not installed on {}", some_of(&Vec::from_iter(excuses.keys()))));
+    let excuses = excuses.iter().take(HOSTS_SHOWN).map(|(host, why)| format!("{host}: {why}"));
+    let help = "each host keeps trying; `flowsnap status --etcd` shows how they fare";
+    Err(Failure::failed(excuses.fold(failure, Diagnostic::note).help(help)))
 }
 
 /// The apply is in etcd already, so losing a member now is no reason to stop waiting.
 async fn follow(roster: &mut Roster, revision: Revision, cluster: &Cluster) {
     let mut attempt = async || {
         let etcd = cluster.connect().await?;
-        *roster = Roster::read(&etcd, &cluster.layout).await?;
+        roster.refresh(&etcd).await?;
         roster.follow_until(revision, &etcd).await
     };
     while attempt().await.is_err() {
@@ -158,10 +169,12 @@ impl Outcome<'_> {
 
 pub(super) async fn status(cluster: &Cluster, output: &mut Output) -> Result {
     let (etcd, layout) = (cluster.connect().await?, &cluster.layout);
-    let roster = Roster::read(&etcd, layout).await?;
+    let roster = Roster::survey(&etcd, layout).await?;
     let revision = roster.newest(&etcd, layout).await?;
     let mut down = configured_hosts(&etcd, layout).await?;
     down.retain(|host| !roster.live.contains_key(host));
+    // Reports lapse while etcd is full, so the hosts would pass for down.
+    etcd.check_room().await?;
     let state =
         |report: &Report| if report.has_installed(revision) { "installed" } else { "lagging" };
     if output.wants_json() {
@@ -171,8 +184,8 @@ pub(super) async fn status(cluster: &Cluster, output: &mut Output) -> Result {
             (host.clone(), entry)
         });
         let down = down.into_iter().map(|host| (host, json!({ "state": "down" })));
-        return output
-            .json(&json!({ "revision": revision, "hosts": Map::from_iter(live.chain(down)) }));
+        let (hosts, problems) = (Map::from_iter(live.chain(down)), roster.problems());
+        return output.json(&json!({ "revision": revision, "hosts": hosts, "problems": problems }));
     }
     let lagging = roster.lagging(revision).count();
     let (installed, prefix) = (count(roster.live.len() - lagging, "host"), layout.prefix());
@@ -189,10 +202,7 @@ pub(super) async fn status(cluster: &Cluster, output: &mut Output) -> Result {
         })?;
     }
     down.iter().try_for_each(|host| output.item(host, format_args!("{BAD}down{BAD:#}")))?;
-    let problems =
-        roster.live.values().flat_map(|report| &report.problems).filter(|it| !it.in_effect);
-    let problems = std::collections::BTreeMap::from_iter(problems.map(|it| (&it.key, &it.error)));
-    problems.iter().try_for_each(|(key, error)| {
+    roster.problems().iter().try_for_each(|(key, error)| {
         writeln!(output, "{BAD}Not acted on:{BAD:#} {}: {error}", key.escape_debug())
     })
 }

@@ -42,8 +42,14 @@ impl From<fleet::Error> for Failure {
 
 impl From<etcd::Error> for Failure {
     fn from(error: etcd::Error) -> Self {
-        let help =
-            "check that etcd runs and has a quorum, and the --etcd flags for TLS and the user";
+        let help = match error.is_full() {
+            true => {
+                "hosts run on meanwhile; etcd's --auto-compaction-retention keeps it from filling"
+            }
+            false => {
+                "check that etcd runs and has a quorum, and the --etcd flags for TLS and the user"
+            }
+        };
         Self::failed(Diagnostic::from(error.to_string()).help(help))
     }
 }

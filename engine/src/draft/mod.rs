@@ -137,6 +137,10 @@ impl Draft {
         self.snapshot.clone()
     }
 
+    pub(crate) fn as_candidate(&self) -> Candidate<'_> {
+        Candidate { snapshot: &self.snapshot, index: &self.index }
+    }
+
     /// Applies a transaction, or refuses it and changes nothing.
     pub fn apply(&mut self, transaction: &Transaction) -> Result<Version> {
         self.apply_if(transaction, |_, _| Ok(()))
@@ -261,6 +265,9 @@ impl Draft {
                 .suggest("read it again, and redo the change"));
         }
         transaction.edits.iter().try_for_each(|edit| self.edit(edit, edits))?;
+        if transaction.has_loose_ends {
+            return Ok(());
+        }
         // Some names bind no later change, so they are checked only on arrival.
         let config = &self.snapshot.config;
         transaction.edits.iter().try_for_each(|edit| match edit {

@@ -114,7 +114,7 @@ impl Spec for Mirror {
     const NOUN: &str = "mirror";
     const ABOUT: &str = "Copies of ports' traffic.";
     const SINCE: u32 = 1;
-    const HOSTS: Hosts = Hosts::OfFirstReference;
+    const HOSTS: Hosts = Hosts::OfAnchors;
     const ON_ARRIVAL: Review<Self, Result<()>> = Some(check_watched);
     const WARNING: Review<Self, Option<ConfigError>> = Some(out_of_reach);
 
@@ -167,16 +167,21 @@ impl Spec for Mirror {
         Some((Kind::Port, self.output.clone()))
     }
 
-    /// A mirror may name ports that are elsewhere or gone, which the host's engine would refuse.
-    fn local_part(self: &Arc<Self>, fleet: &Snapshot) -> Option<Arc<Self>> {
+    fn anchors(&self) -> Vec<ObjectId> {
+        vec![(Kind::Port, self.output.clone())]
+    }
+
+    /// With none of its ports here it stays whole and copies nothing, since its output may need it.
+    fn local_part(self: &Arc<Self>, fleet: &Snapshot, host: Option<&Name>) -> Arc<Self> {
         let bridge_of = |name: &Name| {
-            let port = fleet.ports().get(name).filter(|port| fleet.is_local(port))?;
+            let port =
+                fleet.ports().get(name).filter(|it| it.host().is_none() || it.host() == host)?;
             port.bridge().or(fleet.networks_bridge()).filter(|_| port.device_type() != "patch")
         };
-        let bridge = bridge_of(&self.output)?;
+        let bridge = bridge_of(&self.output);
         let mut here = Self::clone(self);
-        here.ports.retain(|port| bridge_of(port) == Some(bridge));
-        (!here.ports.is_empty()).then(|| Arc::new(here))
+        here.ports.retain(|port| bridge_of(port) == bridge);
+        if here.ports.is_empty() { Arc::clone(self) } else { Arc::new(here) }
     }
 }
 

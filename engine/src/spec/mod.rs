@@ -21,15 +21,17 @@ use crate::{Config, ConfigError, Name, Snapshot};
 pub type ObjectId = (Kind, Name);
 
 /// The hosts of a fleet that an object concerns. What it refers to goes wherever it does.
+///
+/// A host *runs* itself, its own ports and what these refer to. Other objects it merely knows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hosts {
     /// Every host.
     All,
     /// Those that have an object which refers to it.
     OfReferrers,
-    /// Those that have the first object that it refers to. For a port, that is its own host only.
-    OfFirstReference,
-    /// A port's own host, and those whose ports share its network or have rules about its groups.
+    /// Those that run one of its anchors. They then run it too.
+    OfAnchors,
+    /// A port's own host, and those that run an object with its network or a group among the peers.
     OfPeers,
     /// No host: it binds only whoever applies the configuration.
     None,
@@ -110,8 +112,20 @@ pub(crate) trait Spec: Table + Labelled + Clone {
         Ok(())
     }
 
-    /// As much of it as is for the host of the snapshot `fleet`, under [`Hosts::OfFirstReference`].
-    fn local_part(self: &Arc<Self>, _fleet: &Snapshot) -> Option<Arc<Self>> {
-        Some(Arc::clone(self))
+    /// Under [`Hosts::OfAnchors`], a host that runs any of these runs it. One that is anchored itself
+    /// must be of an earlier kind.
+    fn anchors(&self) -> Vec<ObjectId> {
+        Vec::new()
+    }
+
+    /// The networks and groups whose ports, on any host, a host that runs it must know. It must
+    /// refer to them.
+    fn peers(&self) -> Vec<ObjectId> {
+        Vec::new()
+    }
+
+    /// As much of it as is for `host`, under [`Hosts::OfAnchors`].
+    fn local_part(self: &Arc<Self>, _fleet: &Snapshot, _host: Option<&Name>) -> Arc<Self> {
+        Arc::clone(self)
     }
 }

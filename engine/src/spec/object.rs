@@ -166,8 +166,16 @@ macro_rules! object {
                 match self { $(Self::$type(it) => it.check_in_fleet()),+ }
             }
 
-            pub(crate) fn local_part(&self, fleet: &Snapshot) -> Option<Self> {
-                match self { $(Self::$type(it) => it.local_part(fleet).map(Self::$type)),+ }
+            pub(crate) fn anchors(&self) -> Vec<ObjectId> {
+                match self { $(Self::$type(it) => it.anchors()),+ }
+            }
+
+            pub(crate) fn peers(&self) -> Vec<ObjectId> {
+                match self { $(Self::$type(it) => it.peers()),+ }
+            }
+
+            pub(crate) fn local_part(&self, fleet: &Snapshot, host: Option<&Name>) -> Self {
+                match self { $(Self::$type(it) => Self::$type(it.local_part(fleet, host))),+ }
             }
         }
     };

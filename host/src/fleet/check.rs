@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use flowsnap_compile::admit;
-use flowsnap_engine::fleet::{check_placed, hosts_of, references};
+use flowsnap_engine::fleet::{anchors, check_placed, hosts_of, references};
 use flowsnap_engine::{Config, ConfigError, Hosts, Kind, Name, Snapshot};
 
 use super::{Id, own_ports};
@@ -59,10 +59,10 @@ fn part_with<'a>(ports: impl Iterator<Item = &'a Name>, host: &Name, config: &Co
     wanted.push((Kind::Host, host.clone()));
     let mut part = Config::new();
     include(&mut part, wanted, config);
-    for &kind in Kind::ALL.iter().filter(|kind| hosts_of(**kind) == Hosts::OfFirstReference) {
+    for &kind in Kind::ALL.iter().filter(|kind| hosts_of(**kind) == Hosts::OfAnchors) {
         let goes_with_part = |name: &&Name| {
-            let first = config.get(kind, name).and_then(|it| references(&it).into_iter().next());
-            first.is_some_and(|(kind, name)| part.contains(kind, &name))
+            let anchors = config.get(kind, name).map(|it| anchors(&it)).unwrap_or_default();
+            anchors.iter().any(|(kind, name)| part.contains(*kind, name))
         };
         let wanted = config.names(kind).filter(goes_with_part).map(|name| (kind, name.clone()));
         let wanted = wanted.collect();

@@ -7,21 +7,30 @@
 use flowsnap_engine::{Config, ConfigError, Object, format_of, format_of_config};
 
 use super::etcd::Etcd;
-use super::layout::Layout;
+use super::layout::{Layout, Marker};
 use super::roster::Roster;
 use super::{Id, PublishError, ids};
 
-/// Refuses `config` while a live host cannot read it.
-pub(super) async fn check_hosts(
+/// From this format on, a host is silent about changes that do not concern it. An older command
+/// would wait for it in vain.
+pub(super) const QUIET: u32 = 2;
+
+/// Gives `marker` the format for `config`, or refuses that while a live host cannot read it.
+pub(super) async fn choose(
+    marker: &mut Marker,
     config: &Config,
     etcd: &Etcd,
     layout: &Layout,
 ) -> Result<(), PublishError> {
-    let format = format_of_config(config);
-    if format == 1 {
-        return Ok(());
-    }
     let roster = Roster::read(etcd, layout).await?;
+    // A host that is down may come back old. It would halt, and for no key that anyone asked for.
+    let hosts = config.hosts();
+    let all_are_up = !hosts.is_empty() && hosts.keys().all(|it| roster.live.contains_key(&**it));
+    let is_quiet =
+        (all_are_up || marker.least_format.is_some()) && roster.older_than(QUIET).next().is_none();
+    marker.least_format = is_quiet.then_some(QUIET);
+    marker.format = format_of_config(config).max(marker.least_format.unwrap_or(1));
+    let format = marker.format;
     let hosts = Vec::from_iter(roster.older_than(format).cloned());
     if hosts.is_empty() {
         return Ok(());

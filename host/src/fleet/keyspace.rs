@@ -65,7 +65,11 @@ impl Keyspace {
                 self.is_lost |= self.staged.remove(&id).is_some() && in_effect;
             }
             (Key::Object(id), value) => match self.staged.get(&id).filter(|_| in_effect) {
-                Some(staged) if *staged == value => drop(self.staged.remove(&id)),
+                // The value is the same, but only now does it have a revision of its own.
+                Some(staged) if *staged == value => {
+                    self.staged.remove(&id);
+                    self.updates.push((id, value));
+                }
                 Some(_) => {}
                 None => self.updates.push((id, value)),
             },

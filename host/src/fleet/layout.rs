@@ -18,6 +18,7 @@
 //!
 //! The marker's `format` is the lowest that holds every object, and changes in the revision in which
 //! they do. A host that does not know it halts, and does not act on just the objects that it can read.
+//! From format 2 on, hosts report only the changes that concern them.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -117,6 +118,9 @@ impl Layout {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Marker {
     pub(super) format: u32,
+    /// The format that the fleet keeps even if its objects need less.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) least_format: Option<u32>,
     /// Whether what lies under `.staged/` is in effect.
     #[serde(default)]
     pub(super) staged: bool,
@@ -127,7 +131,7 @@ pub(super) struct Marker {
 
 impl Default for Marker {
     fn default() -> Self {
-        Self { format: 1, staged: false, retired: BTreeSet::new() }
+        Self { format: 1, least_format: None, staged: false, retired: BTreeSet::new() }
     }
 }
 

@@ -8,9 +8,11 @@
 //! ```
 //!
 //! [`layout`] says what the keys mean, and how a large apply is atomic. [`publish`] is the writing
-//! side, [`member`] a host's, and [`roster`] reads what the hosts report.
+//! side, [`member`] a host's, and [`roster`] reads what the hosts report. Which hosts an object
+//! concerns is said in `share` alone.
 
 pub mod check;
+mod digest;
 mod error;
 pub mod etcd;
 mod format;
@@ -18,7 +20,9 @@ mod keyspace;
 pub mod layout;
 pub mod member;
 pub mod publish;
+mod replica;
 pub mod roster;
+mod share;
 mod sieve;
 mod view;
 
@@ -42,6 +46,9 @@ pub struct Problem {
     /// Set if the host acts on it all the same.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_effect: bool,
+    /// Set if it concerns only other hosts than the one that has found it.
+    #[serde(skip)]
+    pub is_foreign: bool,
 }
 
 /// The transaction that sets each object, or with `None` deletes it.
@@ -53,6 +60,7 @@ fn transaction(edits: impl IntoIterator<Item = (Id, Option<Object>)>) -> Transac
             None => transaction.delete_if_exists(kind, name),
         };
     }
+    flowsnap_engine::fleet::allow_loose_ends(&mut transaction);
     transaction
 }
 

@@ -8,7 +8,7 @@ use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
-use flowsnap_engine::{Config, ConfigError, Kind, check_as_change, format_of_config};
+use flowsnap_engine::{Config, ConfigError, Kind, check_as_change};
 
 use super::etcd::{self, Etcd, Lease, Write};
 use super::keyspace::{Keyspace, Update, parse};
@@ -74,9 +74,10 @@ impl Plan {
         let gone = found.values.keys().filter(|(kind, name)| !config.contains(*kind, name));
         let mut changes = Vec::from_iter(gone.map(|id| (id.clone(), None)));
         let earlier = found.keyspace.marker.clone().unwrap_or_default();
+        let mut marker = Marker { staged: false, ..earlier };
+        let refusal = format::choose(&mut marker, config, etcd, layout).await.err();
         // A newer key that is spelled out at its default means nothing, yet older hosts refuse it.
-        let respell = format_of_config(config) < earlier.format;
-        let mut marker = Marker { format: format_of_config(config), staged: false, ..earlier };
+        let respell = marker.format < earlier.format;
         let hosts_gone = changes.iter().filter(|((kind, _), _)| *kind == Kind::Host);
         marker.retired.extend(hosts_gone.map(|((_, name), _)| name.to_string()));
         marker.retired.retain(|host| !config.contains(Kind::Host, host));
@@ -92,10 +93,11 @@ impl Plan {
             }
         }
         let plan = Self { changes, found, marker };
-        if plan.has_work() {
-            format::check_hosts(config, etcd, layout).await?;
+        match refusal {
+            Some(PublishError::OlderHosts { .. }) if !plan.has_work() => Ok(plan),
+            Some(refusal) => Err(refusal),
+            None => Ok(plan),
         }
-        Ok(plan)
     }
 
     /// Each object that differs, with `add`, `change` or `remove`.
@@ -179,7 +181,7 @@ impl Turn<'_> {
         let written = plan.changes.len() - deleted;
         let is_staged = self.prepare(&mut plan).await.map_err(PublishError::Interrupted)?;
         // Again, at the last moment: an older host may have started during the wait or the staging.
-        format::check_hosts(config, self.etcd, self.layout).await?;
+        format::choose(&mut plan.marker, config, self.etcd, self.layout).await?;
         let revision = self.enact(plan, is_staged).await.map_err(PublishError::Interrupted)?;
         Ok(Published { revision, written, deleted })
     }

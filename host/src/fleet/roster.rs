@@ -1,12 +1,17 @@
 //! What the hosts report, and waiting until they have all installed a revision.
+//!
+//! The revisions in a quiet host's report may be old. So the roster reads the fleet itself, and works
+//! out the [digest](super::digest) of that host's share. If the report has the same, the host has all
+//! that etcd held for it at that reading, and counts as having that revision.
 
 use std::collections::BTreeMap;
 
-use flowsnap_engine::Kind;
+use flowsnap_engine::{Config, Kind};
 use serde::{Deserialize, Serialize};
 
 use super::etcd::{self, Entry, Etcd};
-use super::layout::Layout;
+use super::layout::{Key, Layout};
+use super::replica::Replica;
 use super::{Problem, Revision};
 
 /// What a daemon says of itself. Keys may be added, so missing and unknown ones are let be.
@@ -21,6 +26,15 @@ pub struct Report {
     pub changed_revision: Revision,
     /// The newest revision that its switch has confirmed.
     pub installed_revision: Revision,
+    /// Whether it leaves out what concerns only other hosts.
+    pub quiet: bool,
+    /// Of the share that its switch has confirmed. While this is set, it answers only the revisions
+    /// that concern it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<u64>,
+    /// Set by the roster if its digest shows that it lacks a change.
+    #[serde(skip)]
+    pub(super) is_behind: bool,
     /// How many flows its switch has confirmed.
     pub flows: usize,
     /// How many of its ports wait for their devices.
@@ -38,7 +52,19 @@ pub struct Report {
 impl Report {
     /// Whether its switch has `revision`, and it is in no trouble.
     pub fn has_installed(&self, revision: Revision) -> bool {
-        self.installed_revision >= revision && self.halted.is_none() && self.outage.is_none()
+        let is_troubled = self.halted.is_some() || self.outage.is_some();
+        self.installed_revision >= revision && !self.is_behind && !is_troubled
+    }
+
+    /// Whether a reader of the `earlier` report would learn nothing from this one.
+    pub(super) fn is_told_by(&self, earlier: &Self) -> bool {
+        let Self { revision, changed_revision, installed_revision, .. } = *earlier;
+        match self.digest {
+            Some(_) => {
+                *earlier == Self { revision, changed_revision, installed_revision, ..self.clone() }
+            }
+            None => earlier == self,
+        }
     }
 
     /// Why it may be behind.
@@ -55,15 +81,79 @@ pub struct Roster {
     /// Each by the name of its host.
     pub live: BTreeMap<String, Report>,
     folder: String,
+    layout: Layout,
     read_at: Revision,
+    fleet: Option<Fleet>,
+}
+
+/// The roster's own reading of the fleet.
+struct Fleet {
+    replica: Replica,
+    read_at: Revision,
+    /// When a key that hosts watch was last written.
+    changed_at: Revision,
+    digests: BTreeMap<String, u64>,
+}
+
+impl Fleet {
+    async fn read(etcd: &Etcd, layout: &Layout) -> etcd::Result<Self> {
+        let mut replica =
+            Replica::new(layout, None, &Config::new()).map_err(|it| etcd.fault(it))?;
+        replica.start_over();
+        let mut changed_at = 0;
+        let take = |entry: Entry| {
+            changed_at = changed_at.max(entry.revision);
+            replica.take(entry);
+        };
+        let read_at = etcd.list(layout.watched(), take).await?;
+        // If the marker is bad, the hosts halt and say so themselves.
+        _ = replica.settle();
+        Ok(Self { replica, read_at, changed_at, digests: BTreeMap::new() })
+    }
+
+    /// Puts what a report's digest proves in its place.
+    fn interpret(&mut self, host: &str, report: &mut Report) {
+        let Some(digest) = report.digest.take().filter(|_| report.revision < self.read_at) else {
+            return;
+        };
+        let expected = self.digests.entry(host.to_owned());
+        report.is_behind = digest != *expected.or_insert_with(|| self.replica.digest_of(host));
+        if !report.is_behind {
+            (report.revision, report.installed_revision) = (self.read_at, self.read_at);
+        }
+    }
 }
 
 impl Roster {
-    /// Reads the reports as they are now.
-    pub async fn read(etcd: &Etcd, layout: &Layout) -> etcd::Result<Self> {
-        let mut roster = Self { live: BTreeMap::new(), folder: layout.reports(), read_at: 0 };
+    /// Reads the reports as they are written, which tells who is live but not how far each has come.
+    pub(super) async fn read(etcd: &Etcd, layout: &Layout) -> etcd::Result<Self> {
+        let (live, folder) = (BTreeMap::new(), layout.reports());
+        let mut roster = Self { live, folder, layout: layout.clone(), read_at: 0, fleet: None };
         roster.read_at = etcd.list_folder(layout.reports(), |entry| roster.take(entry)).await?;
         Ok(roster)
+    }
+
+    /// Finds how far each host has come. If any is quiet, that takes reading the whole fleet.
+    pub async fn survey(etcd: &Etcd, layout: &Layout) -> etcd::Result<Self> {
+        let mut roster = Self::read(etcd, layout).await?;
+        roster.interpret(etcd).await.map(|()| roster)
+    }
+
+    /// Reads the reports again, as after a lost connection.
+    pub async fn refresh(&mut self, etcd: &Etcd) -> etcd::Result<()> {
+        let Self { live, read_at, .. } = Self::read(etcd, &self.layout).await?;
+        (self.live, self.read_at) = (live, read_at);
+        self.interpret(etcd).await
+    }
+
+    async fn interpret(&mut self, etcd: &Etcd) -> etcd::Result<()> {
+        if self.fleet.is_none() && self.live.values().any(|report| report.quiet) {
+            self.fleet = Some(Fleet::read(etcd, &self.layout).await?);
+        }
+        if let Some(fleet) = &mut self.fleet {
+            self.live.iter_mut().for_each(|(host, report)| fleet.interpret(host, report));
+        }
+        Ok(())
     }
 
     fn take(&mut self, Entry { key, value, .. }: Entry) {
@@ -90,6 +180,27 @@ impl Roster {
         self.live.iter().filter(move |(_, report)| !report.has_installed(revision))
     }
 
+    /// Each host that has come to `revision` and refuses one of the objects of `config`, with that.
+    pub fn refusing<'a>(
+        &'a self,
+        revision: Revision,
+        config: &'a Config,
+    ) -> impl Iterator<Item = (&'a String, &'a Problem)> {
+        let is_refusal = move |problem: &&Problem| match self.layout.parse(&problem.key) {
+            Key::Object((kind, name)) => !problem.in_effect && config.contains(kind, &name),
+            _ => false,
+        };
+        let current = self.live.iter().filter(move |(_, report)| report.revision >= revision);
+        current.filter_map(move |(host, it)| Some((host, it.problems.iter().find(is_refusal)?)))
+    }
+
+    /// The keys that are not acted on, by some host or by any.
+    pub fn problems(&self) -> BTreeMap<String, String> {
+        let found = self.fleet.iter().flat_map(|fleet| fleet.replica.problems());
+        let reported = self.live.values().flat_map(|report| report.problems.iter().cloned());
+        found.chain(reported).filter(|it| !it.in_effect).map(|it| (it.key, it.error)).collect()
+    }
+
     /// Follows the reports until each live host has installed `revision`, or its switch has refused it.
     pub async fn follow_until(&mut self, revision: Revision, etcd: &Etcd) -> etcd::Result<()> {
         let mut reports =
@@ -100,14 +211,18 @@ impl Roster {
                 self.read_at = entry.revision;
                 self.take(entry);
             }
+            self.interpret(etcd).await?;
         }
         Ok(())
     }
 
     /// The newest revision that hosts should have: that of the last apply, or any later change that
-    /// a host has seen.
+    /// a host or the roster has seen.
     pub async fn newest(&self, etcd: &Etcd, layout: &Layout) -> etcd::Result<Revision> {
-        let applied = etcd.get(&layout.marker(), None).await?.map_or(0, |marker| marker.revision);
+        let applied = match &self.fleet {
+            Some(fleet) => fleet.changed_at,
+            None => etcd.get(&layout.marker(), None).await?.map_or(0, |marker| marker.revision),
+        };
         Ok(self.live.values().map(|report| report.changed_revision).fold(applied, Revision::max))
     }
 }

@@ -62,6 +62,30 @@ fn both_ends_are_checked_over_tls_and_a_user_is_kept_to_its_prefix() {
 }
 
 #[test]
+#[ignore = "needs etcd: run scripts/test"]
+fn a_token_that_expires_interrupts_neither_an_apply_nor_a_host() {
+    let keys = Scratch::with("password", "sesame");
+    let at = keys.dir().display();
+    let [etcd] = Etcd::cluster(format!(
+        "--auth-token=jwt,sign-method=HS256,priv-key={at}/password,ttl=2s --bcrypt-cost=4"
+    ));
+    etcd.call("auth/user/add", &json!({ "name": "root", "password": "sesame" }));
+    etcd.call("auth/role/add", &json!({ "name": "root" }));
+    etcd.call("auth/user/grant", &json!({ "user": "root", "role": "root" }));
+    // Another apply keeps its turn for longer than a token lasts.
+    let lease = etcd.call("lease/grant", &json!({ "TTL": 5 }))["ID"].clone();
+    etcd.call("kv/put", &json!({ "key": Etcd::range("/flowsnap/~lock")["key"], "lease": lease }));
+    etcd.call("auth/enable", &json!({}));
+
+    let flags = format!("--etcd-user root --etcd-password-file {at}/password");
+    let h1 =
+        Service::start(flowsnap(), format!("--embedded --host h1 --etcd {} {flags}", etcd.url()));
+    let summary = apply(&etcd, &three_hosts(), &format!("{flags} --wait --json")).json();
+    assert_eq!(summary["installed"], json!(["h1"]));
+    assert!(!h1.process().log().contains("token"), "{}", h1.process().log());
+}
+
+#[test]
 fn flags_that_cannot_work_are_named() {
     let scratch = Scratch::with("fleet.json", three_hosts().to_string());
     // Nothing listens there, and none of these gets as far as connecting.

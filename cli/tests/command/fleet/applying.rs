@@ -95,6 +95,17 @@ fn a_host_has_its_own_mirrors_with_the_ports_that_are_there() {
     assert_eq!(h1.get("/v1/mirrors"), watching(&["vm1", "vm2"]));
     status_at(&h1, etcd.delete("/flowsnap/ports/vm1"));
     assert_eq!(h1.get("/v1/mirrors"), watching(&["vm2"]));
+
+    // The last one leaves, and a host that starts afterwards takes the mirror as it does.
+    let revision = etcd.put("/flowsnap/ports/vm2", port(2, "h2", "blue", "web"));
+    for host in [&h1, &host(&etcd, "h1")] {
+        let status = status_at(host, revision);
+        assert_eq!([&status["problems"], &status["etcd"]["halted"]], [&json!([]), &Value::Null]);
+        assert_eq!(names(host, "ports"), ["tap1"]);
+    }
+    h1.restart();
+    status_at(&h1, etcd.put("/flowsnap/ports/vm1", port(1, "h1", "blue", "web")));
+    assert_eq!(h1.get("/v1/mirrors"), watching(&["vm1"]));
 }
 
 #[test]

@@ -4,7 +4,9 @@ mod access;
 mod applying;
 mod by_hand;
 mod formats;
+mod lost_state;
 mod outages;
+mod reports;
 mod traffic;
 
 use flowsnap_testkit::{Etcd, Service, workload};

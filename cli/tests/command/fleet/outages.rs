@@ -1,9 +1,11 @@
 //! etcd goes away, and comes back as it was, or not.
 
 use flowsnap_testkit::{Etcd, Service, wait_until};
+use serde_json::json;
 
-use super::{apply, apply_at, fleet, names, port, status_at, three_hosts};
+use super::{apply, apply_at, fleet, host, names, port, status_at, three_hosts};
 use crate::daemon::{config_of, flowsnap};
+use crate::run::{Scratch, assert_mentions};
 
 fn await_outage(host: &Service) {
     wait_until("the outage", || host.status()["etcd"]["outage"].is_string());
@@ -74,4 +76,33 @@ fn a_fleet_outlives_each_member_of_its_etcd() {
         assert_eq!(status_at(&h1, revision)["ports"][format!("vm{number}")]["state"], "active");
         members[index].restart();
     }
+}
+
+#[test]
+#[ignore = "needs etcd: run scripts/test"]
+fn a_full_etcd_is_named_with_its_mend_which_works() {
+    const MEND: &[&str] = &["it is full", "compact", "defrag", "alarm disarm"];
+    let [etcd] = Etcd::cluster("--quota-backend-bytes=1000000");
+    let h1 = host(&etcd, "h1");
+    apply(&etcd, &three_hosts(), "--wait").text();
+    let ballast = json!({ "key": Etcd::range("/ballast")["key"], "value": "A".repeat(100_000) });
+    wait_until("etcd to fill", || etcd.try_call("kv/put", &ballast).is_err());
+
+    let mut config = three_hosts();
+    config["ports"]["vm5"] = port(5, "h1", "blue", "web");
+    apply(&etcd, &config, "").exits(1, MEND);
+    Scratch::new().run(format!("status --etcd {}", etcd.url())).exits(1, MEND);
+    // Deletions still get through, and the host follows them.
+    status_at(&h1, etcd.delete("/flowsnap/ports/vm2"));
+    wait_until("the host to notice", || h1.status()["problems"] != json!([]));
+    assert_mentions(&h1.status()["problems"].to_string(), MEND);
+
+    etcd.compact();
+    etcd.call("maintenance/defragment", &json!({}));
+    let mut alarm =
+        etcd.call("maintenance/alarm", &json!({ "action": "GET" }))["alarms"][0].clone();
+    alarm["action"] = "DEACTIVATE".into();
+    etcd.call("maintenance/alarm", &alarm);
+    wait_until("the host to report again", || h1.status()["problems"] == json!([]));
+    assert_eq!(apply(&etcd, &config, "--wait --json").json()["installed"], json!(["h1"]));
 }

@@ -14,7 +14,7 @@ use crate::document::schema;
 use crate::document::values::{self, Fields};
 use crate::draft::Candidate;
 use crate::error::{Result, Step, refuse};
-use crate::spec::{Hosts, Reference, Spec, Unique};
+use crate::spec::{Hosts, ObjectId, Reference, Spec, Unique};
 use crate::{ConfigError, Kind, Name, PortRange, Settings, Snapshot};
 
 /// A security group: rules that its member ports share.
@@ -159,6 +159,11 @@ impl Spec for Group {
 
     fn check_fit(&self, _: &Name, _: &Candidate) -> Result<()> {
         Ok(())
+    }
+
+    fn peers(&self) -> Vec<ObjectId> {
+        let groups = self.references().into_iter().filter(|it| it.kind == Kind::Group);
+        groups.map(|it| (it.kind, it.name.clone())).collect()
     }
 
     fn may_break_referrers(&self, _: &Self) -> bool {

@@ -19,7 +19,7 @@ use crate::document::keys::{Table, custom, keys};
 use crate::document::{Node, Reader, values};
 use crate::draft::Candidate;
 use crate::error::Result;
-use crate::spec::{Hosts, Reference, Spec, Unique};
+use crate::spec::{Hosts, ObjectId, Reference, Spec, Unique};
 use crate::{ConfigError, Kind, Name, Prefix, Settings, Snapshot};
 
 /// A port: a guest's place on a network, or an ordinary port of a bridge.
@@ -448,6 +448,10 @@ impl Spec for Port {
         if self.interface.as_deref() == Some(name) {
             Arc::make_mut(self).interface = None;
         }
+    }
+
+    fn peers(&self) -> Vec<ObjectId> {
+        Vec::from_iter(self.network.clone().map(|network| (Kind::Network, network)))
     }
 
     fn check_in_fleet(&self) -> Result<()> {

@@ -4,7 +4,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use etcdrs::client::{BuildError, Client, ClientBuilder};
+use etcdrs::{Client, LeaseId};
+use futures_util::StreamExt;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 use super::{Error, Etcd, Options};
@@ -100,23 +101,29 @@ impl Cluster {
     }
 
     async fn connect_to(&self, url: &str, endpoint: &Endpoint) -> Result<Etcd, Error> {
-        let builder = || Client::builder().add_endpoint(endpoint.clone()).retry_never();
-        let open = |client: Result<Client, BuildError>| match client {
-            Ok(client) => Ok(Etcd { client, url: url.to_owned(), cluster: None }),
-            Err(error) => Err(Error(format!("{url}: {error}"))),
-        };
-        let mut etcd = match &self.login {
-            None => open(builder().build())?,
-            // Left to itself, the client logs in only once it is taken for nobody. With a client
-            // certificate it never is: etcd takes it for the certificate's name.
-            Some((user, password)) => {
-                let door = open(builder().credentials(user, password).build())?;
-                let login = door.within(CONNECT_LIMIT, door.client.authenticate()).await?;
-                open(builder().auth_token(login.token()).and_then(ClientBuilder::build))?
-            }
-        };
+        let builder = Client::builder().add_endpoint(endpoint.clone()).retry_never();
+        let logins = self.login.iter();
+        let client = logins.fold(builder, |it, (user, password)| it.credentials(user, password));
+        let client = client.build().map_err(|error| Error(format!("{url}: {error}")))?;
+        let mut etcd = Etcd { client, url: url.to_owned(), cluster: None, connected_at: 0 };
+        if self.login.is_some() {
+            etcd.log_in().await?;
+        }
         let answer = etcd.within(CONNECT_LIMIT, etcd.client.get(self.layout.marker())).await?;
         etcd.cluster = Some(answer.header().cluster_id());
+        etcd.connected_at = answer.header().revision().get();
         Ok(etcd)
+    }
+}
+
+impl Etcd {
+    /// Left to itself, the client logs in only once it is taken for nobody. With a client certificate
+    /// it never is: etcd takes it for the certificate's name. Opening a stream makes it get a token,
+    /// which it then renews as needed, but hides a wrong password. So that is tried first.
+    async fn log_in(&self) -> Result<(), Error> {
+        self.within(CONNECT_LIMIT, self.client.authenticate()).await?;
+        let mut stream = self.client.lease_keeper();
+        LeaseId::new(1).into_iter().for_each(|no_lease| stream.keep_alive(no_lease));
+        self.within(CONNECT_LIMIT, async { stream.next().await.transpose() }).await.map(drop)
     }
 }

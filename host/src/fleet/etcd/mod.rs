@@ -2,7 +2,8 @@
 //! etcd's client.
 //!
 //! A connection is to one member, and never retries. Whoever gets an error connects again, which
-//! tries the members in turn, and so knows that it may have missed something.
+//! tries the members in turn, and so knows that it may have missed something. Only a call whose token
+//! has expired is made again, after a new login: etcd refuses it before doing any of it.
 
 mod cluster;
 mod options;
@@ -27,16 +28,26 @@ const LISTING_LIMIT: Duration = Duration::from_secs(120);
 const PAGE: usize = 25_000;
 /// How long after its holder's death a lease ends.
 const LEASE: Duration = Duration::from_secs(10);
+const FULL: &str = "it is full, and takes no writes until you run `etcdctl compact REVISION`, \
+                    `etcdctl defrag --cluster` and `etcdctl alarm disarm`";
 
 /// Why a call failed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error(String);
 
+impl Error {
+    /// Whether etcd is past its quota, and so takes only reads and deletions.
+    pub fn is_full(&self) -> bool {
+        self.0.contains("database space exceeded")
+    }
+}
+
 pub(super) type Result<T> = std::result::Result<T, Error>;
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot use etcd at {}", self.0)
+        write!(f, "cannot use etcd at {}", self.0)?;
+        if self.is_full() { write!(f, "; {FULL}") } else { Ok(()) }
     }
 }
 
@@ -54,6 +65,8 @@ pub(super) struct Entry {
     pub(super) value: Option<Bytes>,
     /// When that happened.
     pub(super) revision: Revision,
+    /// Whether this is the value that the key was made with.
+    pub(super) is_first: bool,
 }
 
 impl From<Record> for Entry {
@@ -61,7 +74,8 @@ impl From<Record> for Entry {
         let (metadata, key, value) = record.into_parts();
         let (key, revision) =
             (String::from_utf8_lossy(&key).into(), metadata.modified_revision.get());
-        Self { key, value: Some(value), revision }
+        let is_first = metadata.create_revision == metadata.modified_revision;
+        Self { key, value: Some(value), revision, is_first }
     }
 }
 
@@ -90,6 +104,8 @@ pub struct Etcd {
     client: Client,
     url: String,
     pub(super) cluster: Option<Identity>,
+    /// The revision at which it first answered.
+    pub(super) connected_at: Revision,
 }
 
 impl Etcd {
@@ -154,6 +170,16 @@ impl Etcd {
 
     pub(super) async fn grant(&self) -> Result<Lease> {
         Ok(self.within(CALL_LIMIT, self.client.grant_lease().ttl(LEASE)).await?.lease_id)
+    }
+
+    /// Fails if etcd is full, which no read shows. It needs no permission and changes no key.
+    pub async fn check_room(&self) -> Result<()> {
+        match self.grant().await {
+            Ok(lease) => self.revoke(lease).await,
+            Err(error) if error.is_full() => return Err(error),
+            Err(_) => {}
+        }
+        Ok(())
     }
 
     /// Keeps a lease alive, until that fails.

@@ -57,6 +57,7 @@ fn entry(event: WatchEvent) -> Option<Entry> {
             key: String::from_utf8_lossy(key.key()).into(),
             value: None,
             revision: key.metadata().modified_revision.get(),
+            is_first: false,
         }),
         WatchEvent::Progress { .. } => None,
     }

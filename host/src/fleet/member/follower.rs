@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use flowsnap_engine::{Answer, CommitError, Config, ConfigError, Engine, Version};
 
-use super::replica::Replica;
 use super::{Backoff, Member, Switch};
 use crate::fleet::etcd::{self, Entry, Etcd};
+use crate::fleet::replica::Replica;
 use crate::fleet::{Problem, Revision, transaction};
 
 /// So many new problems are logged at a time; the status has them all.
@@ -61,7 +61,7 @@ pub(super) async fn run(
         member,
         engine,
         switch,
-        replica: Replica::new(&member.cluster.layout, &member.name, stored.config())?,
+        replica: Replica::new(&member.cluster.layout, Some(&member.name), stored.config())?,
         position: None,
         handed: (stored.config().clone(), stored.version()),
         queued: Vec::new(),
@@ -123,6 +123,7 @@ impl<S: Switch> Follower<'_, S> {
             self.replica.take(entry);
         };
         let revision = etcd.list(self.member.cluster.layout.watched(), take).await?;
+        self.replica.recall(etcd).await;
         tracing::info!(revision, "has read the fleet from etcd");
         self.position = newest.map(|witness| Position { cluster: etcd.cluster, revision, witness });
         Ok(revision)
@@ -161,7 +162,7 @@ impl<S: Switch> Follower<'_, S> {
     /// Waits for what is queued, and publishes that the host has come to `revision`.
     async fn conclude(&mut self, revision: Revision) -> Result<(), Break> {
         self.answers().await.map_err(Break::Engine)?;
-        let problems: Arc<[Problem]> = self.replica.problems().collect();
+        let problems: Arc<[Problem]> = self.replica.problems().into();
         let installed = self.switch.installed_version();
         self.member.progress.send_modify(|progress| {
             if !progress.is_connected {
@@ -182,6 +183,7 @@ impl<S: Switch> Follower<'_, S> {
                 progress.note(self.handed.1, revision, installed);
             }
             progress.changed_revision = self.position.as_ref().map_or(0, |it| it.witness.revision);
+            progress.digest = self.replica.is_quiet().then(|| self.replica.digest());
             (progress.is_connected, progress.outage) = (true, None);
             (progress.halted, progress.problems) = (self.halted.clone(), problems);
         });

@@ -6,7 +6,6 @@
 
 mod follower;
 mod progress;
-mod replica;
 mod reporter;
 mod switch;
 mod threads;

@@ -17,6 +17,8 @@ pub struct Progress {
     checkpoints: VecDeque<(Version, Revision)>,
     /// When the configuration in etcd last changed, as far as this host has seen.
     pub(super) changed_revision: Revision,
+    /// Of the host's share at the newest checkpoint, if the fleet's format lets it be quiet.
+    pub(super) digest: Option<u64>,
     /// Whether changes in etcd arrive.
     pub is_connected: bool,
     /// Why they do not.
@@ -25,6 +27,8 @@ pub struct Progress {
     pub halted: Option<String>,
     /// The keys that are not acted on.
     pub problems: Arc<[Problem]>,
+    /// Set while etcd is too full for the host's report.
+    pub unreported: Option<Problem>,
 }
 
 impl Progress {

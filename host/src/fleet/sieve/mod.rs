@@ -3,20 +3,30 @@
 //! Changes are offered, and then settled. Those that fit go in; the others are held, with the
 //! reason, while their objects keep their last good versions. A held change is tried again with
 //! each later one, so a port that came before its network goes in when the network does.
+//! Which of two values wins is in [`conflicts`], and what becomes of a port with no good version in
+//! [`stand_ins`].
 //!
 //! Settling costs one transaction on the changes, as long as all is well. Otherwise it costs a few
 //! for each change that is offered or held.
 
-use std::collections::BTreeMap;
+mod conflicts;
+mod remains;
+mod stand_ins;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
 use std::{iter, mem};
 
+use bytes::Bytes;
 use flowsnap_compile::admit;
 use flowsnap_engine::fleet::{hosts_of, references};
 use flowsnap_engine::{
-    Config, ConfigError, Draft, Hosts, Kind, Numbering, Object, Snapshot, Version, gather_faults,
-    mark_as_stored,
+    Config, ConfigError, Draft, Hosts, Kind, Name, Numbering, Object, Port, Snapshot, Version,
+    gather_faults, mark_as_stored,
 };
 
+use self::remains::Remains;
 use super::keyspace::{Update, parse};
 use super::{Id, Revision, format, ids, transaction};
 
@@ -24,6 +34,19 @@ use super::{Id, Revision, format, ids, transaction};
 const MOST_ATTEMPTS: usize = 64;
 
 type Changes = BTreeMap<Id, Option<Object>>;
+
+/// What etcd says of the writing of a value.
+#[derive(Clone, Copy)]
+pub(super) struct Stamp {
+    pub(super) revision: Revision,
+    /// The key has had no value before this one.
+    pub(super) is_first: bool,
+}
+
+impl Stamp {
+    /// Of a value that is in effect, and has yet to be written to its own key.
+    pub(super) const STAGED: Self = Self { revision: Revision::MAX, is_first: false };
+}
 
 pub(super) struct Sieve {
     draft: Draft,
@@ -34,25 +57,37 @@ pub(super) struct Sieve {
     is_listing: bool,
     offered: Changes,
     held: Changes,
-    /// When each offered or held value was written. Of two that conflict the older wins, so that a
-    /// host that reads both at once agrees with one that saw them come.
-    written: BTreeMap<Id, Revision>,
+    malformed: BTreeMap<Id, Bytes>,
+    /// Of every value in etcd.
+    stamps: HashMap<Id, Stamp>,
     /// Why each held or malformed value is not in the draft.
     faults: BTreeMap<Id, ConfigError>,
+    /// The best that is known of each port that is at fault.
+    remains: BTreeMap<Name, Remains>,
+    /// What the draft would have where it has stand-ins.
+    covered: Changes,
 }
 
 impl Sieve {
-    /// Starts from the objects that `host` knew to be good.
-    pub(super) fn new(last_good: &Config, host: &str) -> Result<Self, ConfigError> {
-        let draft = Draft::new(last_good, Some(host), Numbering::Switch, Version::FIRST)?;
+    /// Starts from the copy that `host` has stored.
+    pub(super) fn new(copy: &Config, host: Option<&Name>) -> Result<Self, ConfigError> {
+        let covered = stand_ins::found_in(copy);
+        let sealed = covered.keys().filter(|(kind, _)| *kind == Kind::Port);
+        let remains = sealed.filter_map(|(_, name)| {
+            let port = Port::clone(copy.ports().get(name)?).with_host(host?);
+            Some((name.clone(), Remains::of(name, &port.into())))
+        });
         Ok(Self {
-            draft,
+            draft: Draft::new(copy, host.map(Name::as_str), Numbering::Switch, Version::FIRST)?,
             format: 1,
             is_listing: false,
             offered: Changes::new(),
             held: Changes::new(),
-            written: BTreeMap::new(),
+            malformed: BTreeMap::new(),
+            stamps: HashMap::new(),
             faults: BTreeMap::new(),
+            remains: remains.collect(),
+            covered,
         })
     }
 
@@ -64,48 +99,101 @@ impl Sieve {
         &self.faults
     }
 
+    /// The value of an object, if that can be read and is not acted on.
+    pub(super) fn held(&self, id: &Id) -> Option<&Object> {
+        self.held.get(id)?.as_ref()
+    }
+
+    /// When an object's value was written, or 0 if etcd has none.
+    pub(super) fn revision_of(&self, id: &Id) -> Revision {
+        self.stamps.get(id).map_or(0, |stamp| stamp.revision)
+    }
+
+    /// Whether etcd has a key for `host`, good or bad.
+    pub(super) fn lists_host(&self, host: &Name) -> bool {
+        self.stamps.contains_key(&(Kind::Host, host.clone()))
+    }
+
+    fn is_first(&self, id: &Id) -> bool {
+        self.stamps.get(id).is_some_and(|stamp| stamp.is_first)
+    }
+
     /// Offers to delete everything, ahead of a complete listing that offers what is to stay.
     pub(super) fn start_over(&mut self) {
         self.offered = ids(self.snapshot().config()).map(|id| (id, None)).collect();
         self.is_listing = true;
         self.held.clear();
+        self.malformed.clear();
+        self.stamps.clear();
         self.faults.clear();
     }
 
-    pub(super) fn offer(&mut self, (id, value): Update, revision: Revision) {
-        self.written.insert(id.clone(), revision);
+    pub(super) fn offer(&mut self, (id, value): Update, stamp: Stamp) {
         self.held.remove(&id);
+        self.malformed.remove(&id);
         self.faults.remove(&id);
-        match value.map(|value| parse(&id, &value)).transpose() {
+        let Some(value) = value else {
+            self.stamps.remove(&id);
+            return drop(self.offered.insert(id, None));
+        };
+        self.stamps.insert(id.clone(), stamp);
+        match parse(&id, &value) {
             // Claims bind an apply, and no host.
-            Ok(Some(_)) if hosts_of(id.0) == Hosts::None => {}
-            Ok(object) => drop(self.offered.insert(id, object)),
+            Ok(_) if hosts_of(id.0) == Hosts::None => {}
+            Ok(object) => drop(self.offered.insert(id, Some(object))),
             Err(fault) => {
                 self.offered.remove(&id);
+                self.malformed.insert(id.clone(), value);
                 self.faults.insert(id, fault);
             }
         }
     }
 
     pub(super) fn settle(&mut self) {
+        self.lift_stand_ins();
         let (mut offered, snapshot) = (mem::take(&mut self.offered), self.snapshot());
         offered.retain(|(kind, name), new| snapshot.config().get(*kind, name) != *new);
         drop(snapshot);
-        if self.apply(&offered).is_err() {
-            self.held.append(&mut offered);
+        if !self.held.is_empty() || self.apply(&offered).is_err() {
+            self.sort_out(offered);
         }
-        while !self.held.is_empty() && (self.admit_singly() | self.admit_together()) {}
         self.is_listing = false;
-        self.written.retain(|id, _| self.held.contains_key(id));
+        self.note_remains();
+        self.place_stand_ins();
+    }
+
+    /// Lets in as much as fits of what is `offered` and what is held.
+    fn sort_out(&mut self, mut offered: Changes) {
+        self.held.extend(offered.clone());
+        self.evict_younger();
+        let mut losers = self.set_aside_losers();
+        offered.retain(|id, _| !losers.contains_key(id));
+        if self.apply(&offered).is_ok() {
+            self.held.retain(|id, _| !offered.contains_key(id));
+        }
+        while !self.held.is_empty()
+            && (self.admit_singly() | self.admit_together() || self.displace_last_good())
+        {}
+        self.held.append(&mut losers);
     }
 
     fn apply<'a>(
         &mut self,
         changes: impl IntoIterator<Item = (&'a Id, &'a Option<Object>)> + Clone,
     ) -> Result<(), ConfigError> {
-        let edits = changes.clone().into_iter().map(|(id, new)| (id.clone(), new.clone()));
-        let mut edits = Vec::from_iter(edits);
-        edits.sort_by_cached_key(|(id, _)| self.age(id));
+        self.judge(changes.clone())?;
+        changes.into_iter().for_each(|(id, _)| drop(self.faults.remove(id)));
+        Ok(())
+    }
+
+    /// Makes changes to the draft if they are valid together, and within every limit.
+    fn judge<'a>(
+        &mut self,
+        changes: impl IntoIterator<Item = (&'a Id, &'a Option<Object>)>,
+    ) -> Result<(), ConfigError> {
+        let mut edits =
+            Vec::from_iter(changes.into_iter().map(|(id, new)| (id.clone(), new.clone())));
+        edits.sort_by_cached_key(|(id, _)| (id.0, self.revision_of(id)));
         gather_faults(edits.iter().filter_map(|((_, name), new)| {
             Some(format::check_object(name, new.as_ref()?, self.format))
         }))?;
@@ -113,13 +201,19 @@ impl Sieve {
         if self.is_listing {
             mark_as_stored(&mut change);
         }
-        self.draft.apply_if(&change, admit)?;
-        changes.into_iter().for_each(|(id, _)| drop(self.faults.remove(id)));
-        Ok(())
+        self.draft.apply_if(&change, admit).map(drop)
     }
 
-    fn age(&self, id: &Id) -> (Kind, Option<Revision>) {
-        (id.0, self.written.get(id).copied())
+    /// Makes changes that no limit may keep out.
+    fn force(&mut self, changes: &Changes) -> Result<(), ConfigError> {
+        let mut change = transaction(changes.clone());
+        mark_as_stored(&mut change);
+        self.draft.apply(&change).map(drop)
+    }
+
+    /// Orders values from the oldest. Those of one revision go by their keys.
+    fn age(&self, id: &Id) -> (Revision, Id) {
+        (self.revision_of(id), id.clone())
     }
 
     /// Lets in each held change that is valid alone. Returns whether there was one.
@@ -128,7 +222,7 @@ impl Sieve {
         // Kinds sort with what is used before what uses it, so deletions go the other way.
         let (deletions, mut puts): (Vec<_>, Vec<_>) =
             mem::take(&mut self.held).into_iter().partition(|(_, new)| new.is_none());
-        puts.sort_by_cached_key(|(id, _)| self.age(id));
+        puts.sort_by_cached_key(|(id, _)| (id.0, self.revision_of(id)));
         for (id, new) in puts.into_iter().chain(deletions.into_iter().rev()) {
             if let Err(fault) = self.apply([(&id, &new)]) {
                 self.faults.insert(id.clone(), fault);
@@ -178,69 +272,5 @@ impl Sieve {
         let is_deleted = |id: &Id| candidates.get(id).is_some_and(Option::is_none);
         let deleted = Vec::from_iter(new.iter().flat_map(references).filter(is_deleted));
         if deleted.is_empty() { vec![blamed] } else { deleted }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    fn port(network: &str, last: u8, address: u8) -> Value {
-        let (mac, ip) = (format!("02:00:00:00:00:{last:02}"), format!("10.0.0.{address}"));
-        json!({ "host": "h", "network": network, "mac": mac, "ips": [ip] })
-    }
-
-    /// Settles `changes`, where `null` deletes, and gives the names of the objects at fault.
-    fn settle(sieve: &mut Sieve, changes: Value) -> Vec<String> {
-        for (key, value) in changes.as_object().unwrap() {
-            let (kind, name) = key.split_once('/').unwrap();
-            let value = (!value.is_null()).then(|| value.to_string().into());
-            sieve.offer(((Kind::from_key(kind).unwrap(), name.into()), value), 1);
-        }
-        sieve.settle();
-        sieve.faults().keys().map(|(_, name)| name.to_string()).collect()
-    }
-
-    fn with_two_ports() -> Sieve {
-        let mut sieve = Sieve::new(&Config::new(), "h").unwrap();
-        let all = json!({
-            "hosts/h": {}, "networks/blue": {}, "ports/a": port("blue", 1, 1), "ports/b": port("blue", 2, 2),
-        });
-        assert_eq!(settle(&mut sieve, all), [""; 0]);
-        sieve
-    }
-
-    #[test]
-    fn a_port_that_comes_before_its_network_goes_in_with_it() {
-        let mut sieve = with_two_ports();
-        assert_eq!(settle(&mut sieve, json!({ "ports/c": port("red", 3, 3) })), ["c"]);
-        assert_eq!(settle(&mut sieve, json!({ "networks/red": {} })), [""; 0]);
-        assert!(sieve.snapshot().ports_on("red").contains("c"));
-    }
-
-    #[test]
-    fn a_network_that_is_deleted_in_use_goes_with_its_last_port() {
-        let mut sieve = with_two_ports();
-        assert_eq!(settle(&mut sieve, json!({ "networks/blue": null, "ports/a": null })), ["blue"]);
-        assert_eq!(settle(&mut sieve, json!({ "ports/b": null })), [""; 0]);
-        assert!(sieve.snapshot().networks().is_empty());
-    }
-
-    #[test]
-    fn changes_that_need_each_other_go_in_beside_bad_ones() {
-        let mut sieve = with_two_ports();
-        let admits =
-            |group| json!({ "rules": [{ "direction": "ingress", "remote_group": group }] });
-        let changes = json!({
-            "ports/a": port("blue", 1, 2), "ports/b": port("blue", 2, 1),
-            "groups/x": admits("y"), "groups/y": admits("x"), "groups/z": admits("ghost"),
-            "ports/c": { "mac": 7 }, "hosts/h": null,
-        });
-        assert_eq!(settle(&mut sieve, changes), ["h", "z", "c"]);
-        let snapshot = sieve.snapshot();
-        assert_eq!(snapshot.ports().get("a").unwrap().ips()[0].to_string(), "10.0.0.2");
-        assert_eq!(snapshot.groups().len(), 2);
     }
 }
