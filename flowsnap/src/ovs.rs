@@ -16,6 +16,6 @@
 //! ```
 
 pub use flowsnap_ofconn::{
-    Counters, CutOff, Endpoint, FlowChanges, Mode, Plan, RejectedFlow, RowChange, Target, Verb,
-    parse_zones,
+    Counters, CutOff, Endpoint, FlowChanges, Mode, Plan, RejectedFlow, Repair, RowChange, Target,
+    Verb, parse_zones,
 };

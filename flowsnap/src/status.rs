@@ -1,5 +1,6 @@
 //! The state of the switch, in one shape for Open vSwitch and the embedded one.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::sync::{Arc, OnceLock};
 
@@ -7,7 +8,8 @@ use flowsnap_engine::cell::Watcher;
 use flowsnap_engine::excesses;
 use flowsnap_ofconn as ofconn;
 
-use crate::{Name, PortState, Program, SwitchError, Version};
+use crate::ovs::Repair;
+use crate::{Name, PortState, Program, Snapshot, SwitchError, Version};
 
 /// The state of the switch at one moment. Getting one costs nothing for each port.
 #[derive(Debug, Clone)]
@@ -46,10 +48,7 @@ impl Status {
     /// What the switch refuses at present, and then each limit that a stored configuration is
     /// [past](SwitchError::PastLimit). Each lasts until its cause is mended.
     pub fn problems(&self) -> impl Iterator<Item = &SwitchError> {
-        let snapshot = match &self.source {
-            Source::Ovs(status) => status.snapshot(),
-            Source::Embedded(program) => program.snapshot(),
-        };
+        let snapshot = self.snapshot();
         let describe = || excesses(snapshot).map(SwitchError::past_limit).collect();
         let refusals = self.ovs().into_iter().flat_map(ofconn::Status::problems);
         refusals.chain(self.excesses.get_or_init(describe))
@@ -93,6 +92,30 @@ impl Status {
             }
         };
         ports
+    }
+
+    /// The ports whose state or [link](crate::Snapshot::link) may not be what it was in `earlier`,
+    /// those that have come or gone included. It costs what changed, unless a bridge or the whole
+    /// switch has come or gone: then it is all of them.
+    pub fn ports_changed_since(&self, earlier: &Self) -> impl Iterator<Item = Name> + use<> {
+        let ports: BTreeSet<Name> = match self.ovs().zip(earlier.ovs()) {
+            Some((now, earlier)) => now.ports_changed_since(earlier),
+            None => ofconn::ports_that_differ(earlier.snapshot(), self.snapshot()).collect(),
+        };
+        ports.into_iter()
+    }
+
+    /// The repairs that were made after `earlier`, oldest first. Only the last 64 are kept.
+    pub fn repairs_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a Repair> {
+        let both = self.ovs().zip(earlier.ovs());
+        both.into_iter().flat_map(|(now, earlier)| now.repairs_since(earlier))
+    }
+
+    fn snapshot(&self) -> &Snapshot {
+        match &self.source {
+            Source::Ovs(status) => status.snapshot(),
+            Source::Embedded(program) => program.snapshot(),
+        }
     }
 
     fn ovs(&self) -> Option<&ofconn::Status> {

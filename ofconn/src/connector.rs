@@ -10,6 +10,7 @@ use flowsnap_engine::{Report, Version};
 use tokio::sync::{oneshot, watch};
 
 use crate::reconcile::{self, Context, Feed, Reconciler};
+use crate::waits::Topic;
 use crate::{Counters, Error, Options, Plan, Status};
 
 /// Keeps one switch equal to the newest program.
@@ -46,21 +47,35 @@ impl Connector {
     ///
     /// Outside [`Mode::Once`](crate::Mode::Once) it waits through outages, however long.
     pub async fn installed(&self, version: Version) -> Result<(), Error> {
-        self.wait(|status| status.verdict_on(version)).await
+        self.wait(version, None, |status| status.verdict_on(version)).await
     }
 
     /// Waits until `port`, as `version` or a later one describes it, carries traffic.
     pub async fn port_active(&self, port: &str, version: Version) -> Result<(), Error> {
-        self.wait(|status| status.verdict_on_port(port, version)).await
+        self.wait(version, Some(port), |status| status.verdict_on_port(port, version)).await
     }
 
+    /// `verdict` must give none before `version` is settled, and then depend only on `port`.
     async fn wait(
         &self,
+        version: Version,
+        port: Option<&str>,
         verdict: impl Fn(&Status) -> Option<Result<(), Error>>,
     ) -> Result<(), Error> {
-        let mut status = self.status.clone();
-        let decided = status.wait_for(|status| verdict(status).is_some()).await;
-        decided.ok().and_then(|status| verdict(&status)).unwrap_or(Err(Error::Stopped))
+        loop {
+            let news = {
+                let status = self.status.borrow();
+                self.context.tally.count(|counters| counters.wait_checks += 1);
+                if let Some(outcome) = verdict(&status) {
+                    return outcome;
+                }
+                self.context.waits.news_of(match port {
+                    Some(port) if status.settled >= Some(version) => Topic::Port(port.into()),
+                    _ => Topic::Settled(version),
+                })
+            };
+            news.ok_or(Error::Stopped)?.await;
+        }
     }
 
     /// The state of the switch now.
@@ -82,8 +97,16 @@ impl Connector {
 
     /// Does from now on what [`Options::allow_empty`] does.
     pub fn allow_empty(&self) {
-        self.context.may_remove.store(true, Ordering::Release);
-        self.context.bell.notify_one();
+        self.allow_empty_later()();
+    }
+
+    /// What does [`allow_empty`](Self::allow_empty) when it is called. It keeps no thread alive.
+    pub fn allow_empty_later(&self) -> impl Fn() + Send + Sync + use<> {
+        let context = self.context.clone();
+        move || {
+            context.may_remove.store(true, Ordering::Release);
+            context.bell.notify_one();
+        }
     }
 }
 

@@ -1,6 +1,10 @@
 //! Counts of the connector's work.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::Repair;
+
+const REPAIRS_KEPT: usize = 64;
 
 /// What a connector has done since it started.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -26,18 +30,45 @@ pub struct Counters {
     pub repairs: u64,
     /// Connections that ended without being asked to.
     pub disconnections: u64,
+    /// Times that a wait looked at the status. Only news of its version or its port makes it look again.
+    pub wait_checks: u64,
 }
 
 /// The counters, shared between the connector's thread and their readers.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Tally(Arc<Mutex<Counters>>);
+pub(crate) struct Tally(Arc<Mutex<Record>>);
+
+#[derive(Debug, Default)]
+struct Record {
+    counters: Counters,
+    last_repairs: Arc<[Repair]>,
+}
 
 impl Tally {
     pub(crate) fn count(&self, update: impl FnOnce(&mut Counters)) {
-        update(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        update(&mut self.lock().counters);
+    }
+
+    /// Counts and logs a repair, and keeps it for the status.
+    pub(crate) fn repaired(&self, what: String) {
+        tracing::warn!("repaired {what}");
+        let mut record = self.lock();
+        record.counters.repairs += 1;
+        let repair = Repair { number: record.counters.repairs, what: what.into() };
+        let forgotten = record.last_repairs.len().saturating_sub(REPAIRS_KEPT - 1);
+        record.last_repairs =
+            record.last_repairs.iter().skip(forgotten).cloned().chain([repair]).collect();
     }
 
     pub(crate) fn read(&self) -> Counters {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.lock().counters
+    }
+
+    pub(crate) fn last_repairs(&self) -> Arc<[Repair]> {
+        self.lock().last_repairs.clone()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Record> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

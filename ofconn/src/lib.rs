@@ -17,6 +17,7 @@ mod error;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod link;
+mod news;
 mod openflow;
 mod options;
 mod ovsdb;
@@ -26,10 +27,12 @@ mod release;
 mod session;
 mod status;
 mod target;
+mod waits;
 
 pub use connector::{Connector, Subscription, plan};
 pub use counters::Counters;
 pub use error::{CutOff, Error, RejectedFlow};
+pub use news::{Repair, ports_that_differ};
 pub use options::{Mode, Options, parse_zones};
 pub use plan::{FlowChanges, Plan, RowChange, Verb};
 pub use reconcile::{CaptureError, CaptureRows, Watch};

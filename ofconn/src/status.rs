@@ -7,7 +7,7 @@ use std::sync::Arc;
 use flowsnap_compile::Program;
 use flowsnap_engine::{DeviceId, LinkState, Name, Snapshot, Version};
 
-use crate::Error;
+use crate::{Error, Repair};
 
 const RESTORING: &str =
     "`other_config:flow-restore-wait` is set, and a switch that started so forwards nothing new";
@@ -69,6 +69,8 @@ pub struct Status {
     /// The switch forwards nothing new until `flow-restore-wait` is cleared.
     pub(crate) is_restoring: bool,
     pub(crate) problems: Arc<[Problem]>,
+    /// The last few, oldest first.
+    pub(crate) repairs: Arc<[Repair]>,
     /// Set when the connector ends, to the reason.
     pub(crate) end: Option<Error>,
 }
@@ -83,6 +85,7 @@ impl Status {
             outage: Some(outage),
             is_restoring: false,
             problems: Arc::default(),
+            repairs: Arc::default(),
             end: None,
         }
     }
@@ -187,6 +190,7 @@ impl Status {
         Arc::ptr_eq(&self.program, &other.program)
             && (self.settled, &self.outage, &self.end) == (other.settled, &other.outage, &other.end)
             && (self.is_restoring, &self.problems) == (other.is_restoring, &other.problems)
+            && self.repairs.last() == other.repairs.last()
             && self.bridges.len() == other.bridges.len()
             && self.bridges.iter().zip(&other.bridges).all(same_bridge)
     }

@@ -318,10 +318,12 @@ impl Bridge {
         };
         self.inventory.committed((new, &steps), &hold, channel).await?;
         if let Some(survey) = survey {
-            let has_changed = flow_mods > 0 || !steps.is_empty();
-            context
-                .tally
-                .count(|counters| counters.repairs += u64::from(old.is_some() && has_changed));
+            if old.is_some() && (flow_mods > 0 || !steps.is_empty()) {
+                let more = if steps.is_empty() { "" } else { ", and groups or meters" };
+                let plural = if flow_mods == 1 { "" } else { "s" };
+                let what = format!("bridge `{name}`: {flow_mods} flow-mod{plural}{more}");
+                context.tally.repaired(what);
+            }
             // Deleting by a listed match can miss, with no error, where the listing is lossy.
             let is_stray = |edit: &Edit<'_>| edit.want.is_none();
             let verify = !from_scratch && learned.is_empty() && edits.iter().any(is_stray);

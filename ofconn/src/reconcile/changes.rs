@@ -70,6 +70,20 @@ impl Changes {
         self.postponed.is_some()
     }
 
+    /// The first few changes, in words.
+    pub(super) fn summary(&self) -> String {
+        const SHOWN: usize = 8;
+        let kinds = [("bridge", &self.bridges), ("port", &self.ports), ("mirror", &self.mirrors)];
+        let mut changes = kinds.into_iter().flat_map(|(noun, rows)| {
+            rows.iter().map(move |row| format!("{} {noun} `{}`", row.verb, row.name.escape_debug()))
+        });
+        let shown = Vec::from_iter(changes.by_ref().take(SHOWN)).join(", ");
+        match changes.count() {
+            0 => shown,
+            more => format!("{shown}, and {more} more"),
+        }
+    }
+
     /// Whether an interface comes, and takes a number of the datapath.
     pub(super) fn has_arrivals(&self) -> bool {
         self.bridges.iter().chain(&self.ports).any(|change| change.verb == Verb::Add)

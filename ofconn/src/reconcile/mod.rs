@@ -63,6 +63,7 @@ use self::reporter::Reporter;
 use self::wiring::Wiring;
 use crate::counters::Tally;
 use crate::ovsdb::{Access, Replica, Uuid};
+use crate::waits::{Publisher, Waits};
 use crate::{Error, Mode, Options, Status};
 
 /// What the reconciler shares with its handle.
@@ -70,6 +71,7 @@ use crate::{Error, Mode, Options, Status};
 pub(crate) struct Context {
     pub(crate) options: Options,
     pub(crate) tally: Tally,
+    pub(crate) waits: Waits,
     /// Rung when there is anything but a new program to look at.
     pub(crate) bell: Arc<Notify>,
     /// Unset while a configuration that has always been empty must leave the switch alone.
@@ -84,6 +86,7 @@ impl Context {
         Self {
             options,
             tally: Tally::default(),
+            waits: Waits::default(),
             bell: Arc::default(),
             may_remove,
             needs_old_monitor: AtomicBool::default(),
@@ -120,14 +123,14 @@ pub(crate) struct Reconciler {
     /// Why the last transaction failed, until the database has all that is wanted.
     unwritable: Option<Error>,
     status: Status,
-    published: watch::Sender<Status>,
+    published: Publisher,
 }
 
 impl Reconciler {
     pub(crate) fn new(context: Arc<Context>, mut feed: Feed) -> (Self, watch::Receiver<Status>) {
         let outage = Error::unreachable(&context.options.target.database, "not connected yet");
         let status = Status::new(feed.newest(), outage);
-        let (published, receiver) = watch::channel(status.clone());
+        let (published, receiver) = Publisher::new(status.clone(), context.waits.clone());
         let reconciler = Self {
             wiring: Wiring::new(context.options.adopt.clone()),
             reporter: Reporter::default(),
@@ -240,9 +243,8 @@ impl Reconciler {
         self.publish();
     }
 
-    fn publish(&self) {
-        if !self.published.borrow().same_as(&self.status) {
-            self.published.send_replace(self.status.clone());
-        }
+    fn publish(&mut self) {
+        self.status.repairs = self.context.tally.last_repairs();
+        self.published.publish(&self.status);
     }
 }

@@ -142,7 +142,9 @@ impl Reconciler {
                 None => {
                     self.wiring.written(only_amends || changes.is_partial());
                     self.may_be_miswired = true;
-                    self.context.tally.count(|counters| counters.repairs += u64::from(is_repair));
+                    if is_repair {
+                        self.context.tally.repaired(format!("the database: {}", changes.summary()));
+                    }
                 }
                 Some((Some(culprit), reason)) => self.wiring.refuse(culprit, reason),
                 // A lost race, or a full disk. It is tried again like a repair, and flows go on.
