@@ -220,7 +220,7 @@ impl Builder {
             #[cfg(feature = "etcd")]
             fleet: None,
             #[cfg(feature = "state")]
-            mandate: state.map(|state| state.finish(&engine.snapshot())).transpose()?,
+            consent: state.map(|state| state.finish(&engine.snapshot(), &switch)).transpose()?,
             switch: Arc::new(switch),
             programs,
             engine,

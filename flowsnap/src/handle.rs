@@ -49,7 +49,7 @@ pub struct Flowsnap {
     pub(crate) programs: Watcher<Program>,
     pub(crate) engine: Arc<Engine>,
     #[cfg(feature = "state")]
-    pub(crate) mandate: Option<flowsnap_host::store::Mandate>,
+    pub(crate) consent: Option<Arc<crate::state::Consent>>,
 }
 
 #[derive(Debug)]
@@ -159,6 +159,12 @@ impl Flowsnap {
         self.engine.snapshot()
     }
 
+    /// Waits for a snapshot of a later version than `version`; `None` if flowsnap stops first.
+    /// Unlike the status, it does not depend on the switch.
+    pub async fn snapshot_after(&self, version: Version) -> Option<Arc<Snapshot>> {
+        self.engine.watch().until(|snapshot| snapshot.version() > version).await
+    }
+
     /// The newest compiled flows, with the snapshot that they were made from. Never blocks.
     pub fn program(&self) -> Arc<Program> {
         self.programs.load()
@@ -205,8 +211,8 @@ impl Flowsnap {
     /// next change.
     pub fn allow_empty(&self) {
         #[cfg(feature = "state")]
-        if let Some(mandate) = &self.mandate {
-            mandate.give();
+        if let Some(consent) = &self.consent {
+            consent.mandate.give();
         }
         if let Switch::Ovs(connector) = &*self.switch {
             connector.allow_empty();

@@ -3,16 +3,18 @@
 //! [`Builder::state`] is all that most programs need. Open a [`Folder`] yourself to look at what is
 //! stored before the start.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
+use std::{fmt, mem};
 
 pub use flowsnap_host::store::Error;
 use flowsnap_host::store::{Mandate, Store, Stored};
 
 use crate::builder::Start;
-use crate::{Builder, Config, Flowsnap, Snapshot};
+use crate::handle::Switch;
+use crate::{Builder, Config, Flowsnap, Snapshot, Transaction};
 
 /// A state folder, which nobody else can open while this or the flowsnap that it went to lives.
 pub struct Folder {
@@ -71,7 +73,31 @@ impl Flowsnap {
     /// Whether it has a state folder that has ever been given a configuration. An empty one counts
     /// after [`allow_empty`](Self::allow_empty).
     pub fn has_stored_config(&self) -> bool {
-        self.mandate.as_ref().is_some_and(Mandate::is_given)
+        self.consent.as_ref().is_some_and(|consent| consent.mandate.is_given())
+    }
+
+    /// A transaction that removes every object. Once the state folder has stored it, and only then,
+    /// it also does what [`allow_empty`](Self::allow_empty) does.
+    pub fn emptying(&self) -> Transaction {
+        let consent = self.consent.clone();
+        Transaction::compute(move |_| {
+            consent.iter().for_each(|consent| consent.is_staged.store(true, Relaxed));
+            Ok(Transaction::replace(Config::new()))
+        })
+    }
+}
+
+/// Whether an empty configuration is meant, and may remove what flowsnap has made.
+pub(crate) struct Consent {
+    pub(crate) mandate: Mandate,
+    /// Set while the writer's batch has an [`emptying`](Flowsnap::emptying).
+    is_staged: AtomicBool,
+    tell_switch: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+impl fmt::Debug for Consent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consent").field("mandate", &self.mandate).finish_non_exhaustive()
     }
 }
 
@@ -84,7 +110,7 @@ pub(crate) enum Source {
 pub(crate) struct Opened {
     /// Shared with the writer, which has it to itself after the start.
     store: Arc<Mutex<Store>>,
-    mandate: Mandate,
+    consent: Arc<Consent>,
     is_new: bool,
 }
 
@@ -102,15 +128,27 @@ impl Start {
             mandate.give();
         }
         let store = Arc::new(Mutex::new(store));
-        let writers = Arc::clone(&store);
+        let consent =
+            Arc::new(Consent { mandate, is_staged: false.into(), tell_switch: OnceLock::new() });
+        let (shared, mut earlier_steps) =
+            ((store.clone(), consent.clone()), mem::take(&mut self.persist));
         self.persist.push(Box::new(move |before, after| {
-            let start = Instant::now();
-            let written =
-                writers.lock().unwrap_or_else(PoisonError::into_inner).write(before, after);
+            let (store, consent) = &shared;
+            // Taken first, so that it goes with its batch whichever step fails.
+            let is_meant = consent.is_staged.swap(false, Relaxed);
+            earlier_steps.iter_mut().try_for_each(|step| step(before, after))?;
+            let (start, mut store) =
+                (Instant::now(), store.lock().unwrap_or_else(PoisonError::into_inner));
+            let written = store.write(before, after, is_meant);
             on_write(start.elapsed());
-            Ok(written?)
+            written?;
+            // Before the snapshot is published, or the switch would confirm it and remove nothing.
+            if after.config().is_empty() && consent.mandate.is_given() {
+                consent.tell_switch.get().into_iter().for_each(|tell| tell());
+            }
+            Ok(())
         }));
-        Ok(Some(Opened { store, mandate, is_new }))
+        Ok(Some(Opened { store, consent, is_new }))
     }
 
     /// Goes on from what the folder holds, without taking or making it.
@@ -135,10 +173,13 @@ impl Start {
 impl Opened {
     /// Gives a new folder its first configuration. That waits until the switch has accepted it, since
     /// a stored one would override the builder's when that has been mended.
-    pub(crate) fn finish(self, first: &Snapshot) -> Result<Mandate, Error> {
-        if self.is_new && (self.mandate.is_given() || !first.config().is_empty()) {
+    pub(crate) fn finish(self, first: &Snapshot, switch: &Switch) -> Result<Arc<Consent>, Error> {
+        if let Switch::Ovs(connector) = switch {
+            self.consent.tell_switch.get_or_init(|| Box::new(connector.allow_empty_later()));
+        }
+        if self.is_new && (self.consent.mandate.is_given() || !first.config().is_empty()) {
             self.store.lock().unwrap_or_else(PoisonError::into_inner).write_first(first)?;
         }
-        Ok(self.mandate)
+        Ok(self.consent)
     }
 }

@@ -5,6 +5,7 @@
 //! - The file is opened for writing only after a copy of it in memory has been checked and read.
 //!   redb marks and repairs what it opens, and a damaged or newer file must stay as it is.
 //! - The file appears whole, by a rename. So an empty one is damaged, and never taken for new.
+//! - A write that fails gives back the room that it took, for others share the disk.
 //! - One process has the folder at a time, by a lock on the folder itself.
 //!
 //! After the start, only the engine's writer thread touches the store.
@@ -21,7 +22,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use flowsnap_engine::{Config, Snapshot, Version};
 use redb::backends::InMemoryBackend;
-use redb::{Database, ReadableDatabase, StorageBackend};
+use redb::{CompactionMode, Database, ReadableDatabase, StorageBackend};
 
 pub use self::error::Error;
 use self::rows::{Header, Unreadable};
@@ -87,7 +88,9 @@ impl Store {
         let unusable = |cause| Error::unusable(&file, cause);
         let stored = match Stored::read(folder)? {
             Some(stored) => stored,
-            None => create(&file, &lock).map_err(unusable)?,
+            None => create(&file, &lock)
+                .inspect_err(|_| _ = fs::remove_file(unfinished(&file)))
+                .map_err(unusable)?,
         };
         let database = Some(open(&file).map_err(unusable)?);
         let mandate = Mandate(Arc::new(stored.config.is_some().into()));
@@ -101,16 +104,27 @@ impl Store {
 
     /// Makes `first` durable in a folder that has no configuration yet.
     pub fn write_first(&mut self, first: &Snapshot) -> Result<(), Error> {
-        self.replace((&Config::new(), first.version()), first)
+        self.replace((&Config::new(), first.version()), first, false)
     }
 
-    /// Makes `after` durable in place of `before`.
-    pub fn write(&mut self, before: &Snapshot, after: &Snapshot) -> Result<(), Error> {
-        self.replace((before.config(), before.version()), after)
+    /// Makes `after` durable in place of `before`. If it `is_meant` even when empty, the write gives
+    /// the mandate, unless it fails.
+    pub fn write(
+        &mut self,
+        before: &Snapshot,
+        after: &Snapshot,
+        is_meant: bool,
+    ) -> Result<(), Error> {
+        self.replace((before.config(), before.version()), after, is_meant)
     }
 
-    fn replace(&mut self, before: (&Config, Version), after: &Snapshot) -> Result<(), Error> {
-        let mandate = self.mandate.is_given() || !after.config().is_empty();
+    fn replace(
+        &mut self,
+        before: (&Config, Version),
+        after: &Snapshot,
+        is_meant: bool,
+    ) -> Result<(), Error> {
+        let mandate = is_meant || self.mandate.is_given() || !after.config().is_empty();
         let header = Header { version: after.version(), mandate };
         let written = self.database_at(before).and_then(|database| {
             rows::write(&database, header, before.0, after.config())?;
@@ -124,7 +138,7 @@ impl Store {
             }
             Err(cause) => {
                 // At once, so that a restart does not bring back what is about to be refused.
-                self.database = self.database_at(before).ok();
+                self.database = self.database_at(before).ok().and_then(compacted);
                 let error = Error::Write { file: self.file.clone(), cause: cause.to_string() };
                 tracing::error!("{error}");
                 Err(error)
@@ -166,8 +180,17 @@ fn open(file: &Path) -> Result<Database, redb::Error> {
     Ok(Database::builder().set_cache_size(CACHE_BYTES).open(file)?)
 }
 
+/// Cuts off what a failed write has left in the file. If that fails too, the database is spoilt.
+fn compacted(mut database: Database) -> Option<Database> {
+    database.compact(CompactionMode::Balanced).ok().map(|_| database)
+}
+
+fn unfinished(file: &Path) -> PathBuf {
+    file.with_extension("new")
+}
+
 fn create(file: &Path, folder: &File) -> Result<Stored, redb::Error> {
-    let (unfinished, nothing) = (file.with_extension("new"), Config::new());
+    let (unfinished, nothing) = (unfinished(file), Config::new());
     File::options().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
     let header = Header { version: Version::FIRST, mandate: false };
     let database = Database::create(&unfinished)?;
