@@ -39,6 +39,7 @@ pub use concurrent::cell;
 pub use concurrent::wait::{block_on, block_on_for};
 pub use config::{Config, ObjectChange};
 pub use device::{Binding, Device, DeviceId, Incarnation, MAX_DEVICE_NAME};
+pub use document::cost::memory_to_read;
 pub use document::schema::json_schema;
 pub use draft::{Draft, Numbering};
 pub use engine::{Engine, EngineBuilder, EngineStats};

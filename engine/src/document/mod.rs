@@ -4,6 +4,7 @@
 //! Readers and validation
 //! name a value only by its path; the path becomes a line and column afterwards, in [`Source`].
 
+pub(crate) mod cost;
 pub(crate) mod forms;
 pub(crate) mod keys;
 mod read;

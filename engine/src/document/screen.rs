@@ -16,13 +16,39 @@ const MAX_TOKENS: usize = 16_000_000;
 
 /// The text to parse, if it is not `text` itself.
 pub(super) fn screen(syntax: Syntax, text: &str) -> Result<Option<String>, SyntaxError> {
-    let mut screen = Screen { bytes: text.as_bytes().into(), tokens: 0, depth: 0 };
+    let (mut tokens, mut depth) = (0, 0_usize);
+    let bytes = each_token(syntax, text, |first, at| {
+        match first {
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        tokens += 1;
+        if tokens > MAX_TOKENS {
+            return Err(SyntaxError {
+                cause: "the document passes the limit of 16,000,000 tokens here".into(),
+                suggestion: "move long lists to files of their own",
+                span: at..at + 1,
+            });
+        }
+        check_depth(depth, &(at..at + 1))
+    })?;
+    let changed = *bytes != *text.as_bytes();
+    Ok(changed.then(|| String::from_utf8(bytes.into_owned()).ok()).flatten())
+}
+
+/// Shows `visit` the first byte of each token, and its place. Gives the mended text.
+pub(super) fn each_token(
+    syntax: Syntax,
+    text: &str,
+    visit: impl FnMut(u8, usize) -> Result<(), SyntaxError>,
+) -> Result<Cow<'_, [u8]>, SyntaxError> {
+    let mut screen = Screen { bytes: text.as_bytes().into(), visit };
     match syntax {
         Syntax::Toml => screen.toml(text)?,
         Syntax::Json => screen.json(text)?,
     }
-    let changed = *screen.bytes != *text.as_bytes();
-    Ok(changed.then(|| String::from_utf8(screen.bytes.into_owned()).ok()).flatten())
+    Ok(screen.bytes)
 }
 
 /// A space that is not ASCII's, which text from a web page or a chat is full of.
@@ -30,29 +56,15 @@ pub(super) fn is_odd_space(c: char) -> bool {
     !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'))
 }
 
-struct Screen<'t> {
+struct Screen<'t, V> {
     bytes: Cow<'t, [u8]>,
-    tokens: usize,
-    depth: usize,
+    visit: V,
 }
 
-impl Screen<'_> {
+impl<V: FnMut(u8, usize) -> Result<(), SyntaxError>> Screen<'_, V> {
     /// Counts the token that starts at `at`.
     fn count(&mut self, at: usize) -> Result<(), SyntaxError> {
-        match self.bytes.get(at) {
-            Some(b'[' | b'{') => self.depth += 1,
-            Some(b']' | b'}') => self.depth = self.depth.saturating_sub(1),
-            _ => {}
-        }
-        self.tokens += 1;
-        if self.tokens > MAX_TOKENS {
-            return Err(SyntaxError {
-                cause: "the document passes the limit of 16,000,000 tokens here".into(),
-                suggestion: "move long lists to files of their own",
-                span: at..at + 1,
-            });
-        }
-        check_depth(self.depth, &(at..at + 1))
+        (self.visit)(self.bytes.get(at).copied().unwrap_or_default(), at)
     }
 
     fn blank_odd_spaces(&mut self, text: &str, span: Range<usize>) {
