@@ -7,6 +7,7 @@ mod compile;
 mod completions;
 mod diff;
 mod etcd_flags;
+mod events;
 mod fleet;
 mod handover;
 mod replay;
@@ -30,6 +31,7 @@ pub(crate) enum Command {
     Capture(capture::Capture),
     Serve(serve::Serve),
     Status(status::Status),
+    Events(events::Events),
     Schema(schema::Schema),
     Completions(completions::Completions),
 }
@@ -46,6 +48,7 @@ impl Command {
             Self::Capture(capture) => capture.run(output),
             Self::Serve(serve) => serve.run(output),
             Self::Status(status) => status.run(output),
+            Self::Events(events) => events.run(output),
             Self::Schema(schema) => schema.run(output),
             Self::Completions(completions) => completions.run(output),
         }

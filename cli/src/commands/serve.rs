@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use flowsnap::ovs::parse_zones;
 
 use super::etcd_flags::EtcdFlags;
-use crate::daemon::{self, Following, Level, Settings};
+use crate::daemon::{self, Following, Level, LimitFlags, Settings};
 use crate::failure::Result;
 use crate::output::Output;
 use crate::{input, runtime};
@@ -56,17 +56,40 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: Level,
     #[command(flatten)]
+    limits: LimitFlags,
+    #[command(flatten)]
     etcd: EtcdFlags,
 }
 
 impl Serve {
     pub(crate) fn run(self, output: &mut Output) -> Result {
-        let Self { state, ovs, embedded: _, socket, host, adopt, zones, metrics, log_level, etcd } =
-            self;
+        let Self {
+            state,
+            ovs,
+            embedded: _,
+            socket,
+            host,
+            adopt,
+            zones,
+            metrics,
+            log_level,
+            limits,
+            etcd,
+        } = self;
         let following = etcd.options()?.map(Following::new).transpose()?;
         let socket = socket.unwrap_or_else(|| state.join("flowsnap.sock"));
-        let settings =
-            Settings { state, socket, ovs, host, adopt, zones, metrics, log_level, following };
+        let settings = Settings {
+            state,
+            socket,
+            ovs,
+            host,
+            adopt,
+            zones,
+            metrics,
+            log_level,
+            limits,
+            following,
+        };
         runtime::block_on(daemon::serve(&settings, output))
     }
 }

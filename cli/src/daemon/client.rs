@@ -1,14 +1,15 @@
-//! Talking to a daemon, for `status` and `apply --socket`.
+//! Talking to a daemon, for `status`, `events` and `apply --socket`.
 
 use std::error::Error;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::{Body, Bytes};
-use axum::http::{Method, Request, StatusCode, header};
+use axum::http::{Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::net::UnixStream;
 
 use crate::diagnostic::Diagnostic;
@@ -16,6 +17,8 @@ use crate::failure::{Failure, Result};
 
 /// How long a daemon may take beyond any wait that it was asked for.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a daemon that is busy is asked again.
+const RETRY_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) struct Client<'a> {
     pub(crate) socket: &'a Path,
@@ -31,6 +34,34 @@ impl Client<'_> {
         self.call(Method::PUT, path, json, wait + PATIENCE).await
     }
 
+    /// Hands the name and the data of each event to `hear`, until the daemon stops.
+    pub(crate) async fn listen(
+        &self,
+        mut hear: impl FnMut(&str, Map<String, Value>) -> Result,
+    ) -> Result {
+        let response =
+            self.patiently(PATIENCE, self.ask(Method::GET, "/v1/events", Bytes::new())).await?;
+        if !response.status().is_success() {
+            return self.read(response).await.map(drop);
+        }
+        let (mut body, mut unread, mut name) = (response.into_body(), Vec::new(), String::new());
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|_| self.unreachable("the events broke off"))?;
+            unread.extend(frame.data_ref().into_iter().flatten());
+            let whole = unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+            for line in String::from_utf8_lossy(unread.drain(..whole).as_slice()).lines() {
+                match line.split_once(": ") {
+                    Some(("event", event)) => event.clone_into(&mut name),
+                    Some(("data", data)) => {
+                        hear(&name, serde_json::from_str(data).map_err(|_| self.foreign())?)?;
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn call(
         &self,
         method: Method,
@@ -38,30 +69,58 @@ impl Client<'_> {
         json: String,
         limit: Duration,
     ) -> Result<Value> {
-        let exchange = tokio::time::timeout(limit, self.exchange(method, path, json)).await;
-        let silent = |_| Err(format!("no answer after {} s", limit.as_secs()).into());
-        let (code, bytes) =
-            exchange.unwrap_or_else(silent).map_err(|error| self.unreachable(error))?;
-        let answer = serde_json::from_slice(&bytes).ok().filter(Value::is_object);
-        let answer = answer.ok_or_else(|| self.unreachable("its answer is not flowsnap's"))?;
+        let exchange = async { self.read(self.ask(method, path, json.into()).await?).await };
+        self.patiently(limit, exchange).await
+    }
+
+    async fn patiently<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let silent = |_| self.unreachable(format!("no answer after {} s", limit.as_secs()));
+        tokio::time::timeout(limit, work).await.map_err(silent)?
+    }
+
+    async fn read(&self, response: Response<Incoming>) -> Result<Value> {
+        let code = response.status();
+        let body = response.into_body().collect().await.map_err(|error| self.unreachable(error))?;
+        let answer = serde_json::from_slice(&body.to_bytes()).ok().filter(Value::is_object);
+        let answer = answer.ok_or_else(|| self.foreign())?;
         if code.is_success() {
             return Ok(answer);
         }
         let others = answer["others"].as_array().into_iter().flatten();
         let faults = [&answer].into_iter().chain(others).map(diagnostic).collect();
-        Err(if code.is_client_error() {
+        Err(if code.is_client_error() && code != StatusCode::TOO_MANY_REQUESTS {
             Failure::BadInput(faults)
         } else {
             Failure::Failed(faults)
         })
     }
 
-    async fn exchange(
+    /// Sends a request, and for a while sends it again if the daemon has no room for it.
+    async fn ask(&self, method: Method, path: &str, json: Bytes) -> Result<Response<Incoming>> {
+        let start = Instant::now();
+        loop {
+            let response = self.send(method.clone(), path, json.clone()).await;
+            let response = response.map_err(|error| self.unreachable(error))?;
+            let seconds = response.headers().get(header::RETRY_AFTER);
+            match seconds.and_then(|it| it.to_str().ok()?.parse::<u16>().ok()) {
+                Some(seconds) if start.elapsed() < RETRY_TIME => {
+                    tokio::time::sleep(Duration::from_secs(seconds.into())).await;
+                }
+                _ => return Ok(response),
+            }
+        }
+    }
+
+    async fn send(
         &self,
         method: Method,
         path: &str,
-        json: String,
-    ) -> Result<(StatusCode, Bytes), Box<dyn Error>> {
+        json: Bytes,
+    ) -> Result<Response<Incoming>, Box<dyn Error>> {
         let stream = TokioIo::new(UnixStream::connect(self.socket).await?);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
         tokio::spawn(connection);
@@ -70,8 +129,11 @@ impl Client<'_> {
             .uri(path)
             .header(header::HOST, "flowsnap")
             .header(header::CONTENT_TYPE, "application/json");
-        let response = sender.send_request(request.body(Body::from(json))?).await?;
-        Ok((response.status(), response.into_body().collect().await?.to_bytes()))
+        Ok(sender.send_request(request.body(Body::from(json))?).await?)
+    }
+
+    fn foreign(&self) -> Failure {
+        self.unreachable("its answer is not flowsnap's")
     }
 
     fn unreachable(&self, why: impl std::fmt::Display) -> Failure {

@@ -20,6 +20,7 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
+use super::Daemon;
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
 
@@ -34,12 +35,19 @@ pub(super) struct Metrics {
     requests: Family<[(&'static str, String); 2], Counter>,
     store_writes: Histogram,
     installs: Histogram,
+    /// Ports that were looked at to find events.
+    pub(super) port_checks: Counter,
 }
 
 impl Metrics {
     pub(super) fn new() -> Self {
         let seconds = || Histogram::new(exponential_buckets(0.000_25, 2.0, 18));
-        Self { requests: Family::default(), store_writes: seconds(), installs: seconds() }
+        Self {
+            requests: Family::default(),
+            store_writes: seconds(),
+            installs: seconds(),
+            port_checks: Counter::default(),
+        }
     }
 
     pub(super) fn store_writes(&self) -> Histogram {
@@ -55,8 +63,9 @@ impl Metrics {
         self.installs.observe(time.as_secs_f64());
     }
 
-    pub(super) fn render(&self, switch: &Flowsnap) -> Result<String, fmt::Error> {
-        let mut registry = Registry::with_prefix("flowsnap");
+    pub(super) fn render(&self, daemon: &Daemon) -> Result<String, fmt::Error> {
+        let (mut registry, switch) = (Registry::with_prefix("flowsnap"), &daemon.switch);
+        register_clients(&mut registry, daemon);
         register_state(&mut registry, switch);
         register_work(&mut registry, switch.stats());
         if let Some(fleet) = switch.fleet() {
@@ -65,11 +74,26 @@ impl Metrics {
         registry.register("requests", "Requests answered", self.requests.clone());
         let help = "Durable writes, one for each batch of changes";
         registry.register("store_write_seconds", help, self.store_writes.clone());
-        let help = "From stored to installed, for changes that waited";
+        let help = "From stored to installed, for each change";
         registry.register("install_seconds", help, self.installs.clone());
         let mut page = String::new();
         text::encode(&mut page, &registry).map(|()| page)
     }
+}
+
+fn register_clients(registry: &mut Registry, daemon: &Daemon) {
+    let Daemon { connections, room, limits, metrics, .. } = daemon;
+    for (name, help, value) in [
+        ("connections", "Connections to the API", connections.open()),
+        ("max_connections", "How many there may be", limits.connections),
+        ("waits", "Open waits and event streams", room.waits.taken() + room.install_waits.taken()),
+    ] {
+        registry.register(name, help, ConstGauge::new(value as u64));
+    }
+    let help = "Connections of idle or slow clients that were closed to make room";
+    registry.register("evictions", help, connections.evictions.clone());
+    let help = "Ports that were looked at to find events";
+    registry.register("event_port_checks", help, metrics.port_checks.clone());
 }
 
 fn register_state(registry: &mut Registry, switch: &Flowsnap) {
@@ -122,6 +146,7 @@ fn register_work(registry: &mut Registry, Stats { engine, ovs, .. }: Stats) {
         ("dumps", "Flow tables read back from the switch", ovs.dumps),
         ("repairs", "Times that something changed by others was put back", ovs.repairs),
         ("disconnections", "Connections to the switch that were lost", ovs.disconnections),
+        ("wait_checks", "Times that a wait looked at the switch's status", ovs.wait_checks),
     ] {
         registry.register(name, help, ConstCounter::new(value));
     }

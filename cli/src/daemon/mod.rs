@@ -1,19 +1,24 @@
 //! The daemon: a [`Flowsnap`] whose changes come by HTTP, and are stored before they are answered.
 //!
 //! One thread serves every request, since a request only parses and then waits: the library's own
-//! threads validate, store, compile and install. Work that grows with the input goes to the
-//! blocking pool, so that a large document holds up no small change.
+//! threads validate, store, compile and install. Work that grows with the input goes to
+//! [`lanes`], so that a large document holds up no small change.
 
 mod api;
 pub(crate) mod client;
+mod connections;
+mod events;
+mod lanes;
+mod limits;
 mod log;
 mod metrics;
+mod observer;
 mod socket;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use flowsnap::fleet::Etcd;
@@ -24,10 +29,14 @@ use flowsnap_host::fleet::etcd::Cluster;
 use flowsnap_host::fleet::layout::Layout;
 use sd_notify::NotifyState;
 use serde_json::json;
-use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
+use self::connections::Connections;
+use self::events::Events;
+use self::lanes::Room;
+pub(crate) use self::limits::LimitFlags;
+use self::limits::Limits;
 pub(crate) use self::log::Level;
 use self::metrics::Metrics;
 use crate::failure::{Failure, Result};
@@ -51,6 +60,7 @@ pub(crate) struct Settings {
     pub(crate) zones: Option<RangeInclusive<u16>>,
     pub(crate) metrics: Option<SocketAddr>,
     pub(crate) log_level: Level,
+    pub(crate) limits: LimitFlags,
     /// Set if the configuration comes from etcd.
     pub(crate) following: Option<Following>,
 }
@@ -87,6 +97,14 @@ struct Daemon {
     ovs: Option<PathBuf>,
     metrics: Metrics,
     phase: watch::Sender<Phase>,
+    limits: Limits,
+    connections: Connections,
+    room: Room,
+    events: Events,
+    /// What `GET /v1/config` is answering.
+    document: api::SharedAnswer,
+    /// Held while the switch is searched for leftovers, which takes threads and descriptors.
+    searching: tokio::sync::Mutex<()>,
 }
 
 /// Serves until a signal says to stop.
@@ -107,7 +125,9 @@ pub(crate) async fn serve(settings: &Settings, output: &mut Output) -> Result {
     }
     daemon.announce(settings, metrics_address, output)?;
 
-    let server = tokio::spawn(daemon.clone().answer(listener));
+    tokio::spawn(observer::observe(daemon.clone()));
+    let server =
+        tokio::spawn(connections::serve(daemon.clone(), listener, api::router(daemon.clone())));
     let outcome = tokio::select! {
         () = stop => Ok(()),
         () = log::follow(daemon.switch.subscribe()) => {
@@ -120,7 +140,8 @@ pub(crate) async fn serve(settings: &Settings, output: &mut Output) -> Result {
 
 impl Daemon {
     async fn start(settings: &Settings, folder: Folder) -> Result<Self> {
-        let following = settings.following.clone();
+        let (following, limits) =
+            (settings.following.clone(), Limits::of_this_process(settings.limits));
         if let Some(config) = folder.config().filter(|it| !it.is_empty() && following.is_none()) {
             settings.host.check(config)?;
         }
@@ -137,8 +158,19 @@ impl Daemon {
             Some(run_dir) => builder.ovs(run_dir),
             None => builder.embedded(),
         };
-        let phase = watch::Sender::new(Phase::Serving);
-        Ok(Self { switch: builder.start().await?, following, ovs, metrics, phase })
+        Ok(Self {
+            switch: builder.start().await?,
+            following,
+            ovs,
+            metrics,
+            phase: watch::Sender::new(Phase::Serving),
+            limits,
+            connections: Connections::new(limits.connections),
+            room: Room::new(limits),
+            events: Events::new(limits.backlog()),
+            document: api::SharedAnswer::default(),
+            searching: tokio::sync::Mutex::default(),
+        })
     }
 
     fn target(&self) -> &'static str {
@@ -150,6 +182,10 @@ impl Daemon {
         let Some(run_dir) = self.ovs.as_ref().filter(|_| !self.switch.has_stored_config()) else {
             return Vec::new();
         };
+        let _alone = self.searching.lock().await;
+        if self.switch.has_stored_config() {
+            return Vec::new();
+        }
         match Flowsnap::builder(Config::new()).ovs(run_dir).plan().await {
             // Another request may have brought the first configuration meanwhile.
             Err(StartError::Switch(SwitchError::EmptyConfiguration { removals, .. }))
@@ -175,6 +211,8 @@ impl Daemon {
             host = snapshot.host().map(Name::as_str),
             version,
             objects = snapshot.config().len(),
+            max_connections = self.limits.connections,
+            request_memory = self.limits.memory >> 20,
             metrics = metrics.map(tracing::field::display),
             "serving"
         );
@@ -187,12 +225,6 @@ impl Daemon {
         }
         log::tell_systemd(NotifyState::Ready);
         Ok(())
-    }
-
-    async fn answer(self: Arc<Self>, listener: UnixListener) {
-        let server = axum::serve(listener, api::router(self.clone()));
-        // It retries on every error, so it has none to give.
-        _ = server.with_graceful_shutdown(async move { self.reached(Phase::Draining).await }).await;
     }
 
     /// Lets the requests that were accepted get their answers.
@@ -211,6 +243,11 @@ impl Daemon {
         // The sender is in `self`, so it cannot be gone.
         _ = self.phase.subscribe().wait_for(|now| *now >= phase).await;
     }
+}
+
+/// What these mutexes guard is whole between any two statements, so a panic spoils none.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Catches the signals now, and gives what waits for the first.

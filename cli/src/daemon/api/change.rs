@@ -1,7 +1,6 @@
 //! The way of every change: its condition, its commit, its wait and its answer.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -9,6 +8,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use flowsnap::{Transaction, Version};
 use serde_json::json;
 
+use super::ticket::Ticket;
 use super::wait::Parameters;
 use super::{Answer, Refusal, json_at};
 use crate::daemon::{Daemon, Following};
@@ -75,12 +75,8 @@ impl Change {
             transaction.expect_version(version);
         }
         let version = daemon.switch.commit(transaction).await?;
-
-        let start = Instant::now();
+        Ticket::current().forget_body();
         parameters.wait_for(version, &daemon).await?;
-        if parameters.waits_until_installed() {
-            daemon.metrics.time_install(start.elapsed());
-        }
         Ok(json_at(version, json!({ "version": version.get() })))
     }
 }

@@ -8,11 +8,11 @@ use super::body::Body;
 use super::change::Change;
 use super::patch::Patch;
 use super::wait::Parameters;
-use super::{Answer, Shared, json_at, offload};
+use super::{Answer, Shared, offload};
 
 pub(super) async fn get(State(daemon): Shared, parameters: Parameters) -> Answer {
     let snapshot = parameters.present(&daemon).await?;
-    offload(move || Ok(json_at(snapshot.version(), snapshot.config().to_json()))).await
+    daemon.document.at(snapshot.version(), move || snapshot.config().to_json()).await
 }
 
 pub(super) async fn put(change: Change, body: Body) -> Answer {
@@ -27,12 +27,7 @@ pub(super) async fn put(change: Change, body: Body) -> Answer {
     if !change.allows_empty() {
         return Err(emptied().into());
     }
-    // At its turn, so that a false `If-Match` allows nothing, and the permission is stored with it.
-    let daemon = change.daemon.clone();
-    let empty = Transaction::compute(move |_| {
-        daemon.switch.allow_empty();
-        Ok(Transaction::replace(Config::new()))
-    });
+    let empty = change.daemon.switch.emptying();
     change.commit_whole(empty).await
 }
 

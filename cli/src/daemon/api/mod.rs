@@ -1,13 +1,16 @@
 //! The HTTP API: its routes, and what they have in common.
 
+mod answers;
 mod body;
 mod change;
 mod distinct_keys;
 mod documents;
+mod events;
 mod objects;
 mod patch;
 mod refusal;
-mod status;
+pub(super) mod status;
+mod ticket;
 mod trace;
 mod wait;
 
@@ -21,19 +24,22 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use flowsnap::Version;
 
+pub(super) use self::answers::SharedAnswer;
 use self::refusal::Refusal;
+use self::ticket::offload;
 use super::Daemon;
 
 type Shared = State<Arc<Daemon>>;
 type Answer<T = Response> = Result<T, Refusal>;
 
 const ROUTES: &str = "the routes are /v1/config, /v1/KIND, /v1/KIND/NAME, \
-                      /v1/address_sets/NAME/addresses, /v1/trace, /v1/status and /metrics";
+                      /v1/address_sets/NAME/addresses, /v1/trace, /v1/status, /v1/events and /metrics";
 
 pub(super) fn router(daemon: Arc<Daemon>) -> Router {
     Router::new()
         .route("/v1/config", get(documents::get).put(documents::put).patch(documents::patch))
         .route("/v1/status", get(status::status))
+        .route("/v1/events", get(events::events))
         .route("/v1/trace", post(trace::trace))
         .route("/v1/{kind}", get(objects::list))
         .route("/v1/{kind}/{name}", get(objects::get).put(objects::put).delete(objects::delete))
@@ -41,13 +47,17 @@ pub(super) fn router(daemon: Arc<Daemon>) -> Router {
         .route("/metrics", get(status::metrics))
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
-        .layer(middleware::map_request(body::take_in))
+        .layer(middleware::from_fn_with_state(daemon.clone(), ticket::issue))
+        .layer(middleware::map_request_with_state(daemon.clone(), body::take_in))
         .layer(middleware::from_fn_with_state(daemon.clone(), record))
         .with_state(daemon)
 }
 
 pub(super) fn metrics_only(daemon: Arc<Daemon>) -> Router {
-    Router::new().route("/metrics", get(status::metrics)).with_state(daemon)
+    Router::new()
+        .route("/metrics", get(status::metrics))
+        .layer(middleware::from_fn_with_state(daemon.clone(), ticket::issue))
+        .with_state(daemon)
 }
 
 async fn no_route(uri: Uri) -> Refusal {
@@ -77,11 +87,4 @@ fn json(body: impl ToString) -> Response {
 /// An answer whose `ETag` can go into a later `If-Match`.
 fn json_at(version: Version, body: impl ToString) -> Response {
     ([(header::ETAG, format!("\"{version}\""))], json(body)).into_response()
-}
-
-/// Runs work that grows with its input, off the thread that serves every request.
-async fn offload<T: Send + 'static>(
-    work: impl FnOnce() -> Answer<T> + Send + 'static,
-) -> Answer<T> {
-    tokio::task::spawn_blocking(work).await?
 }

@@ -1,6 +1,6 @@
 //! Why a request was not carried out, as a status code and JSON.
 
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use flowsnap::{CommitError, ConfigError, ConfigErrorKind, Kind, Version};
 use serde_json::{Value, json};
@@ -10,11 +10,13 @@ use tokio::task::JoinError;
 pub(super) struct Refusal {
     code: StatusCode,
     body: Value,
+    /// Nothing is wrong with the request, and nothing has changed: the daemon has no room now.
+    is_busy: bool,
 }
 
 impl Refusal {
     pub(super) fn new(code: StatusCode, cause: impl ToString) -> Self {
-        Self { code, body: json!({ "error": cause.to_string(), "path": "" }) }
+        Self { code, body: json!({ "error": cause.to_string(), "path": "" }), is_busy: false }
     }
 
     /// The field, parameter or header called `path` is wrong.
@@ -24,7 +26,30 @@ impl Refusal {
 
     pub(super) fn missing(kind: Kind, name: &str) -> Self {
         let error = ConfigError::at(kind, name, format!("there is no such {}", kind.noun()));
-        Self { code: StatusCode::NOT_FOUND, body: describe(&error) }
+        Self { code: StatusCode::NOT_FOUND, body: describe(&error), is_busy: false }
+    }
+
+    /// Too many requests of its sort are under way.
+    pub(super) fn too_many(cause: impl ToString) -> Self {
+        Self { is_busy: true, ..Self::new(StatusCode::TOO_MANY_REQUESTS, cause) }
+            .help("nothing has changed: ask again, or raise the daemon's --max-connections")
+    }
+
+    /// Other requests have the memory that it needs.
+    pub(super) fn no_room(cause: impl ToString) -> Self {
+        Self { is_busy: true, ..Self::new(StatusCode::SERVICE_UNAVAILABLE, cause) }
+            .help("nothing has changed: ask again, or raise the daemon's --request-memory")
+    }
+
+    /// It needs more memory than any request gets.
+    pub(super) fn too_large(cause: impl ToString) -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, cause)
+            .help("send it as several changes, or raise the daemon's --request-memory")
+    }
+
+    /// Nobody will read this one.
+    pub(super) fn abandoned() -> Self {
+        Self::new(StatusCode::REQUEST_TIMEOUT, "the client has gone")
     }
 
     pub(super) fn help(self, help: impl ToString) -> Self {
@@ -44,7 +69,9 @@ impl Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (self.code, super::json(self.body)).into_response()
+        let again =
+            self.is_busy.then_some([(header::RETRY_AFTER, "1"), (header::CONNECTION, "close")]);
+        (self.code, again, super::json(self.body)).into_response()
     }
 }
 
@@ -56,7 +83,7 @@ impl From<ConfigError> for Refusal {
             ConfigErrorKind::BrokenClaim => StatusCode::UNPROCESSABLE_ENTITY,
             _ => StatusCode::BAD_REQUEST,
         };
-        let refusal = Self { code, body: describe(&error) };
+        let refusal = Self { code, body: describe(&error), is_busy: false };
         match error.others() {
             [] => refusal,
             others => refusal.with("others", Value::from_iter(others.iter().map(describe))),

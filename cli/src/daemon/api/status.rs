@@ -16,7 +16,7 @@ pub(super) async fn status(State(daemon): Shared, parameters: Parameters) -> Ans
 }
 
 pub(super) async fn metrics(State(daemon): Shared) -> Answer {
-    offload(move || match daemon.metrics.render(&daemon.switch) {
+    offload(move || match daemon.metrics.render(&daemon) {
         Ok(page) => Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page).into_response()),
         Err(error) => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error)),
     })
@@ -35,7 +35,7 @@ fn describe(daemon: &Daemon) -> Value {
         "installed_version": status.installed_version().map_or(0, Version::get),
         "connected": status.is_connected(),
         "outage": status.outage().map(ToString::to_string),
-        "problems": Vec::from_iter(status.problems().map(ToString::to_string)),
+        "problems": Vec::from_iter(problems(&status, fleet.as_ref())),
         "flows": status.flows(),
         "flow_mods": stats.ovs.flow_mods,
         "bundles": stats.ovs.bundles,
@@ -48,12 +48,12 @@ fn describe(daemon: &Daemon) -> Value {
         snapshot.ports().keys().map(|name| (name.to_string(), port(name, &status, &snapshot)));
     description["ports"] = Map::from_iter(ports).into();
     if let (Some(following), Some(fleet)) = (&daemon.following, fleet) {
-        add_fleet(&mut description, &following.urls, &fleet, &status);
+        add_fleet(&mut description, &following.urls, &fleet);
     }
     description
 }
 
-fn add_fleet(description: &mut Value, urls: &str, fleet: &fleet::Status, status: &Status) {
+fn add_fleet(description: &mut Value, urls: &str, fleet: &fleet::Status) {
     let problems = fleet.problems().map(|it| json!({ "key": it.key, "error": it.error }));
     description["etcd"] = json!({
         "urls": urls,
@@ -64,11 +64,20 @@ fn add_fleet(description: &mut Value, urls: &str, fleet: &fleet::Status, status:
         "installed_revision": fleet.installed_revision(),
         "problems": Vec::from_iter(problems),
     });
-    let keys = fleet.problems().map(|it| format!("{}: {}", it.key.escape_debug(), it.error));
-    description["problems"] = status.problems().map(ToString::to_string).chain(keys).collect();
 }
 
-fn port(name: &str, status: &Status, snapshot: &Snapshot) -> Value {
+/// The switch's problems, and then the keys in etcd that are not acted on.
+pub(in crate::daemon) fn problems(
+    status: &Status,
+    fleet: Option<&fleet::Status>,
+) -> impl Iterator<Item = String> {
+    let keys = fleet.into_iter().flat_map(fleet::Status::problems);
+    let keys = keys.map(|it| format!("{}: {}", it.key.escape_debug(), it.error));
+    status.problems().map(ToString::to_string).chain(keys)
+}
+
+/// One port, as the status and the events show it.
+pub(in crate::daemon) fn port(name: &str, status: &Status, snapshot: &Snapshot) -> Value {
     let state = status.port(name).unwrap_or_else(|| match snapshot.ports().get(name) {
         Some(port) if !snapshot.is_local(port) => PortState::Remote,
         _ => PortState::Pending(match status.outage() {

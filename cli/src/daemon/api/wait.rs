@@ -9,8 +9,11 @@ use axum::http::{Method, StatusCode};
 use flowsnap::fleet::Problem;
 use flowsnap::{Snapshot, SwitchError, Version};
 use flowsnap_host::fleet::{Id, Revision};
+use futures_util::FutureExt;
 
+use super::ticket::Ticket;
 use super::{Answer, Refusal};
+use crate::daemon::lanes::Share;
 use crate::daemon::{Daemon, Phase};
 
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
@@ -30,6 +33,8 @@ pub(super) struct Parameters {
     /// The revision of etcd that the host must have come to first.
     revision: Option<Revision>,
     limit: Duration,
+    /// Its place among the waits, if it asks for one and there was one left.
+    place: Option<Share>,
     pub(super) allow_empty: bool,
 }
 
@@ -39,8 +44,13 @@ impl FromRequestParts<Arc<Daemon>> for Parameters {
     async fn from_request_parts(parts: &mut Parts, daemon: &Arc<Daemon>) -> Answer<Self> {
         let Query(pairs) = Query::<Vec<(String, String)>>::try_from_uri(&parts.uri)
             .map_err(|error| Refusal::bad("", error.body_text()))?;
-        let mut this =
-            Self { goal: Goal::Stored, revision: None, limit: DEFAULT_LIMIT, allow_empty: false };
+        let mut this = Self {
+            goal: Goal::Stored,
+            revision: None,
+            limit: DEFAULT_LIMIT,
+            place: None,
+            allow_empty: false,
+        };
         for (key, value) in &pairs {
             let bad =
                 |wanted| Refusal::bad(key, format!("`{key}` takes {wanted}, not `{value:.140}`"));
@@ -62,8 +72,27 @@ impl FromRequestParts<Arc<Daemon>> for Parameters {
                 }
             }
         }
+        if this.goal != Goal::Stored || this.revision.is_some() {
+            let spare = || {
+                daemon
+                    .room
+                    .install_waits
+                    .try_take(1)
+                    .filter(|_| this.goal == Goal::Installed && this.revision.is_none())
+            };
+            this.place = spare().or_else(|| daemon.room.waits.try_take(1));
+            // A read may turn out not to need one. A change is refused before it is made.
+            if this.place.is_none() && !parts.method.is_safe() {
+                return Err(no_place(daemon));
+            }
+        }
         Ok(this)
     }
+}
+
+pub(super) fn no_place(daemon: &Daemon) -> Refusal {
+    let waits = daemon.room.waits.size();
+    Refusal::too_many(format!("{waits} waits and event streams are open already"))
 }
 
 fn goal(word: &str, request: &Parts) -> Option<Goal> {
@@ -83,15 +112,31 @@ fn limit(seconds: &str) -> Option<Duration> {
 }
 
 impl Parameters {
-    pub(super) fn waits_until_installed(&self) -> bool {
-        self.goal == Goal::Installed
+    /// Awaits `outcome` for as long as the client stays, if the request has a place to wait in.
+    async fn hold_on<T>(&self, outcome: impl Future<Output = T>, daemon: &Daemon) -> Answer<T> {
+        let ticket = Ticket::current();
+        ticket.step_aside(self.place.is_some());
+        if self.place.is_none() {
+            return tokio::task::coop::unconstrained(outcome)
+                .now_or_never()
+                .ok_or_else(|| no_place(daemon));
+        }
+        tokio::select! {
+            biased;
+            outcome = outcome => Ok(outcome),
+            () = ticket.client_gone() => Err(Refusal::abandoned()),
+        }
     }
 
     /// The configuration as it is now, once it has got as far as the request asks.
     pub(super) async fn present(&self, daemon: &Daemon) -> Answer<Arc<Snapshot>> {
         self.reach_revision(daemon).await?;
         let snapshot = daemon.switch.snapshot();
-        self.wait_for(snapshot.version(), daemon).await.map(|()| snapshot)
+        let version = snapshot.version();
+        // A port may take an hour, and the wait must not keep an old configuration in memory.
+        let snapshot = Some(snapshot).filter(|_| !matches!(self.goal, Goal::Active(_)));
+        self.wait_for(version, daemon).await?;
+        Ok(snapshot.unwrap_or_else(|| daemon.switch.snapshot()))
     }
 
     /// Fails if the request asks for a revision, and the host has not taken `object` as etcd has it.
@@ -113,10 +158,11 @@ impl Parameters {
 
     async fn reach_revision(&self, daemon: &Daemon) -> Answer<()> {
         if let (Some(revision), Some(fleet)) = (self.revision, daemon.switch.fleet()) {
-            tokio::time::timeout(self.limit, fleet.reached(revision)).await.map_err(|_| {
+            let reached = self.hold_on(fleet.reached(revision), daemon);
+            tokio::time::timeout(self.limit, reached).await.map_err(|_| {
                 let cause = format!("revision {revision} has not come from etcd");
                 Refusal::new(StatusCode::GATEWAY_TIMEOUT, cause).help("/v1/status says why not")
-            })?;
+            })??;
         }
         Ok(())
     }
@@ -132,7 +178,7 @@ impl Parameters {
         };
         let refusal = tokio::select! {
             biased;
-            outcome = reached => match outcome {
+            outcome = self.hold_on(reached, daemon) => match outcome? {
                 Ok(()) => return Ok(()),
                 Err(error @ SwitchError::NoSuchPort { .. }) => Refusal::new(StatusCode::NOT_FOUND, error),
                 Err(error) => Refusal::new(StatusCode::BAD_GATEWAY, error),

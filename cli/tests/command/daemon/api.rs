@@ -159,7 +159,7 @@ fn metrics_count_the_work_and_hold_no_text_of_a_client() {
         "\nflowsnap_refused_total 1\n",
         "\nflowsnap_ports{state=\"active\"} 3\n",
         "\nflowsnap_store_write_seconds_count 2\n",
-        "\nflowsnap_install_seconds_count 1\n",
+        "\nflowsnap_install_seconds_count 2\n",
         "\nflowsnap_requests_total{route=\"/v1/{kind}/{name}\",code=\"404\"} 1\n",
     ];
     assert_mentions(&page, &lines);

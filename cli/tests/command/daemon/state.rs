@@ -2,15 +2,15 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 
 use flowsnap::Config;
-use flowsnap_testkit::{Service, workload};
+use flowsnap_testkit::{Service, Switch, workload};
 use redb::{ReadableDatabase, ReadableTable};
 use serde_json::json;
 
+use super::disk::Disk;
 use super::{config_of, embedded, flowsnap, guest};
-use crate::run::{Outcome, PAIR, SHOP, Scratch, assert_mentions};
+use crate::run::{Outcome, PAIR, SHOP, Scratch, apply, assert_mentions, state_of};
 
 fn state_file(service: &Service) -> PathBuf {
     service.dir().join("state/state.redb")
@@ -109,13 +109,10 @@ fn the_file_is_in_a_newer_format_only_while_it_holds_a_newer_key() {
 #[test]
 #[ignore = "needs root: run scripts/test"]
 fn a_full_disk_refuses_changes_until_there_is_room() {
-    let mut on_a_small_disk = Command::new("unshare");
-    let mount = r#"mkdir state && mount -t tmpfs -o size=2m none state && exec "$@""#;
-    on_a_small_disk.args(["--mount", "sh", "-c", mount, "sh"]).arg(flowsnap().get_program());
-    let service = Service::start(on_a_small_disk, "--embedded");
+    let disk = Disk::of_mib(2);
+    let service = Service::start(disk.under(&flowsnap()), "--embedded");
     service.request("PUT /v1/config", PAIR).ok();
-    let disk = PathBuf::from(format!("/proc/{}/cwd/state", service.process().pid()));
-    fs::write(disk.join("ballast"), vec![1; 4 << 20]).unwrap_err();
+    disk.fill(0);
 
     let big = json!({ "addresses": Vec::from_iter(workload::scattered().take(10_000)) });
     for _ in 0..2 {
@@ -124,11 +121,47 @@ fn a_full_disk_refuses_changes_until_there_is_room() {
         assert_eq!(config_of(&service), Config::from_toml(PAIR).unwrap());
     }
 
-    fs::remove_file(disk.join("ballast")).unwrap();
+    service.restart();
+    disk.make_room();
     assert_eq!(service.request("PUT /v1/ports/vm7", guest(7)).version(), 3);
-    let heir = Service::start(flowsnap(), "--embedded");
-    heir.process().kill();
-    fs::copy(disk.join("state.redb"), state_file(&heir)).unwrap();
-    heir.restart();
-    assert_eq!(config_of(&heir), config_of(&service));
+    let before = config_of(&service);
+    service.restart();
+    assert_eq!(config_of(&service), before);
+}
+
+#[test]
+#[ignore = "needs root: run scripts/test"]
+fn a_write_that_fills_the_disk_gives_the_room_back() {
+    let disk = Disk::of_mib(1);
+    let service = Service::start(disk.under(&flowsnap()), "--embedded");
+    service.request("PUT /v1/config", PAIR).ok();
+    let room = || (disk.fill(0), disk.make_room()).0;
+    let before = room();
+    let big = json!({ "addresses": Vec::from_iter(workload::scattered().take(50_000)) });
+    service.request("PUT /v1/address_sets/big", &big).with_code(507);
+    assert!(room() >= before - (64 << 10), "{} of {before} bytes are left", room());
+    assert_eq!(service.request("PUT /v1/ports/vm7", guest(7)).version(), 3);
+}
+
+#[test]
+#[ignore = "needs Open vSwitch and root: run scripts/test"]
+fn a_first_change_that_is_not_stored_does_not_empty_the_switch() {
+    let (switch, disk) = (Switch::start(), Disk::of_mib(2));
+    apply(&switch, PAIR);
+    let (before, flags) = (state_of(&switch), format!("--ovs {}", switch.dir().display()));
+    let service = Service::start(disk.under(&flowsnap()), flags);
+    disk.fill(0);
+    // This one uses up the pages that the file has to spare.
+    let big = json!({ "addresses": Vec::from_iter(workload::scattered().take(10_000)) });
+    service.request("PUT /v1/address_sets/big?allow_empty=true", &big).with_code(507);
+    disk.fill(0);
+    service.request("PUT /v1/config?allow_empty=true", "{}").with_code(507);
+
+    // Nor is the permission stored with the next write.
+    disk.make_room();
+    service.request("PATCH /v1/config?allow_empty=true&wait=installed", "{}").ok();
+    service.request("PUT /v1/groups/spare", "{}").with_code(409);
+    assert_eq!(state_of(&switch), before);
+    service.request("PUT /v1/config?allow_empty=true&wait=installed", "{}").ok();
+    assert_eq!(switch.vsctl("list-br"), "");
 }
