@@ -32,6 +32,7 @@ mod snapshot;
 mod spec;
 mod sync;
 mod transaction;
+mod virtual_addresses;
 
 pub use answer::{Answer, CommitError};
 pub use collections::{Change, Map, Set, SetChange, Settings};
@@ -52,6 +53,6 @@ pub use name::Name;
 pub use prefix::{Family, Prefix, PrefixError};
 pub use protocol::{PortRange, Protocol};
 pub use sharing::MOST_RECEIVERS;
-pub use snapshot::{Load, LocalMirror, Snapshot, Version};
+pub use snapshot::{Load, LocalMirror, Snapshot, Version, router_zones};
 pub use spec::{Hosts, Kind, NEWEST_FORMAT, Object, ObjectId};
 pub use transaction::{Transaction, mark_as_stored};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use flowsnap_flow::OfPort;
 
-use crate::{Device, DeviceId};
+use crate::{Device, DeviceId, Name};
 
 /// The conntrack zones that are flowsnap's unless others are chosen. OVN and most other software
 /// count theirs upward from 1.
@@ -98,6 +98,7 @@ impl Link {
 #[derive(Debug, Clone, Default)]
 pub struct Report {
     pub(crate) links: BTreeMap<DeviceId, Option<(Arc<Device>, Link)>>,
+    pub(crate) router_zones: BTreeMap<Name, Option<u16>>,
 }
 
 impl Report {
@@ -116,12 +117,18 @@ impl Report {
         self.links.insert(id, None);
     }
 
+    /// Says which conntrack zone the uplink of `router` has, if any.
+    pub fn set_router_zone(&mut self, router: Name, zone: Option<u16>) {
+        self.router_zones.insert(router, zone);
+    }
+
     /// Whether it has no news.
     pub fn is_empty(&self) -> bool {
-        self.links.is_empty()
+        self.links.is_empty() && self.router_zones.is_empty()
     }
 
     pub(crate) fn merge(&mut self, later: Self) {
         self.links.extend(later.links);
+        self.router_zones.extend(later.router_zones);
     }
 }

@@ -86,6 +86,11 @@ impl Prefix {
     pub fn contains(self, address: IpAddr) -> bool {
         Self::new(address, self.length) == Ok(self)
     }
+
+    /// Whether some address is in both.
+    pub fn overlaps(self, other: Self) -> bool {
+        self.contains(other.address) || other.contains(self.address)
+    }
 }
 
 impl From<IpAddr> for Prefix {

@@ -9,8 +9,8 @@ use flowsnap_flow::OfPort;
 use crate::kinds::host::DEFAULT_VXLAN_PORT;
 use crate::sharing::Station;
 use crate::{
-    AddressSet, Bridge, Config, Device, DeviceId, Expectation, FlowSet, Group, Host, Incarnation,
-    Link, Map, Mirror, Name, Network, Port, Set,
+    AddressSet, Balancer, Bridge, Config, Device, DeviceId, Expectation, FlowSet, Group, Host,
+    Incarnation, Link, Map, Mirror, Name, Network, Port, Router, Set,
 };
 
 /// A version of the configuration. Each accepted transaction makes the next.
@@ -101,6 +101,7 @@ pub struct Snapshot {
     pub(crate) crowded_macs: Map<Station, usize>,
     pub(crate) devices: Map<DeviceId, Arc<Device>>,
     pub(crate) links: Map<DeviceId, Link>,
+    pub(crate) router_zones: Map<Name, u16>,
 }
 
 static NO_PORTS: LazyLock<Set<Name>> = LazyLock::new(Set::new);
@@ -134,7 +135,12 @@ impl Snapshot {
 
     /// Whether `port` is on this host.
     pub fn is_local(&self, port: &Port) -> bool {
-        port.host.is_none() || port.host == self.host
+        self.is_here(port.host())
+    }
+
+    /// Whether the `host` key of a port or an uplink means this host.
+    pub fn is_here(&self, host: Option<&Name>) -> bool {
+        host.is_none() || host == self.host()
     }
 
     /// The configuration, as declared.
@@ -165,6 +171,16 @@ impl Snapshot {
     /// The ports, on every host.
     pub fn ports(&self) -> &Map<Name, Arc<Port>> {
         self.config.ports()
+    }
+
+    /// The routers.
+    pub fn routers(&self) -> &Map<Name, Arc<Router>> {
+        self.config.routers()
+    }
+
+    /// The load balancers.
+    pub fn balancers(&self) -> &Map<Name, Arc<Balancer>> {
+        self.config.balancers()
     }
 
     /// The security groups.
@@ -253,4 +269,9 @@ impl Snapshot {
     pub fn incarnation(&self, port: &Name) -> Option<Incarnation> {
         Some(self.devices.get(&DeviceId::Port(port.clone()))?.incarnation)
     }
+}
+
+/// The conntrack zone of each router whose uplink is on the host of `snapshot`, once it has one.
+pub fn router_zones(snapshot: &Snapshot) -> &Map<Name, u16> {
+    &snapshot.router_zones
 }

@@ -75,11 +75,12 @@ pub use builder::{Builder, StartError};
 pub use compile::compile;
 pub use flowsnap_compile::Program;
 pub use flowsnap_engine::{
-    AddressPair, AddressSet, Answer, BfdState, BfdStatus, Bridge, BridgeMode, Change, CommitError,
-    Config, ConfigError, ConfigErrorKind, Direction, Endpoint, EngineStats, Expectation, Family,
-    FlowSet, Group, Host, Kind, Link, LinkState, Location, Map, Mirror, MirrorDirection, Name,
-    Network, Object, ObjectChange, Port, PortRange, Prefix, PrefixError, Protocol, Provider,
-    Remote, Rule, Set, SetChange, Settings, Snapshot, Transaction, Verdict, Version,
+    AddressPair, AddressSet, Affinity, Answer, Backend, Balancer, BfdState, BfdStatus, Bridge,
+    BridgeMode, Change, CommitError, Config, ConfigError, ConfigErrorKind, Dhcp, Direction,
+    Endpoint, EngineStats, Expectation, Family, FlowSet, Group, Host, Kind, Link, LinkState,
+    Location, Map, Mirror, MirrorDirection, Name, Network, Object, ObjectChange, Port, PortRange,
+    Prefix, PrefixError, Protocol, Provider, Remote, Route, Router, Rule, Set, SetChange, Settings,
+    Snapshot, Subnet, Transaction, Uplink, Verdict, Version,
 };
 pub use flowsnap_flow::{MacAddr, ParseMacError};
 pub use flowsnap_ofconn::{Error as SwitchError, PortState};

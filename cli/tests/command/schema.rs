@@ -14,6 +14,11 @@ hosts.it.vtep = "192.0.2.2"
 bridges.it.mode = "flows"
 bridges.outside = {}
 networks.it.provider = { bridge = "outside" }
+networks.it.subnets = [{ prefix = "10.0.0.0/24", gateway = "10.0.0.1" }]
+networks.it.dhcp.routes = [{ to = "10.9.0.0/16", via = "10.0.0.3" }]
+networks.public.subnets = [{ prefix = "198.51.100.0/24" }]
+routers.it = { networks = ["it"], routes = [{ to = "10.8.0.0/16", via = "10.0.0.3" }], uplink = { network = "public", ips = ["198.51.100.2"] } }
+balancers.it = { router = "it", address = "10.7.0.1", port = 80 }
 networks.overlay.vni = 5
 address_sets.it = {}
 flow_sets.it = { bridge = "it" }
@@ -39,6 +44,8 @@ fn tables() -> Vec<(String, Value)> {
         if let Some(keys) = schema["properties"].as_object() {
             open.extend(keys.iter().map(|(key, value)| (format!("{place}/{key}"), value.clone())));
             tables.push((place, schema));
+        } else if schema["anyOf"][1]["properties"].is_object() {
+            open.push((place, schema["anyOf"][1].clone()));
         } else if schema["items"].is_object() {
             open.push((place + "/0", schema["items"].clone()));
         } else if schema["propertyNames"].is_object() {
@@ -77,7 +84,7 @@ fn words(value: &Value) -> Option<BTreeSet<String>> {
 
 #[test]
 fn the_schema_has_the_reader_s_keys_and_describes_each() {
-    assert_eq!(tables().len(), 14);
+    assert_eq!(tables().len(), 21);
     for (place, table) in tables() {
         let ours = keys(&table).map(|(key, _)| key.clone()).collect();
         assert_eq!(suggested(refusal(&place, STRANGE, json!(1))), ours, "at {place}");
@@ -114,7 +121,7 @@ fn the_schema_has_the_reader_s_words() {
             compared += 1;
         }
     }
-    assert_eq!(compared, 8);
+    assert_eq!(compared, 9);
 }
 
 #[test]
@@ -134,7 +141,7 @@ fn the_schema_has_the_reader_s_ranges() {
             compared += 1;
         }
     }
-    assert_eq!(compared, 11);
+    assert_eq!(compared, 15);
 }
 
 #[test]

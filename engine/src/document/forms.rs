@@ -1,7 +1,7 @@
 //! The forms that a key's value can have. Each knows how it is read, how it is written, and its
 //! schema, which takes every spelling that reading does.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 
 use flowsnap_flow::MacAddr;
@@ -136,6 +136,22 @@ pub(crate) fn nested<T: Table>() -> Form<T> {
     }
 }
 
+/// A table that turns something on. `true` stands for one with no keys, and `false` for none.
+pub(crate) fn switched<T: Table + Default + PartialEq>() -> Form<Option<Box<T>>> {
+    let Shape { schema, later_keys } = T::keys().shape();
+    Form {
+        shape: Shape { schema: schema::either(schema::flag(), schema), later_keys },
+        read: Box::new(|node, reader| match values::entries(node) {
+            Ok(_) => Ok(Some(Box::new(T::keys().read(node, reader)?))),
+            Err(_) => Ok(values::flag(node)?.then(Box::default)),
+        }),
+        write: Box::new(|table| {
+            let table = table.as_deref()?;
+            Some(if *table == T::default() { true.into() } else { T::keys().write(table, "") })
+        }),
+    }
+}
+
 pub(crate) fn text() -> Form<String> {
     Form::printed(schema::text(), |node| values::text(node).map(str::to_owned))
 }
@@ -176,6 +192,13 @@ const ADDRESS: &str = r"([0-9]{1,3}(\.[0-9]{1,3}){3}|[0-9A-Fa-f]*:[0-9A-Fa-f:.]+
 
 pub(crate) fn address() -> Form<IpAddr> {
     Form::printed(schema::matching(&format!(r"{ADDRESS}(\s*/\s*(32|128))?")), values::address)
+}
+
+pub(crate) fn ipv4_address() -> Form<Ipv4Addr> {
+    Form::printed(
+        schema::matching(r"[0-9]{1,3}(\.[0-9]{1,3}){3}(\s*/\s*32)?"),
+        values::ipv4_address,
+    )
 }
 
 pub(crate) fn prefix() -> Form<Prefix> {

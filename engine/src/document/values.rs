@@ -1,7 +1,7 @@
 //! Reading single values, as people write them.
 
 use std::fmt::Display;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use flowsnap_flow::MacAddr;
 
@@ -192,6 +192,14 @@ pub(crate) fn address(node: &Node) -> Result<IpAddr> {
         Ok(_) => Err(ConfigError::new(format!("`{text}` is a prefix, not one address"))
             .suggest("leave out the length")),
         Err(error) => Err(error.suggest("write it like 192.0.2.1 or 2001:db8::1")),
+    }
+}
+
+pub(crate) fn ipv4_address(node: &Node) -> Result<Ipv4Addr> {
+    match address(node)? {
+        IpAddr::V4(address) => Ok(address),
+        IpAddr::V6(address) => Err(ConfigError::new(format!("{address} is not an IPv4 address"))
+            .suggest("IPv6 is routed, and needs no translation")),
     }
 }
 

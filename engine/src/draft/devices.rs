@@ -19,6 +19,11 @@ impl Draft {
     /// Takes in what the switch says. It shows only where the switch chooses the numbers.
     pub fn report(&mut self, report: Report) {
         self.snapshot.reports += 1;
+        if self.numbering == Numbering::Switch {
+            for (router, zone) in report.router_zones {
+                self.snapshot.router_zones.set(&router, zone);
+            }
+        }
         for (id, news) in report.links {
             match news {
                 Some(news) => self.reported.insert(id.clone(), news),

@@ -108,6 +108,14 @@ impl Index {
         self.holders.get(unique).map_or(&[], |holders| holders)
     }
 
+    /// The hosts that have a port on `network`, with `None` for this one.
+    pub(crate) fn hosts_on(&self, network: &Name) -> impl Iterator<Item = Option<&Name>> + use<'_> {
+        self.tallies.get(network).into_iter().flat_map(|tally| {
+            let here = (tally.local_ports > 0).then_some(None);
+            tally.remote_hosts.keys().map(Some).chain(here)
+        })
+    }
+
     /// The objects that refer to `id`.
     pub(crate) fn referrers<'a>(
         &'a self,

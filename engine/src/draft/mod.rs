@@ -14,6 +14,7 @@ mod devices;
 mod index;
 mod numbers;
 mod relations;
+mod router_zones;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -63,7 +64,7 @@ pub struct Draft {
 #[derive(Debug)]
 pub(crate) struct Edited {
     pub(crate) id: ObjectId,
-    old: Option<Object>,
+    pub(crate) old: Option<Object>,
 }
 
 /// How far a transaction found the configuration past the [later limits](crate::later_limits).
@@ -95,6 +96,7 @@ enum Undo {
     Objects(Vec<Edited>),
     Device(DeviceId, Option<Arc<Device>>),
     Link(DeviceId, Option<Link>),
+    RouterZone(Name, Option<u16>),
     Version(Version),
 }
 
@@ -211,6 +213,7 @@ impl Draft {
                 }
                 Undo::Device(id, old) => _ = self.snapshot.devices.set(&id, old),
                 Undo::Link(id, old) => _ = self.set_link(&id, old),
+                Undo::RouterZone(name, old) => _ = self.snapshot.router_zones.set(&name, old),
                 Undo::Version(version) => self.snapshot.version = version,
             }
         }
@@ -230,6 +233,7 @@ impl Draft {
             .check(&edits)
             .and_then(|()| before.map_or(Ok(()), |before| before.bind(&candidate, &edits)))
             .and_then(|()| self.settle_devices(&edits, bridge_moved))
+            .and_then(|()| self.settle_router_zones(&edits))
             .and_then(|()| admit(&self.snapshot, &self.networks_concerned(&edits)));
         self.journal.push(Undo::Objects(edits));
         outcome

@@ -137,3 +137,17 @@ impl Spec for Host {
         }))
     }
 }
+
+impl Candidate<'_> {
+    /// Refuses the key `host`, if that is another host and the overlay `network` cannot reach it.
+    pub(crate) fn check_reachable(&self, network: &Name, host: &Name) -> Result<()> {
+        let snapshot = self.snapshot;
+        let is_overlay = snapshot.networks().get(network).is_some_and(|it| it.vni.is_some());
+        let lacks_vtep = snapshot.hosts().get(host).is_some_and(|host| host.vtep.is_none());
+        if is_overlay && lacks_vtep && !snapshot.is_here(Some(host)) {
+            let cause = format!("host `{host}` has no `vtep`, so `{network}` cannot reach it");
+            return refuse("host", cause, format!("add a `vtep` to host `{host}`"));
+        }
+        Ok(())
+    }
+}

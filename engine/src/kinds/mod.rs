@@ -7,6 +7,7 @@
 //! accept anything; validation refuses what is wrong when the object is committed.
 
 pub(crate) mod address_set;
+pub(crate) mod balancer;
 pub(crate) mod bridge;
 pub(crate) mod expectation;
 pub(crate) mod flow_set;
@@ -15,16 +16,19 @@ pub(crate) mod host;
 pub(crate) mod mirror;
 pub(crate) mod network;
 pub(crate) mod port;
+pub(crate) mod router;
 
 pub use address_set::AddressSet;
+pub use balancer::{Affinity, Backend, Balancer, MOST_BACKENDS};
 pub use bridge::{Bridge, BridgeMode, DEFAULT_BRIDGE};
 pub use expectation::{Endpoint, Expectation};
 pub use flow_set::FlowSet;
 pub use group::{Direction, Group, Remote, Rule, Verdict};
 pub use host::Host;
 pub use mirror::{Mirror, MirrorDirection};
-pub use network::{Network, Provider};
+pub use network::{Dhcp, Network, Provider, Subnet};
 pub use port::{AddressPair, Port};
+pub use router::{Route, Router, Uplink};
 
 /// Hands the list of kinds to the macro `$generate`. A row has the type, its accessor on a
 /// configuration, and its methods on a transaction.
@@ -39,7 +43,9 @@ macro_rules! with_all_kinds {
             Network: networks, put_network, delete_network;
             AddressSet: address_sets, put_address_set, delete_address_set;
             Group: groups, put_group, delete_group;
+            Router: routers, put_router, delete_router;
             Port: ports, put_port, delete_port;
+            Balancer: balancers, put_balancer, delete_balancer;
             FlowSet: flow_sets, put_flow_set, delete_flow_set;
             Mirror: mirrors, put_mirror, delete_mirror;
             Expectation: expectations;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use crate::device::MAX_DEVICE_NAME;
-use crate::error::{Result, did_you_mean, excerpt, refuse};
+use crate::error::{Result, Step, did_you_mean, excerpt, refuse};
 use crate::{Config, ConfigError, Kind, Settings};
 
 pub(crate) const MAX_NAME: usize = 128;
@@ -50,6 +50,40 @@ pub(crate) fn in_range<T: PartialOrd + Display>(
         ),
         _ => Ok(()),
     }
+}
+
+/// Refuses a list under `key` of more than `most` items.
+pub(crate) fn at_most(key: &str, count: usize, most: usize) -> Result<()> {
+    if count > most {
+        return refuse(key, format!("`{key}` has {count} items"), format!("list {most} at most"));
+    }
+    Ok(())
+}
+
+/// Checks each item of the list under `key`. `check` also gets the items before it.
+pub(crate) fn each<T>(
+    key: &str,
+    items: &[T],
+    mut check: impl FnMut(&[T], &T) -> Result<()>,
+) -> Result<()> {
+    items.iter().enumerate().try_for_each(|(index, item)| {
+        check(&items[..index], item).map_err(|error| error.under(Step::Index(index)).in_key(key))
+    })
+}
+
+/// A host's name or a domain, as DNS takes it.
+pub(crate) fn domain_name(name: &str) -> Result<()> {
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+            && !label.starts_with('-')
+            && !label.ends_with('-')
+    };
+    if name.len() <= 253 && name.split('.').all(is_label) {
+        return Ok(());
+    }
+    Err(ConfigError::new(format!("`{}` is not a DNS name", excerpt(name)))
+        .suggest("join parts of up to 63 letters, digits and inner hyphens by dots"))
 }
 
 pub(crate) fn unicast(address: IpAddr) -> Result<()> {

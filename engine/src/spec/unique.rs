@@ -54,6 +54,10 @@ impl Unique {
         self.scope.as_deref().unwrap_or_default()
     }
 
+    pub(crate) fn is(&self, sort: &Uniqueness) -> bool {
+        self.sort == sort
+    }
+
     /// The refusal of an object that wants this although `holder` has it.
     pub(crate) fn taken_by(&self, (kind, name): &ObjectId) -> ConfigError {
         self.sort.0(self, &format!("{} `{name}`", kind.noun()))

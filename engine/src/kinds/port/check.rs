@@ -10,7 +10,9 @@ use crate::document::forms::{self, Form};
 use crate::document::schema::{self, Property};
 use crate::document::values::{self, Fields, parse_prefix};
 use crate::error::{Result, excerpt, one_of, refuse};
-use crate::spec::check::{device_name, first_given, in_range, settings, storable, unicast};
+use crate::spec::check::{
+    device_name, domain_name, first_given, in_range, settings, storable, unicast,
+};
 use crate::{ConfigError, Port, Settings};
 
 pub(super) const VLANS: RangeInclusive<u16> = 0..=4095;
@@ -81,6 +83,7 @@ fn on_network(port: &Port) -> Result<()> {
     for &ip in &port.ips {
         unicast(ip).map_err(|error| error.in_item(ip).in_key("ips"))?;
     }
+    port.hostname().map_or(Ok(()), domain_name).map_err(|error| error.in_key("hostname"))?;
     if !port.port_security && !port.groups.is_empty() {
         let cause = "a port without port security has no rules, so its groups would not protect it";
         return refuse("groups", cause, "remove `groups` or `port_security = false`");
@@ -103,6 +106,8 @@ fn plain(port: &Port) -> Result<()> {
         ("ips", !port.ips.is_empty()),
         ("address_pairs", !port.address_pairs.is_empty()),
         ("port_security", !port.port_security),
+        ("hostname", port.hostname.is_some()),
+        ("public_ip", port.public_ip.is_some()),
     ]);
     if let Some(key) = stray {
         let cause = format!("`{key}` is for ports on a network");

@@ -8,6 +8,7 @@ use crate::kinds::bridge::DEVICE_NAME;
 use crate::kinds::host::VTEP;
 use crate::kinds::network::VNI;
 use crate::spec::{Unique, Uniqueness, check, taken};
+use crate::virtual_addresses::VIRTUAL;
 use crate::{BridgeMode, DEFAULT_BRIDGE, Kind, Name, Port, Snapshot};
 
 /// The `dst_port` of a VXLAN port that has none.
@@ -19,7 +20,7 @@ pub(crate) static MAC: Uniqueness = Uniqueness(|mac, holder| {
     taken(what, holder, SHARE_AS_PAIR).in_key("mac")
 });
 
-static IP: Uniqueness = Uniqueness(|ip, holder| {
+pub(crate) static IP: Uniqueness = Uniqueness(|ip, holder| {
     let what = format!("the address {} on network `{}`", ip.value, ip.scope());
     taken(what, holder, SHARE_AS_PAIR).in_item(&ip.value).in_key("ips")
 });
@@ -46,6 +47,7 @@ pub(super) fn uniques(name: &Name, port: &Port, snapshot: &Snapshot) -> Vec<Uniq
     if let Some(network) = &port.network {
         uniques.extend(port.mac.map(|mac| MAC.within(network, mac)));
         uniques.extend(port.ips.iter().map(|&ip| IP.within(network, ip)));
+        uniques.extend(port.public_ip.map(|ip| VIRTUAL.of(IpAddr::V4(ip))));
     }
     if !snapshot.is_local(port) {
         return uniques;
@@ -72,8 +74,8 @@ pub(super) fn check(candidate: &Candidate, name: &Name, port: &Port) -> Result<(
         check_device_name(name, port)?;
         check_tunnel(candidate, port)?;
         check_number(candidate, port)?;
-    } else {
-        check_reachable(candidate, port)?;
+    } else if let (Some(network), Some(host)) = (port.network(), port.host()) {
+        candidate.check_reachable(network, host)?;
     }
     check_bridge(candidate, name, port)
 }
@@ -127,16 +129,6 @@ fn check_number(candidate: &Candidate, port: &Port) -> Result<()> {
         _ => return Ok(()),
     };
     candidate.index.holders(&rival).first().map_or(Ok(()), |holder| Err(rival.taken_by(holder)))
-}
-
-fn check_reachable(candidate: &Candidate, port: &Port) -> Result<()> {
-    let (Some(network), Some(host)) = (port.network(), port.host()) else { return Ok(()) };
-    let is_overlay = candidate.snapshot.networks().get(network).is_some_and(|n| n.vni.is_some());
-    if is_overlay && candidate.snapshot.hosts().get(host).is_some_and(|host| host.vtep.is_none()) {
-        let cause = format!("host `{host}` has no `vtep`, so `{network}` cannot reach it");
-        return refuse("host", cause, format!("add a `vtep` to host `{host}`"));
-    }
-    Ok(())
 }
 
 fn check_bridge(candidate: &Candidate, port_name: &Name, port: &Port) -> Result<()> {

@@ -1,9 +1,10 @@
-//! Ports. Their checks are long enough for two files of their own.
+//! Ports. Their checks are long enough for files of their own.
 
+mod addresses;
 mod check;
 pub(crate) mod fit;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use check::{MTUS, OFPORTS, VLANS};
@@ -12,14 +13,15 @@ use serde_json::Value;
 
 use crate::collections::insert_sorted;
 use crate::document::forms::{
-    Form, address, device_name, flag, list, mac, name, nested, number, optional, prefix, settings,
-    sorted, text,
+    Form, address, device_name, flag, ipv4_address, list, mac, name, nested, number, optional,
+    prefix, settings, sorted, text,
 };
 use crate::document::keys::{Table, custom, keys};
 use crate::document::{Node, Reader, values};
 use crate::draft::Candidate;
 use crate::error::Result;
 use crate::spec::{Hosts, ObjectId, Reference, Spec, Unique};
+use crate::virtual_addresses::VIRTUAL;
 use crate::{ConfigError, Kind, Name, Prefix, Settings, Snapshot};
 
 /// A port: a guest's place on a network, or an ordinary port of a bridge.
@@ -54,6 +56,8 @@ pub struct Port {
     pub(crate) groups: Vec<Name>,
     pub(crate) address_pairs: Vec<AddressPair>,
     pub(crate) port_security: bool,
+    pub(crate) hostname: Option<String>,
+    pub(crate) public_ip: Option<Ipv4Addr>,
 
     pub(crate) bridge: Option<Name>,
     pub(crate) tag: Option<u16>,
@@ -99,6 +103,8 @@ impl Port {
             groups: Vec::new(),
             address_pairs: Vec::new(),
             port_security: true,
+            hostname: None,
+            public_ip: None,
             bridge: None,
             tag: None,
             trunks: Vec::new(),
@@ -147,6 +153,18 @@ impl Port {
     #[must_use]
     pub fn with_port_security(self, port_security: bool) -> Self {
         Self { port_security, ..self }
+    }
+
+    /// Sets the name that its lease gives the guest.
+    #[must_use]
+    pub fn with_hostname(self, hostname: impl Into<String>) -> Self {
+        Self { hostname: Some(hostname.into()), ..self }
+    }
+
+    /// Maps an address on the uplink of its network's router to its lowest IPv4 address.
+    #[must_use]
+    pub fn with_public_ip(self, address: impl Into<Ipv4Addr>) -> Self {
+        Self { public_ip: Some(address.into()), ..self }
     }
 
     /// Places it on `host`.
@@ -287,6 +305,16 @@ impl Port {
         self.port_security
     }
 
+    /// The name that its lease gives the guest.
+    pub fn hostname(&self) -> Option<&str> {
+        self.hostname.as_deref()
+    }
+
+    /// Its address on the uplink of its network's router.
+    pub fn public_ip(&self) -> Option<Ipv4Addr> {
+        self.public_ip
+    }
+
     /// Its bridge; `None` for a port on a network.
     pub fn bridge(&self) -> Option<&Name> {
         self.bridge.as_ref()
@@ -341,6 +369,9 @@ keys! {
             custom(list(nested::<WrittenPair>()), read_pairs, write_pairs),
             "More sources that it may use.".read_last();
         port_security: "port_security" since 1, flag(), "`false`: no address checks and no rules.";
+        hostname: "hostname" since 2, optional(text()), "The name that its lease gives the guest.";
+        public_ip: "public_ip" since 2, optional(ipv4_address()),
+            "An address on its router's uplink, mapped to its lowest IPv4 address.";
         host: "host" since 1, optional(name()),
             "The host that it is on. Absent: this machine.".read_first();
         bridge: "bridge" since 1, optional(device_name()),
@@ -437,7 +468,12 @@ impl Spec for Port {
     }
 
     fn check_fit(&self, name: &Name, candidate: &Candidate) -> Result<()> {
-        fit::check(candidate, name, self)
+        fit::check(candidate, name, self)?;
+        addresses::check(candidate, name, self)
+    }
+
+    fn clash(&self, unique: &Unique, _: usize, by: &ObjectId, _: &Snapshot) -> Option<ConfigError> {
+        (!unique.is(&VIRTUAL)).then(|| unique.taken_by(by))
     }
 
     fn may_break_referrers(&self, _: &Self) -> bool {

@@ -1,8 +1,14 @@
 //! Networks.
 
+mod dhcp;
+mod subnet;
+
 use std::ops::RangeInclusive;
 
-use crate::document::forms::{device_name, nested, number, optional};
+pub use dhcp::Dhcp;
+pub use subnet::Subnet;
+
+use crate::document::forms::{device_name, list, nested, number, optional, switched};
 use crate::document::keys::keys;
 use crate::draft::{Candidate, Edited};
 use crate::error::{Result, refuse};
@@ -29,6 +35,8 @@ const PROVIDER_VLANS: RangeInclusive<u16> = 1..=4094;
 pub struct Network {
     pub(crate) vni: Option<u32>,
     pub(crate) provider: Option<Provider>,
+    subnets: Vec<Subnet>,
+    dhcp: Option<Box<Dhcp>>,
     labels: Settings,
 }
 
@@ -46,6 +54,29 @@ impl Network {
     /// A network reached through `bridge`, tagged with `vlan` or untagged.
     pub fn provided_by(bridge: impl Into<Name>, vlan: Option<u16>) -> Self {
         Self { provider: Some(Provider { bridge: bridge.into(), vlan }), ..Self::local() }
+    }
+
+    /// Adds a subnet.
+    #[must_use]
+    pub fn subnet(mut self, subnet: Subnet) -> Self {
+        self.subnets.push(subnet);
+        self
+    }
+
+    /// Has flowsnap give each port its own addresses. The network needs a [`subnet`](Self::subnet).
+    #[must_use]
+    pub fn with_dhcp(self, dhcp: Dhcp) -> Self {
+        Self { dhcp: Some(Box::new(dhcp)), ..self }
+    }
+
+    /// Its subnets, in the order given.
+    pub fn subnets(&self) -> &[Subnet] {
+        &self.subnets
+    }
+
+    /// What its leases say, if flowsnap gives any.
+    pub fn dhcp(&self) -> Option<&Dhcp> {
+        self.dhcp.as_deref()
     }
 
     /// Its VXLAN network identifier, if it is an overlay.
@@ -84,6 +115,9 @@ keys! {
             "Makes it a VXLAN overlay with this identifier.";
         provider: "provider" since 1, optional(nested()),
             "Reaches it through a patch pair to another bridge.";
+        subnets: "subnets" since 2, list(nested()), "Its addresses, for a router or for `dhcp`.";
+        dhcp: "dhcp" since 2, switched::<Dhcp>(),
+            "`true` or a table: gives each port its `ips` by DHCP, DHCPv6 and router advertisements.";
     }
     Provider = Provider { bridge: "".into(), vlan: None } => {
         bridge: "bridge" since 1, device_name(), "A declared bridge.".required();
@@ -117,6 +151,14 @@ impl Spec for Network {
 
     fn check(&self, _: &str) -> Result<()> {
         in_range("vni", self.vni, VNIS)?;
+        subnet::check(&self.subnets)?;
+        if let Some(dhcp) = &self.dhcp {
+            if self.subnets.is_empty() {
+                let cause = "a lease needs its subnet's mask, and the network has no `subnets`";
+                return refuse("dhcp", cause, "add `subnets = [{ prefix = \"...\" }]`");
+            }
+            dhcp.check(&self.subnets).map_err(|error| error.in_key("dhcp"))?;
+        }
         let Some(provider) = self.provider() else { return Ok(()) };
         if self.vni.is_some() {
             return refuse(
@@ -148,7 +190,8 @@ impl Spec for Network {
     }
 
     fn may_break_referrers(&self, old: &Self) -> bool {
-        old.vni.is_none() && self.vni.is_some()
+        let reach = |network: &Self| (network.vni.is_some(), network.provider.is_some());
+        reach(old) != reach(self) || old.subnets != self.subnets
     }
 
     /// The networks need a bridge, and a tunnel that no user's port duplicates.

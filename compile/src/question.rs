@@ -1,0 +1,97 @@
+//! What flows cannot answer, and so send up to flowsnap with the packet.
+
+use std::net::IpAddr;
+
+use flowsnap_engine::Family;
+use flowsnap_flow::{Action, Controller, Field, MacAddr};
+
+/// The controller id of the connection that gets these packets.
+pub const CONTROLLER_ID: u16 = 0xf5a9;
+
+/// The address that a question is about. An IPv4 address takes the low quarter. Address checks and
+/// rules use these registers too.
+const ADDRESS: Field = Field::Xxreg2;
+const IPV4_ADDRESS: Field = Field::Reg11;
+
+/// The register of [`Question::NextHop`]'s address, which routes fill.
+pub(crate) fn address_register(family: Family) -> Field {
+    if family == Family::Ipv4 { IPV4_ADDRESS } else { ADDRESS }
+}
+
+/// Why a packet comes up. Its network is in the register that the pipeline keeps that in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Question {
+    /// It is DHCP, DHCPv6 or a router solicitation, from the guest that it came in from.
+    Lease,
+    /// It is a neighbour solicitation for an address that flowsnap answers for with this MAC.
+    Solicitation(MacAddr),
+    /// It is routed, and waits for the MAC of its next hop, which is asked for as this MAC and
+    /// address.
+    NextHop(MacAddr, IpAddr),
+    /// It cannot be routed, and its sender gets an ICMP error from this address.
+    Error(RoutingError, IpAddr),
+    /// Nothing listens at its destination: TCP gets a reset, and UDP "port unreachable".
+    Refused,
+}
+
+/// Why a router returns a packet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RoutingError {
+    /// Its TTL has run out.
+    TimeExceeded,
+    /// No route has its destination.
+    NoRoute,
+    /// It is larger than this MTU.
+    TooBig(u16),
+}
+
+impl Question {
+    /// The actions that send the packet up.
+    pub(crate) fn ask(self) -> Vec<Action> {
+        let controller =
+            Controller { id: CONTROLLER_ID, userdata: self.write(), ..Default::default() };
+        vec![Action::Controller(Box::new(controller))]
+    }
+
+    /// Flows that an earlier release installed send these bytes until they are replaced.
+    fn write(self) -> Vec<u8> {
+        let octets = |address: IpAddr| match address {
+            IpAddr::V4(v4) => v4.octets().to_vec(),
+            IpAddr::V6(v6) => v6.octets().to_vec(),
+        };
+        match self {
+            Self::Lease => vec![1],
+            Self::Solicitation(mac) => [&[2][..], &mac.octets()].concat(),
+            Self::NextHop(mac, from) => [&[3][..], &mac.octets(), &octets(from)].concat(),
+            Self::Error(RoutingError::TimeExceeded, from) => [vec![4], octets(from)].concat(),
+            Self::Error(RoutingError::NoRoute, from) => [vec![5], octets(from)].concat(),
+            Self::Error(RoutingError::TooBig(mtu), from) => {
+                [&[6][..], &mtu.to_be_bytes(), &octets(from)].concat()
+            }
+            Self::Refused => vec![7],
+        }
+    }
+
+    /// The question in a controller action's `userdata`.
+    pub fn read(userdata: &[u8]) -> Option<Self> {
+        let address = |octets: &[u8]| {
+            let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
+            v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
+        };
+        Some(match userdata {
+            [1] => Self::Lease,
+            [2, mac @ ..] => Self::Solicitation(MacAddr::new(mac.try_into().ok()?)),
+            [3, rest @ ..] => {
+                let (mac, from) = rest.split_first_chunk()?;
+                Self::NextHop(MacAddr::new(*mac), address(from)?)
+            }
+            [4, from @ ..] => Self::Error(RoutingError::TimeExceeded, address(from)?),
+            [5, from @ ..] => Self::Error(RoutingError::NoRoute, address(from)?),
+            [6, high, low, from @ ..] => {
+                Self::Error(RoutingError::TooBig(u16::from_be_bytes([*high, *low])), address(from)?)
+            }
+            [7] => Self::Refused,
+            _ => return None,
+        })
+    }
+}
