@@ -9,10 +9,12 @@
 
 mod compiler;
 mod digest;
+mod directory;
 mod features;
 mod incremental;
 mod limits;
 mod macs;
+mod notes;
 mod origin;
 mod pipeline;
 mod program;
@@ -21,11 +23,13 @@ mod question;
 mod zone;
 
 pub use compiler::start_compiler;
-pub use digest::Digest;
+pub use directory::Directory;
+pub use features::dhcp::{DHCP_SERVER, leased};
 pub use features::firewall::assume_admitted;
 pub use incremental::{Definitions, FlowChange, FlowTable, definitions};
 pub use limits::admit;
 pub use macs::{GATEWAY_MAC, host_mac, outside_mac};
+pub use notes::Announced;
 pub use origin::Origin;
 pub use pipeline::{Ruling, Stage};
 pub use program::{Compile, Program};

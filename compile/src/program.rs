@@ -5,7 +5,7 @@ use flowsnap_flow::OfPort;
 
 use crate::pipeline::{self, Compiled};
 use crate::program_datapath::LazyDatapath;
-use crate::{FlowTable, ZoneOwner};
+use crate::{Directory, FlowTable, ZoneOwner};
 use flowsnap_xlate::Datapath;
 
 /// A snapshot with the flows made from it. Immutable, and cheap to clone.
@@ -63,6 +63,9 @@ pub trait Compile {
     /// The conntrack zone of each port number of the networks' bridge, and whose it is.
     fn zones(&self) -> &Map<OfPort, ZoneOwner>;
 
+    /// What it takes to answer the packets that its flows send up.
+    fn directory(&self) -> Directory<'_>;
+
     /// How many flows were derived, to be withdrawn or put in, to get here from the program before.
     fn work(&self) -> usize;
 }
@@ -82,6 +85,10 @@ impl Compile for Program {
 
     fn zones(&self) -> &Map<OfPort, ZoneOwner> {
         &self.compiled.zones
+    }
+
+    fn directory(&self) -> Directory<'_> {
+        Directory { snapshot: &self.snapshot, compiled: &self.compiled }
     }
 
     fn work(&self) -> usize {

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use flowsnap_engine::Family;
 use flowsnap_flow::{Action, Controller, Field, MacAddr};
 
+use crate::features::meters::METER;
+
 /// The controller id of the connection that gets these packets.
 pub const CONTROLLER_ID: u16 = 0xf5a9;
 
@@ -18,10 +20,16 @@ pub(crate) fn address_register(family: Family) -> Field {
     if family == Family::Ipv4 { IPV4_ADDRESS } else { ADDRESS }
 }
 
+/// The action that counts a packet against its port's meter, and ends it if the port has sent too many.
+pub(crate) fn metered() -> Action {
+    METER.run()
+}
+
 /// Why a packet comes up. Its network is in the register that the pipeline keeps that in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Question {
-    /// It is DHCP, DHCPv6 or a router solicitation, from the guest that it came in from.
+    /// It is DHCP, DHCPv6, a router solicitation or ARP for the DHCP server, from the guest that it
+    /// came in from.
     Lease,
     /// It is a neighbour solicitation for an address that flowsnap answers for with this MAC.
     Solicitation(MacAddr),
@@ -32,6 +40,8 @@ pub enum Question {
     Error(RoutingError, IpAddr),
     /// Nothing listens at its destination: TCP gets a reset, and UDP "port unreachable".
     Refused,
+    /// It is a copy of ARP or of a neighbour advertisement, which may tell a next hop's MAC.
+    Announcement,
 }
 
 /// Why a router returns a packet.
@@ -46,11 +56,20 @@ pub enum RoutingError {
 }
 
 impl Question {
-    /// The actions that send the packet up.
+    /// The actions that send the packet up. What the meter drops goes no further, whichever flow
+    /// would have sent it on. So where only a copy is to come up, these actions must come last.
     pub(crate) fn ask(self) -> Vec<Action> {
-        let controller =
-            Controller { id: CONTROLLER_ID, userdata: self.write(), ..Default::default() };
-        vec![Action::Controller(Box::new(controller))]
+        let userdata = self.write();
+        let controller = Controller { id: CONTROLLER_ID, userdata, ..Default::default() };
+        vec![metered(), Action::Controller(Box::new(controller))]
+    }
+
+    /// The question that `action` asks.
+    pub fn asked_by(action: &Action) -> Option<Self> {
+        match action {
+            Action::Controller(it) if it.id == CONTROLLER_ID => Self::read(&it.userdata),
+            _ => None,
+        }
     }
 
     /// Flows that an earlier release installed send these bytes until they are replaced.
@@ -69,6 +88,7 @@ impl Question {
                 [&[6][..], &mtu.to_be_bytes(), &octets(from)].concat()
             }
             Self::Refused => vec![7],
+            Self::Announcement => vec![8],
         }
     }
 
@@ -91,6 +111,7 @@ impl Question {
                 Self::Error(RoutingError::TooBig(u16::from_be_bytes([*high, *low])), address(from)?)
             }
             [7] => Self::Refused,
+            [8] => Self::Announcement,
             _ => return None,
         })
     }

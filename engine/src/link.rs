@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use flowsnap_flow::OfPort;
 
-use crate::{Device, DeviceId, Name};
+use crate::{Device, DeviceId, Name, Neighbour, NeighbourId};
 
 /// The conntrack zones that are flowsnap's unless others are chosen. OVN and most other software
 /// count theirs upward from 1.
@@ -99,6 +99,7 @@ impl Link {
 pub struct Report {
     pub(crate) links: BTreeMap<DeviceId, Option<(Arc<Device>, Link)>>,
     pub(crate) router_zones: BTreeMap<Name, Option<u16>>,
+    pub(crate) neighbours: BTreeMap<NeighbourId, Option<Neighbour>>,
 }
 
 impl Report {
@@ -122,13 +123,19 @@ impl Report {
         self.router_zones.insert(router, zone);
     }
 
+    /// Says what is known of a next hop, if anything.
+    pub fn set_neighbour(&mut self, id: NeighbourId, neighbour: Option<Neighbour>) {
+        self.neighbours.insert(id, neighbour);
+    }
+
     /// Whether it has no news.
     pub fn is_empty(&self) -> bool {
-        self.links.is_empty() && self.router_zones.is_empty()
+        self.links.is_empty() && self.router_zones.is_empty() && self.neighbours.is_empty()
     }
 
     pub(crate) fn merge(&mut self, later: Self) {
         self.links.extend(later.links);
         self.router_zones.extend(later.router_zones);
+        self.neighbours.extend(later.neighbours);
     }
 }

@@ -10,7 +10,7 @@ use crate::kinds::host::DEFAULT_VXLAN_PORT;
 use crate::sharing::Station;
 use crate::{
     AddressSet, Balancer, Bridge, Config, Device, DeviceId, Expectation, FlowSet, Group, Host,
-    Incarnation, Link, Map, Mirror, Name, Network, Port, Router, Set,
+    Incarnation, Link, Map, Mirror, Name, Neighbour, NeighbourId, Network, Port, Router, Set,
 };
 
 /// A version of the configuration. Each accepted transaction makes the next.
@@ -102,6 +102,7 @@ pub struct Snapshot {
     pub(crate) devices: Map<DeviceId, Arc<Device>>,
     pub(crate) links: Map<DeviceId, Link>,
     pub(crate) router_zones: Map<Name, u16>,
+    pub(crate) neighbours: Map<NeighbourId, Neighbour>,
 }
 
 static NO_PORTS: LazyLock<Set<Name>> = LazyLock::new(Set::new);
@@ -274,4 +275,9 @@ impl Snapshot {
 /// The conntrack zone of each router whose uplink is on the host of `snapshot`, once it has one.
 pub fn router_zones(snapshot: &Snapshot) -> &Map<Name, u16> {
     &snapshot.router_zones
+}
+
+/// The next hops that the host of `snapshot` has learned.
+pub fn neighbours(snapshot: &Snapshot) -> &Map<NeighbourId, Neighbour> {
+    &snapshot.neighbours
 }

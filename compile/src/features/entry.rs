@@ -3,6 +3,7 @@
 use flowsnap_flow::protocol::{eth_type, vlan};
 use flowsnap_flow::{Action, Field, Flow, FlowKey, Match};
 
+use super::dhcp;
 use super::firewall::ZONE;
 use super::port_security::{self, SOURCE};
 use super::switching::DESTINATION;
@@ -16,7 +17,7 @@ pub(super) const NO_NETWORK: &str = "no network takes it";
 /// Which network is the frame on?
 pub(super) const ENTRY: Stage = Stage::named("entry").losing(NO_NETWORK);
 /// Is it untagged, and does its sender have port security?
-const FRAME: Stage = Stage::named("frame").losing(port_security::LOSS);
+pub(super) const FRAME: Stage = Stage::named("frame").losing(port_security::LOSS);
 
 /// The id of the network that the frame is on.
 pub(crate) const NETWORK: Field = Field::Reg3;
@@ -51,7 +52,8 @@ impl Feature for Entry {
     fn guest_flows(guest: &Guest<'_>, sink: &mut Sink<'_>) {
         let Some(Seat { number, zone }) = guest.seat else { return };
         let checked = guest.profile.map(|_| Action::set(ZONE, zone));
-        let actions = Vec::from_iter(checked.into_iter().chain(join(guest.network)));
+        let marks = checked.into_iter().chain(dhcp::mark(guest));
+        let actions = Vec::from_iter(marks.chain(join(guest.network)));
         let flow = Flow::new(FlowKey::new(ENTRY.table(), USUAL, from_port(number)), actions);
         let cookie = Fingerprint::of(guest.name, guest.port).cookie(number, zone);
         sink.wish(Origin::Port(guest.name.clone()), flow.with_cookie(cookie));

@@ -1,15 +1,18 @@
 //! What the pipeline does, one file for each feature. `docs/pipeline.md` has the diagram.
 
 mod bridges;
+pub(crate) mod dhcp;
 pub(crate) mod entry;
 mod exemptions;
 pub(crate) mod firewall;
 pub(crate) mod flooding;
+pub(crate) mod meters;
+pub(crate) mod neighbours;
 mod overlay;
 pub(crate) mod port_security;
-mod provider;
+pub(crate) mod provider;
 pub(crate) mod rules;
-mod switching;
+pub(crate) mod switching;
 
 use flowsnap_engine::Name;
 
@@ -26,6 +29,9 @@ features! {
     rules::Rules,
     switching::Switching,
     flooding::Flooding,
+    meters::Meters,
+    dhcp::Dhcp,
+    neighbours::Neighbours,
 }
 
 /// The stages of the networks' bridge, in the order of their tables. The first row has the tables
@@ -41,6 +47,7 @@ pub(crate) const TABLES: &[&[&str]] = &[
     &["destination", "ARP target", "ARP kind", "broadcast", "unknown", "chunk"],
     &["ingress tracking", "ingress connection", "ingress rules", "ingress verdict", "ingress stateless verdict", "ingress recorded"],
     &["audience"],
+    &["meter", "neighbour"],
 ];
 
 #[cfg(test)]

@@ -35,7 +35,7 @@ impl Feature for Provider {
 }
 
 /// The actions that send a frame to the provider, and leave it as it was.
-pub(super) fn send(Uplink { patch, vlan }: Uplink) -> Vec<Action> {
+pub(crate) fn send(Uplink { patch, vlan }: Uplink) -> Vec<Action> {
     let output = Action::output(patch);
     let Some(id) = vlan else { return vec![output] };
     let tag = Action::set(Field::VlanVid, vlan::PRESENT | id);

@@ -13,7 +13,7 @@ use crate::pipeline::matches::multicast;
 use crate::pipeline::{Change, Exit, Feature, Scope, Sink, Stage, USUAL};
 
 /// Who has the frame's destination MAC?
-pub(super) const DESTINATION: Stage = Stage::named("destination");
+pub(crate) const DESTINATION: Stage = Stage::named("destination");
 
 /// A MAC on a network.
 type Station = (Id, MacAddr);

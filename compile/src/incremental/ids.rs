@@ -26,6 +26,10 @@ pub(crate) trait Identified: Clone + Ord {
 pub(crate) struct Id(NonZeroU32);
 
 impl Id {
+    pub(crate) fn new(number: u32) -> Option<Self> {
+        NonZeroU32::new(number).map(Self)
+    }
+
     pub(crate) fn get(self) -> u32 {
         self.0.get()
     }

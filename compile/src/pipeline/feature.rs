@@ -60,7 +60,7 @@ macro_rules! features {
     ($($module:ident::$feature:ident,)*) => {
         #[derive(Debug, Clone, Default)]
         pub(crate) struct Features {
-            $($module: $module::$feature,)*
+            $(pub(crate) $module: $module::$feature,)*
         }
 
         pub(crate) enum Unit {

@@ -94,6 +94,8 @@ pub(crate) struct Guest<'a> {
     pub(crate) name: &'a Name,
     pub(crate) port: &'a Port,
     pub(crate) network: Id,
+    /// Its network's.
+    pub(crate) keys: &'a Network,
     /// Set if it is here and attached.
     pub(crate) seat: Option<Seat>,
     /// Its profile, if it is here and has port security.
@@ -107,9 +109,10 @@ impl<'a> Guest<'a> {
         let port = snapshot.ports().get(name)?;
         let network_name = port.network()?;
         let network = local.networks.id(network_name)?;
+        let keys = snapshot.networks().get(network_name)?;
         if !snapshot.is_local(port) {
-            let exit = scope.exit_to_remote(port, snapshot.networks().get(network_name)?);
-            return Some(Self { name, port, network, seat: None, profile: None, exit });
+            let exit = scope.exit_to_remote(port, keys);
+            return Some(Self { name, port, network, keys, seat: None, profile: None, exit });
         }
         let seat = Seat::of(&DeviceId::Port(name.clone()), snapshot);
         let profile = if port.port_security() { Some(local.profiles.of(port)?) } else { None };
@@ -118,7 +121,7 @@ impl<'a> Guest<'a> {
             (Some(Seat { number, .. }), None) => Exit::Open(number),
             (Some(Seat { zone, .. }), Some(_)) => Exit::Secured { zone },
         };
-        Some(Self { name, port, network, seat, profile, exit })
+        Some(Self { name, port, network, keys, seat, profile, exit })
     }
 
     /// The MACs that it sends from and receives at. One may come more than once.

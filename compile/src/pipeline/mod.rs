@@ -27,8 +27,8 @@ use crate::{Fingerprint, FlowTable, ZoneOwner};
 /// All that is derived from a snapshot.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Compiled {
-    local: Local,
-    features: Features,
+    pub(crate) local: Local,
+    pub(crate) features: Features,
     pub(crate) tables: Map<Name, FlowTable>,
     pub(crate) zones: Map<OfPort, ZoneOwner>,
     pub(crate) work: usize,

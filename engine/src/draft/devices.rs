@@ -24,6 +24,9 @@ impl Draft {
                 self.snapshot.router_zones.set(&router, zone);
             }
         }
+        for (id, neighbour) in report.neighbours {
+            self.snapshot.neighbours.set(&id, neighbour);
+        }
         for (id, news) in report.links {
             match news {
                 Some(news) => self.reported.insert(id.clone(), news),

@@ -1,0 +1,102 @@
+//! What answering a [`Question`] needs to know of a program.
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+
+use flowsnap_engine::{Family, Map, Name, Neighbour, NeighbourId, Snapshot};
+use flowsnap_flow::{Action, Field, Flow, Key, MacAddr, OfPort, TableId};
+
+use crate::Question;
+use crate::features::entry::NETWORK;
+use crate::features::neighbours::{self, NEIGHBOUR};
+use crate::features::provider;
+use crate::features::switching::DESTINATION;
+use crate::incremental::Id;
+use crate::pipeline::{Compiled, Scope};
+use crate::question::address_register;
+
+/// A view of a program that turns its numbers and registers into the configuration's terms, and back.
+#[derive(Debug, Clone, Copy)]
+pub struct Directory<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    pub(crate) compiled: &'a Compiled,
+}
+
+impl<'a> Directory<'a> {
+    /// The table that has the flows of learned next hops.
+    pub const NEIGHBOURS: TableId = NEIGHBOUR.table();
+
+    /// Whether any flow may send a packet up.
+    pub fn has_questions(self) -> bool {
+        self.compiled.features.meters.are_needed
+    }
+
+    /// The local guests that have a lease, by their numbers.
+    pub fn lessees(self) -> &'a Map<OfPort, Name> {
+        &self.compiled.features.dhcp.lessees
+    }
+
+    /// The router of each network that has one.
+    pub fn routers(self) -> &'a Map<Name, Name> {
+        &self.compiled.features.dhcp.routers
+    }
+
+    /// The network with this id in flows.
+    pub fn network(self, id: u32) -> Option<&'a Name> {
+        self.compiled.local.networks.key(Id::new(id)?)
+    }
+
+    /// The network that `packet` is on.
+    pub fn network_of(self, packet: &Key) -> Option<&'a Name> {
+        self.network(packet.get(NETWORK) as u32)
+    }
+
+    /// The address that `packet`, which asks [`Question::NextHop`], waits for.
+    pub fn next_hop(packet: &Key, family: Family) -> IpAddr {
+        let bits = packet.get(address_register(family));
+        match family {
+            Family::Ipv4 => (bits as u32).to_be_bytes().into(),
+            Family::Ipv6 => bits.to_be_bytes().into(),
+        }
+    }
+
+    /// The actions that deliver a frame on `network` by its destination MAC, and its receiver's rules.
+    pub fn switch_on(self, network: &Name) -> Option<Vec<Action>> {
+        let id = self.compiled.local.networks.id(network)?;
+        Some(vec![Action::set(NETWORK, id.get()), DESTINATION.run()])
+    }
+
+    /// The actions that send a frame straight to the guest that `packet` came in from.
+    pub fn back_to_guest(self, packet: &Key) -> Option<Vec<Action>> {
+        let number = in_port(packet);
+        self.compiled.zones.contains_key(&number).then(|| vec![Action::output(number)])
+    }
+
+    /// The actions that send a frame straight to the provider that `packet` came in from.
+    pub fn back_to_provider(self, packet: &Key) -> Option<Vec<Action>> {
+        let scope = Scope { snapshot: self.snapshot, local: &self.compiled.local };
+        let uplink = scope.uplink(self.snapshot.networks().get(self.network_of(packet)?)?)?;
+        (uplink.patch == in_port(packet)).then(|| provider::send(uplink))
+    }
+
+    /// The next hop that `flow` is for, if it is a learned one's on a network that is still here.
+    pub fn neighbour_in(self, flow: &Flow) -> Option<(NeighbourId, Neighbour)> {
+        let (network, address, neighbour) = neighbours::read(flow)?;
+        Some(((self.network(network)?.clone(), address), neighbour))
+    }
+
+    /// Every MAC and address that next hops are asked from. It looks through all flows.
+    pub fn askers(self) -> HashSet<(MacAddr, IpAddr)> {
+        let table = self.snapshot.networks_bridge().and_then(|it| self.compiled.tables.get(it));
+        let actions = table.into_iter().flat_map(|it| it.iter()).flat_map(|flow| &flow.actions);
+        let asker = |action| match Question::asked_by(action)? {
+            Question::NextHop(mac, address) => Some((mac, address)),
+            _ => None,
+        };
+        actions.filter_map(asker).collect()
+    }
+}
+
+fn in_port(packet: &Key) -> OfPort {
+    OfPort::new(packet.get(Field::InPort) as u16)
+}
