@@ -23,6 +23,7 @@ mod question;
 mod zone;
 
 pub use compiler::start_compiler;
+pub use digest::Digest;
 pub use directory::Directory;
 pub use features::dhcp::{DHCP_SERVER, leased};
 pub use features::firewall::assume_admitted;
