@@ -6,6 +6,7 @@ use std::path::Path;
 
 use flowsnap::flow::ParseError;
 use flowsnap::{Config, Snapshot};
+use flowsnap_engine::{load_part, read_part};
 
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
@@ -71,6 +72,17 @@ pub(crate) fn read_config(path: &Path, output: &mut Output) -> Result<Config> {
         Config::from_reader(io::stdin(), &name_of(path), Some(Path::new("")))?
     } else {
         Config::load(path)?
+    };
+    config.warnings().iter().for_each(|warning| output.warn(&warning.into()));
+    Ok(config)
+}
+
+/// Reads one owner's objects, which may name others', and prints their warnings.
+pub(crate) fn read_owned(path: &Path, output: &mut Output) -> Result<Config> {
+    let config = if is_stdin(path) {
+        read_part(io::stdin(), &name_of(path), Some(Path::new("")))?
+    } else {
+        load_part(path)?
     };
     config.warnings().iter().for_each(|warning| output.warn(&warning.into()));
     Ok(config)

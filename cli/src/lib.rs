@@ -3,6 +3,7 @@
 //! It is a library so that its parsers can be fuzzed, and makes no promise of stability as one. To
 //! embed flowsnap, depend on [`flowsnap`](https://docs.rs/flowsnap).
 
+mod claims;
 mod commands;
 mod daemon;
 mod diagnostic;

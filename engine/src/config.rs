@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::document::Source;
 use crate::format::Formats;
 use crate::kinds::*;
-use crate::{Kind, Map, Name, Object};
+use crate::{Kind, Map, Name, Object, ObjectId, Set, by_number};
 
 /// One object on which two configurations differ.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,6 +41,10 @@ macro_rules! config {
         pub struct Config {
             $($field: Map<Name, Arc<$type>>,)+
             pub(crate) formats: Formats,
+            /// The objects that its document lists as [dangling](crate::spec::loose_ends).
+            pub(crate) dangling: Set<ObjectId>,
+            /// Its document is one owner's, and may name objects that it lacks.
+            pub(crate) is_part: bool,
             pub(crate) source: Option<Arc<Source>>,
         }
 
@@ -127,15 +131,20 @@ impl Config {
         self.len() == 0
     }
 
+    pub(crate) fn ids(&self) -> impl Iterator<Item = (Kind, &Name)> {
+        Kind::ALL.iter().flat_map(|&kind| self.names(kind).map(move |name| (kind, name)))
+    }
+
     /// The objects of `kind`, by rising name.
     pub(crate) fn objects(&self, kind: Kind) -> impl Iterator<Item = (&Name, Object)> {
         self.names(kind).filter_map(move |name| Some((name, self.get(kind, name)?)))
     }
 }
 
+/// A port's name in a flow counts as a spelling of its number.
 impl PartialEq for Config {
     fn eq(&self, other: &Self) -> bool {
-        self.diff(other).next().is_none()
+        self.diff(other).all(|it| it.old.as_ref().map(by_number) == it.new.as_ref().map(by_number))
     }
 }
 

@@ -3,8 +3,9 @@
 
 use std::cell::LazyCell;
 
-use crate::error::Result;
+use crate::error::{Result, gather_faults};
 use crate::kinds::flow_set::needs;
+use crate::kinds::port::bfd;
 use crate::{Config, Snapshot, sharing};
 
 /// Checks a whole configuration, read for `host`, as a change from what is `stored`. That is asked
@@ -17,11 +18,18 @@ pub fn check_as_change(
     let stored = LazyCell::new(stored);
     sharing::check_sharing(config, host, || stored.clone())?;
     let met = needs::check_met(config.flow_sets(), || stored.flow_sets().clone());
-    met.map_err(|error| config.locate(error))
+    let odd = config.ports().iter().filter(|(name, it)| bfd::check_values(name, it, None).is_err());
+    let values =
+        odd.map(|(name, it)| bfd::check_values(name, it, stored.ports().get(name).map(|it| &**it)));
+    met.and_then(|()| gather_faults(values)).map_err(|error| config.locate(error))
 }
 
 /// Each limit that a snapshot's own host is past, with its harm and its mend.
 pub fn excesses(snapshot: &Snapshot) -> impl Iterator<Item = String> {
     let unmet = needs::unmet(snapshot.flow_sets()).into_iter().map(|it| it.describe());
-    sharing::excesses(snapshot).chain(unmet)
+    let ignored = snapshot.odd_bfd.iter().filter_map(|name| {
+        let fault = bfd::check_values(name, snapshot.ports().get(name)?, None).err()?;
+        Some(format!("the switch ignores {fault}"))
+    });
+    sharing::excesses(snapshot).chain(unmet).chain(ignored)
 }

@@ -23,6 +23,53 @@ pub struct Link {
     /// The conntrack zone that holds its connections. A port on a network carries traffic only once
     /// it has one.
     pub zone: Option<u16>,
+    /// Whether its link is up, if the switch says.
+    pub is_up: Option<bool>,
+    /// What keeps it from a number, or from being relied on though it has one.
+    pub cause: Option<PortCause>,
+    /// That cause in words, if it has a number.
+    pub hindrance: Option<Arc<str>>,
+}
+
+/// Why a port is not active.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PortCause {
+    /// Its device does not exist, or no interface has its `iface-id`.
+    NoDevice,
+    /// Several interfaces have its `iface-id`.
+    DuplicateDevice,
+    /// Its device was replaced, and the switch still holds the old one.
+    StaleDevice,
+    /// Someone has set it down, or has told the switch not to forward its frames.
+    Stopped,
+    /// The switch refused it, its bridge or its flows.
+    Refused,
+    /// Every conntrack zone has another port.
+    NoZone,
+    /// The switch cannot be reached.
+    SwitchAway,
+    /// The switch waits for `flow-restore-wait` to be cleared.
+    Restoring,
+    /// Its interface or its flows are on their way.
+    Installing,
+}
+
+impl PortCause {
+    /// Its fixed word, such as `no_device`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NoDevice => "no_device",
+            Self::DuplicateDevice => "duplicate_device",
+            Self::StaleDevice => "stale_device",
+            Self::Stopped => "stopped",
+            Self::Refused => "refused",
+            Self::NoZone => "no_zone",
+            Self::SwitchAway => "switch_away",
+            Self::Restoring => "restoring",
+            Self::Installing => "installing",
+        }
+    }
 }
 
 /// Whether a device has a port number.
@@ -73,7 +120,7 @@ impl Link {
     /// A link in `state`, with the zone that its number would get on a fresh switch.
     #[doc(hidden)]
     pub fn new(state: LinkState, bfd: Option<BfdStatus>) -> Self {
-        let link = Self { state, bfd, zone: None };
+        let link = Self { state, bfd, zone: None, is_up: None, cause: None, hindrance: None };
         // Past the usual range the zones go on, and around, so that each number has its own.
         let zones = (*USUAL_ZONES.start()..=u16::MAX).chain(1..);
         let zone = |number: OfPort| zones.clone().nth(usize::from(number.get()).checked_sub(1)?);

@@ -6,11 +6,13 @@ use std::sync::{Arc, LazyLock};
 
 use flowsnap_flow::OfPort;
 
+use crate::draft::Restated;
 use crate::kinds::host::DEFAULT_VXLAN_PORT;
 use crate::sharing::Station;
 use crate::{
     AddressSet, Balancer, Bridge, Config, Device, DeviceId, Expectation, FlowSet, Group, Host,
     Incarnation, Link, Map, Mirror, Name, Neighbour, NeighbourId, Network, Port, Router, Set,
+    Versions,
 };
 
 /// A version of the configuration. Each accepted transaction makes the next.
@@ -99,6 +101,9 @@ pub struct Snapshot {
     pub(crate) loads: Map<Name, Load>,
     /// The MACs that more ports share than may, and how many do.
     pub(crate) crowded_macs: Map<Station, usize>,
+    /// The local ports that have a BFD value which the switch ignores.
+    pub(crate) odd_bfd: Set<Name>,
+    pub(crate) restated: Map<Restated, Versions>,
     pub(crate) devices: Map<DeviceId, Arc<Device>>,
     pub(crate) links: Map<DeviceId, Link>,
     pub(crate) router_zones: Map<Name, u16>,

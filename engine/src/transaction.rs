@@ -26,6 +26,7 @@ pub struct Transaction {
     pub(crate) expected: Option<Version>,
     pub(crate) is_stored: bool,
     pub(crate) has_loose_ends: bool,
+    pub(crate) is_restating: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -36,6 +37,7 @@ pub(crate) enum Edit {
     AddAddresses(Name, Vec<Prefix>),
     RemoveAddresses(Name, Vec<Prefix>),
     Replace(Box<Config>),
+    ReplaceOwned(Name, Box<Config>),
     Compute(Recipe),
 }
 
@@ -75,6 +77,13 @@ impl Transaction {
     /// alone, so the later stages pay only for the difference.
     pub fn replace(config: Config) -> Self {
         Self { edits: vec![Edit::Replace(Box::new(config))], ..Self::default() }
+    }
+
+    /// Replaces only the objects whose label `owner` has this value, by those of `config`, which get
+    /// that label. The others stay, and may be referred to. It is refused if `config` has an object
+    /// of another owner; one that has no owner is taken over.
+    pub fn replace_owned(owner: impl Into<Name>, config: Config) -> Self {
+        Self { edits: vec![Edit::ReplaceOwned(owner.into(), Box::new(config))], ..Self::default() }
     }
 
     /// Has `make` work out the edits when their turn comes, from the configuration as every earlier
@@ -163,4 +172,9 @@ impl Transaction {
 /// them.
 pub fn mark_as_stored(transaction: &mut Transaction) {
     transaction.is_stored = true;
+}
+
+/// Says that it asks for every object, so that its wait fails while the switch refuses any.
+pub fn mark_as_restating(transaction: &mut Transaction) {
+    transaction.is_restating = true;
 }

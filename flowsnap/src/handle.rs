@@ -126,7 +126,8 @@ impl Flowsnap {
     }
 
     /// Waits until the switch has confirmed `version` or a later one, for every port whose device
-    /// exists. It fails if the switch refuses something that `version` brought.
+    /// exists. It fails if the switch refuses something that `version` brought, or put again
+    /// as a retry does.
     ///
     /// By default it waits through outages, however long; see [`Builder::mode`].
     pub async fn installed(&self, version: Version) -> Result<(), SwitchError> {

@@ -78,9 +78,9 @@ pub use flowsnap_engine::{
     AddressPair, AddressSet, Affinity, Answer, Backend, Balancer, BfdState, BfdStatus, Bridge,
     BridgeMode, Change, CommitError, Config, ConfigError, ConfigErrorKind, Dhcp, Direction,
     Endpoint, EngineStats, Expectation, Family, FlowSet, Group, Host, Kind, Link, LinkState,
-    Location, Map, Mirror, MirrorDirection, Name, Network, Object, ObjectChange, Port, PortRange,
-    Prefix, PrefixError, Protocol, Provider, Remote, Route, Router, Rule, Set, SetChange, Settings,
-    Snapshot, Subnet, Transaction, Uplink, Verdict, Version,
+    Location, Map, Mirror, MirrorDirection, Name, Network, Object, ObjectChange, Port, PortCause,
+    PortRange, Prefix, PrefixError, Protocol, Provider, Remote, Route, Router, Rule, Set,
+    SetChange, Settings, Snapshot, Subnet, Transaction, Uplink, Verdict, Version,
 };
 pub use flowsnap_flow::{MacAddr, ParseMacError};
 pub use flowsnap_ofconn::{Error as SwitchError, PortState};

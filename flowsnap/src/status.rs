@@ -9,7 +9,7 @@ use flowsnap_engine::excesses;
 use flowsnap_ofconn as ofconn;
 
 use crate::ovs::Repair;
-use crate::{Name, PortState, Program, Snapshot, SwitchError, Version};
+use crate::{Kind, Name, PortCause, PortState, Program, Snapshot, SwitchError, Version};
 
 /// The state of the switch at one moment. Getting one costs nothing for each port.
 #[derive(Debug, Clone)]
@@ -80,6 +80,24 @@ impl Status {
                 Some(if is_local { PortState::Active } else { PortState::Remote })
             }
         }
+    }
+
+    /// Why a port is pending or has failed, as one of a few fixed causes.
+    pub fn port_cause(&self, name: &str) -> Option<PortCause> {
+        self.ovs()?.port_cause(name)
+    }
+
+    /// Whether a local port's link is up. `None` while the switch does not say.
+    pub fn is_link_up(&self, name: &str) -> Option<bool> {
+        match self.ovs() {
+            Some(status) => status.is_link_up(name),
+            None => (self.port(name)? == PortState::Active).then_some(true),
+        }
+    }
+
+    /// The problem that keeps one object from the switch, if it has one.
+    pub fn refusal_of(&self, kind: Kind, name: &str) -> Option<&SwitchError> {
+        self.ovs()?.refusal_of(kind, name)
     }
 
     /// The state of every port, by name.

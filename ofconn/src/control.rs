@@ -32,13 +32,13 @@ impl Control {
         Ok(self.stream.write_all(request.to_string().as_bytes()).await?)
     }
 
-    /// Waits until the command has succeeded.
-    pub(crate) async fn finished(&mut self) -> Result<(), Fault> {
+    /// Waits until the command has succeeded, and returns what it printed.
+    pub(crate) async fn finished(&mut self) -> Result<String, Fault> {
         loop {
             if let Some(text) = self.framer.next(&mut self.input)? {
                 let reply: Value = serde_json::from_slice(&text).map_err(Fault::garbage)?;
                 return match &reply["error"] {
-                    Value::Null => Ok(()),
+                    Value::Null => Ok(reply["result"].as_str().unwrap_or_default().into()),
                     error => Err(Fault::Refused(error.to_string())),
                 };
             }

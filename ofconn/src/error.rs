@@ -130,6 +130,15 @@ pub enum Error {
         /// The limit, the harm and the mend.
         reason: String,
     },
+    /// Several interfaces have one port's `iface-id`. It fails no wait for a version.
+    #[error("port `{port}`: {reason}")]
+    #[non_exhaustive]
+    DuplicateDevice {
+        /// The port.
+        port: String,
+        /// The interfaces, and the mend.
+        reason: String,
+    },
     /// The port that is waited for is not one of this host's.
     #[error("this host has no port `{port}`")]
     #[non_exhaustive]

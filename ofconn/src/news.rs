@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use flowsnap_engine::{DeviceId, Name, Snapshot};
+use flowsnap_engine::{DeviceId, Map, Name, Snapshot};
 
 use crate::Status;
 use crate::status::Confirmation;
@@ -39,7 +39,27 @@ impl Status {
         let confirmed = confirmed.filter_map(|(before, after)| {
             Some((before.as_ref().ok()?.snapshot(), after.as_ref().ok()?.snapshot()))
         });
-        confirmed.chain([(before, after)]).flat_map(|(a, b)| ports_that_differ(a, b)).collect()
+        let differing =
+            confirmed.chain([(before, after)]).flat_map(|(a, b)| ports_that_differ(a, b));
+        differing.chain(self.stopped_otherwise(earlier)).collect()
+    }
+
+    /// The ports that have been stopped, or let go on. Only if there is one does it look at each.
+    fn stopped_otherwise(&self, earlier: &Self) -> Vec<Name> {
+        let (snapshot, none) = (self.snapshot(), Map::new());
+        let mut seats = BTreeSet::new();
+        for bridge in self.bridges.keys() {
+            let [before, after] = [earlier, self].map(|it| it.stopped.get(bridge).unwrap_or(&none));
+            seats.extend(before.diff(after).map(|change| (bridge, *change.key)));
+        }
+        let devices = snapshot.devices().iter().take_while(|_| !seats.is_empty());
+        let concerned = devices.filter_map(|(id, device)| match id {
+            DeviceId::Port(name) => {
+                seats.contains(&(&device.bridge, snapshot.number(id)?)).then(|| name.clone())
+            }
+            _ => None,
+        });
+        concerned.collect()
     }
 
     /// The repairs that `earlier` did not know of, as far back as they are kept.
@@ -52,7 +72,8 @@ impl Status {
     fn standing(&self) -> impl PartialEq {
         let trouble = |it: &Confirmation| it.as_ref().err().cloned();
         let bridges = Vec::from_iter(self.bridges.iter().map(|(name, it)| (name, trouble(it))));
-        (&self.outage, self.is_restoring, bridges)
+        let rejections = Vec::from_iter(self.bridges.keys().map(|name| self.rejection_by(name)));
+        (&self.outage, self.is_restoring, bridges, rejections)
     }
 }
 

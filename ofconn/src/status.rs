@@ -1,12 +1,16 @@
 //! What the switch has confirmed, and what it has not.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use flowsnap_compile::Program;
-use flowsnap_engine::{DeviceId, LinkState, Name, Snapshot, Version};
+use flowsnap_engine::{
+    Device, DeviceId, Kind, Link, LinkState, Map, Name, PortCause, Snapshot, Version,
+};
+use flowsnap_flow::OfPort;
 
+use crate::openflow::Stop;
+use crate::reconcile::Problem;
 use crate::{Error, Repair};
 
 const RESTORING: &str =
@@ -46,15 +50,11 @@ impl PortState {
     }
 }
 
-/// Something that the switch will not do, and the versions that asked for it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Problem {
-    pub(crate) error: Error,
-    pub(crate) versions: RangeInclusive<u64>,
-}
-
 /// The program that a bridge has confirmed, or why none can be relied on.
-pub(crate) type Confirmation = Result<Arc<Program>, Arc<str>>;
+pub(crate) type Confirmation = Result<Arc<Program>, Hindrance>;
+
+/// Why a port is not active, as a word and as a sentence.
+type Hindrance = (PortCause, Arc<str>);
 
 /// The state of the switch at one moment. Making one costs nothing for each port.
 #[derive(Clone)]
@@ -62,6 +62,8 @@ pub struct Status {
     /// The newest program that the connector has looked at.
     pub(crate) program: Arc<Program>,
     pub(crate) bridges: BTreeMap<Name, Confirmation>,
+    /// The ports that `ovs-ofctl mod-port` would show as stopped, on the bridges that have any.
+    pub(crate) stopped: BTreeMap<Name, Map<OfPort, Stop>>,
     /// The newest version of which the switch has confirmed all that it will.
     pub(crate) settled: Option<Version>,
     pub(crate) installed: Option<Version>,
@@ -80,6 +82,7 @@ impl Status {
         Self {
             program,
             bridges: BTreeMap::new(),
+            stopped: BTreeMap::new(),
             settled: None,
             installed: None,
             outage: Some(outage),
@@ -116,6 +119,13 @@ impl Status {
         self.problems.iter().map(|problem| &problem.error)
     }
 
+    /// The problem that keeps one object from the switch, if it has one.
+    pub fn refusal_of(&self, kind: Kind, name: &str) -> Option<&Error> {
+        let is_about_it =
+            |it: &&Problem| it.objects(self.snapshot()).any(|id| id.0 == kind && id.1 == *name);
+        self.problems.iter().find(is_about_it).map(|problem| &problem.error)
+    }
+
     /// How many flows the bridges were last confirmed to need.
     pub fn flows(&self) -> usize {
         let table = |(name, confirmed): (&Name, &Confirmation)| {
@@ -130,26 +140,75 @@ impl Status {
         if !snapshot.is_local(snapshot.ports().get(name)?) {
             return Some(PortState::Remote);
         }
-        let id = DeviceId::Port(name.into());
-        let unconfirmed = || match &self.outage {
-            Some(outage) => outage.to_string().into(),
-            None => Arc::from("the switch has not confirmed it yet"),
-        };
-        Some(match snapshot.links().get(&id).map(|link| &link.state) {
-            Some(LinkState::Waiting(reason)) => PortState::Pending(reason.clone()),
-            Some(LinkState::Failed(reason)) => PortState::Failed(reason.clone()),
-            Some(LinkState::Attached(_)) => {
-                match self.bridges.get(&snapshot.devices().get(&id)?.bridge) {
-                    Some(Ok(_)) if self.is_restoring => PortState::Pending(RESTORING.into()),
-                    Some(Ok(has)) if same_port(snapshot, has.snapshot(), name, &id) => {
-                        PortState::Active
-                    }
-                    Some(Err(reason)) => PortState::Pending(reason.clone()),
-                    _ => PortState::Pending(unconfirmed()),
-                }
+        let has_failed = |link: &Link| matches!(link.state, LinkState::Failed(_));
+        Some(match self.hindrance(name) {
+            None => PortState::Active,
+            Some((_, reason)) if snapshot.link(name).is_some_and(has_failed) => {
+                PortState::Failed(reason)
             }
-            _ => PortState::Pending(unconfirmed()),
+            Some((_, reason)) => PortState::Pending(reason),
         })
+    }
+
+    /// Why a port is pending or has failed.
+    pub fn port_cause(&self, name: &str) -> Option<PortCause> {
+        let snapshot = self.snapshot();
+        snapshot.ports().get(name).filter(|port| snapshot.is_local(port))?;
+        self.hindrance(name).map(|(cause, _)| cause)
+    }
+
+    /// Whether a port's link is up, if the switch is there to say so.
+    pub fn is_link_up(&self, name: &str) -> Option<bool> {
+        self.snapshot()
+            .link(name)?
+            .is_up
+            .filter(|_| self.port_cause(name) != Some(PortCause::SwitchAway))
+    }
+
+    /// What keeps a local port from being active.
+    fn hindrance(&self, name: &str) -> Option<Hindrance> {
+        let (snapshot, id) = (self.snapshot(), DeviceId::Port(name.into()));
+        let Some((link, device)) = snapshot.links().get(&id).zip(snapshot.devices().get(&id))
+        else {
+            return Some(self.unconfirmed(None));
+        };
+        let cause = link.cause.unwrap_or(PortCause::Installing);
+        if let LinkState::Waiting(reason) | LinkState::Failed(reason) = &link.state {
+            return Some((cause, reason.clone()));
+        }
+        match self.bridges.get(&device.bridge) {
+            Some(Ok(_)) if self.is_restoring => Some((PortCause::Restoring, RESTORING.into())),
+            Some(Ok(has)) if same_port(snapshot, has.snapshot(), name, &id) => {
+                let hindrance = link.hindrance.clone().map(|reason| (cause, reason));
+                hindrance.or_else(|| {
+                    Some((PortCause::Stopped, self.stop(device, link.number()?)?.into()))
+                })
+            }
+            Some(Err(hindrance)) => Some(hindrance.clone()),
+            _ => Some(self.unconfirmed(Some(&device.bridge))),
+        }
+    }
+
+    fn unconfirmed(&self, bridge: Option<&Name>) -> Hindrance {
+        match (&self.outage, bridge.and_then(|name| self.rejection_by(name))) {
+            (Some(outage), _) => (PortCause::SwitchAway, outage.to_string().into()),
+            (None, Some(error)) => (PortCause::Refused, error.to_string().into()),
+            (None, None) => (PortCause::Installing, "the switch has not confirmed it yet".into()),
+        }
+    }
+
+    pub(crate) fn rejection_by(&self, bridge: &Name) -> Option<&Error> {
+        self.problems.iter().find(|it| it.is_with_flows_of(bridge)).map(|problem| &problem.error)
+    }
+
+    fn stop(&self, device: &Device, number: OfPort) -> Option<&'static str> {
+        match self.stopped.get(&device.bridge)?.get(&number)? {
+            Stop::NoReceive => Some("`ovs-ofctl mod-port` has set `no-receive` on it"),
+            Stop::NoForward => Some("`ovs-ofctl mod-port` has set `no-forward` on it"),
+            // The switch makes these down, and their users set them up once they are active.
+            Stop::Down if matches!(&*device.device_type, "internal" | "tap") => None,
+            Stop::Down => Some("its device has been set down"),
+        }
     }
 
     /// The state of every port, by name.
@@ -162,7 +221,7 @@ impl Status {
         if self.settled < Some(version) {
             return self.end.clone().map(Err);
         }
-        let caused = self.problems.iter().find(|problem| problem.versions.contains(&version.get()));
+        let caused = self.problems.iter().find(|problem| problem.fails(version, self.snapshot()));
         Some(caused.map_or(Ok(()), |problem| Err(problem.error.clone())))
     }
 
@@ -191,6 +250,7 @@ impl Status {
             && (self.settled, &self.outage, &self.end) == (other.settled, &other.outage, &other.end)
             && (self.is_restoring, &self.problems) == (other.is_restoring, &other.problems)
             && self.repairs.last() == other.repairs.last()
+            && self.stopped == other.stopped
             && self.bridges.len() == other.bridges.len()
             && self.bridges.iter().zip(&other.bridges).all(same_bridge)
     }

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use flowsnap::Config;
-use flowsnap::preview::check_claims;
 use flowsnap_host::fleet::etcd::Cluster;
-use flowsnap_host::fleet::publish::{Plan, Published, publish};
+use flowsnap_host::fleet::publish::{Document, Plan, Published, publish};
 use flowsnap_host::fleet::roster::{Report, Roster, configured_hosts};
 use flowsnap_host::fleet::{Revision, check};
 use serde_json::{Map, Value, json};
@@ -33,19 +32,23 @@ impl Handover<'_> {
         output: &mut Output,
     ) -> Result {
         let start = Instant::now();
-        let config = self.refuse_empty(input::read_config(self.file, output)?)?;
+        let (file, layout) = (self.read(output)?, &cluster.layout);
+        let document = Document { config: &file, owner: self.owner };
         output.begin("Checking it for every host");
-        check::fleet(&config)?;
-        check_claims(&config, None)?;
+        let config = match self.owner {
+            Some(_) => Plan::make(document, &cluster.connect().await?, layout).await?.config,
+            None => check::fleet(&file).map(|()| file.clone())?,
+        };
+        self.check_claims(&file, &config, None, output)?;
         output.begin("Comparing it with etcd");
-        let (etcd, layout) = (cluster.connect().await?, &cluster.layout);
+        let etcd = cluster.connect().await?;
         if self.dry_run {
-            let plan = Plan::make(&config, &etcd, layout).await?;
+            let plan = Plan::make(document, &etcd, layout).await?;
             let changes = plan.changes().map(|(id, verb)| (id.clone(), verb));
             return self.print_changes(changes.collect(), "etcd", output);
         }
         output.begin("Writing what differs to etcd");
-        let published = publish(&config, &etcd, layout, self.timeout).await?;
+        let published = publish(document, &etcd, layout, self.timeout).await?;
         let mut roster = Roster::survey(&etcd, layout).await?;
         if wait {
             output.begin("Waiting for the hosts to install it");

@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use flowsnap::preview::check_claims;
-use flowsnap::{Config, Kind, Object, Snapshot};
+use flowsnap::{Config, ObjectChange, Snapshot};
 use flowsnap_compile::admit;
-use flowsnap_engine::check_as_change;
+use flowsnap_engine::{check_as_change, read_part, with_owned};
 use flowsnap_host::fleet::Id;
 use serde_json::{Map, Value, json};
 
 use super::status::print_ports;
+use crate::claims;
 use crate::daemon::client::Client;
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
@@ -25,6 +25,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 pub(super) struct Handover<'a> {
     pub(super) file: &'a Path,
     pub(super) allow_empty: bool,
+    pub(super) owner: Option<&'a str>,
+    pub(super) skip_claims: bool,
     pub(super) dry_run: bool,
     pub(super) timeout: Duration,
 }
@@ -34,9 +36,13 @@ impl Handover<'_> {
         let (start, daemon) = (Instant::now(), Client { socket });
         let before = daemon.get("/v1/status").await?;
         let host = Host { name: before["host"].as_str().map(String::from) };
-        let config = self.refuse_empty(host.read_config(self.file, output)?)?;
-        output.begin("Checking its claims");
-        check_claims(&config, host.name.as_deref())?;
+        let document = self.read(output)?;
+        let config = match self.owner {
+            Some(owner) => with_owned(&held(&daemon).await?, &document, owner)?,
+            None => document.clone(),
+        };
+        host.check(&config)?;
+        self.check_claims(&document, &config, host.name.as_deref(), output)?;
         // Only here can a fault be shown in its line of the file.
         let check = |held: &Config| {
             let host = host.name.as_deref();
@@ -53,16 +59,22 @@ impl Handover<'_> {
             return self.print_changes(changes(&held, &config), "daemon", output);
         }
         let (wait, allow_empty) = (self.timeout.min(LONGEST_WAIT), self.allow_empty);
-        let query = format!("wait=installed&timeout={}&allow_empty={allow_empty}", wait.as_secs());
+        let mut query =
+            format!("wait=installed&timeout={}&allow_empty={allow_empty}", wait.as_secs());
+        query.extend(self.owner.map(|owner| format!("&owner={owner}")));
+        query.extend(self.skip_claims.then_some("&skip_claims=true"));
         output.begin("Waiting for the daemon to install it");
-        let answer = match daemon.put(&format!("/v1/config?{query}"), config.to_json(), wait).await
-        {
-            Err(refusal @ Failure::BadInput(_)) => {
-                let fault = held(&daemon).await.ok().and_then(|held| check(&held).err());
-                return Err(fault.map_or(refusal, Failure::from));
-            }
-            other => other?,
-        };
+        let answer =
+            match daemon.put(&format!("/v1/config?{query}"), document.to_json(), wait).await {
+                Err(refusal @ Failure::BadInput(_)) => {
+                    let fault = held(&daemon).await.ok().and_then(|held| check(&held).err());
+                    // Of another owner's object, the daemon knows better what this file has done to it.
+                    let fault =
+                        fault.filter(|fault| self.owner.is_none() || fault.location().is_some());
+                    return Err(fault.map_or(refusal, Failure::from));
+                }
+                other => other?,
+            };
         let after = daemon.get("/v1/status").await?;
         let summary = summary(&answer["version"], &before, &after, start.elapsed());
         if output.wants_json() {
@@ -81,11 +93,31 @@ impl Handover<'_> {
         print_ports(&after, output)
     }
 
-    pub(super) fn refuse_empty(&self, config: Config) -> Result<Config> {
+    pub(super) fn check_claims(
+        &self,
+        document: &Config,
+        whole: &Config,
+        host: Option<&str>,
+        output: &mut Output,
+    ) -> Result {
+        if !self.skip_claims {
+            output.begin("Checking its claims");
+            claims::check(document, whole, host)?;
+        }
+        Ok(())
+    }
+
+    /// Reads the file, and refuses one that is empty by mistake.
+    pub(super) fn read(&self, output: &mut Output) -> Result<Config> {
+        let config = match self.owner {
+            Some(_) => input::read_owned(self.file, output)?,
+            None => input::read_config(self.file, output)?,
+        };
         if config.is_empty() && !self.allow_empty {
-            let cause = "the configuration is empty, and would remove all that flowsnap made";
+            let whose = if self.owner.is_some() { "its owner has" } else { "flowsnap made" };
+            let cause = format!("the configuration is empty, and would remove all that {whose}");
             let help = "if that is what you want, give --allow-empty";
-            return Err(Failure::bad_input(Diagnostic::from(cause.to_owned()).help(help)));
+            return Err(Failure::bad_input(Diagnostic::from(cause).help(help)));
         }
         Ok(config)
     }
@@ -112,19 +144,20 @@ impl Handover<'_> {
     }
 }
 
-/// What a daemon holds is read object by object, for its claims may name ports that have gone since.
 async fn held(daemon: &Client<'_>) -> Result<Config> {
-    let (held, mut config) = (daemon.get("/v1/config").await?, Config::new());
-    for &kind in Kind::ALL {
-        for (name, object) in held[kind.key()].as_object().into_iter().flatten() {
-            config.put(name, Object::from_json(kind, name, &object.to_string())?);
-        }
-    }
-    Ok(config)
+    // Release 0.1.0 does not list what dangles, so this cannot be read as a whole document.
+    let text = daemon.get("/v1/config").await?.to_string();
+    Ok(read_part(text.as_bytes(), "the daemon's configuration", None)?)
 }
 
 fn changes(held: &Config, wanted: &Config) -> Vec<(Id, &'static str)> {
-    let changes = held.diff(wanted).map(|change| {
+    // The flows that are held name their ports, and have no numbers for them.
+    let differs = |it: &ObjectChange| {
+        let [old, new] =
+            [&it.old, &it.new].map(|side| side.as_ref().map(|side| side.to_json(&it.name)));
+        old != new
+    };
+    let changes = held.diff(wanted).filter(differs).map(|change| {
         let verb = match (change.old, change.new) {
             (None, _) => "add",
             (_, None) => "remove",

@@ -18,8 +18,8 @@ pub use flow_table::{Definitions, FlowChange, FlowTable, definitions};
 pub(crate) use flow_table::{Edit, Edits, Sign, Wish};
 use flowsnap_engine::Name;
 pub(crate) use ids::{Id, Identified, Ids};
+use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
-use rayon::{ThreadBuilder, ThreadPoolBuilder};
 pub(crate) use tally::Tally;
 
 /// Fewer units than this are not worth waking another thread for.
@@ -29,9 +29,15 @@ pub(crate) const UNITS_IN_A_TASK: usize = 2048;
 /// to the embedder. `None` if they could not be started, in which case `work` has not run.
 fn in_own_pool<R: Send>(threads: usize, work: impl FnOnce() -> R + Send) -> Option<R> {
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    let pool = ThreadPoolBuilder::new().num_threads(threads.min(cores));
-    let pool = pool.thread_name(|index| format!("flowsnap-compile-{index}"));
-    pool.build_scoped(ThreadBuilder::run, |pool| pool.install(work)).ok()
+    let mut started = Vec::new();
+    let pool = ThreadPoolBuilder::new().num_threads(threads.min(cores)).spawn_handler(|worker| {
+        let thread = thread::Builder::new().name(format!("flowsnap-compile-{}", worker.index()));
+        thread.spawn(|| worker.run()).map(|thread| started.push(thread))
+    });
+    let outcome = pool.build().ok().map(|pool| pool.install(work));
+    // A panic in `work` has been passed on already.
+    started.into_iter().for_each(|thread| drop(thread.join()));
+    outcome
 }
 
 pub(crate) type EditsByBridge<'a> = BTreeMap<&'a Name, Edits>;
@@ -76,4 +82,20 @@ fn merge<'a>(mut all: EditsByBridge<'a>, more: EditsByBridge<'a>) -> EditsByBrid
         held.definitions.extend(edits.definitions);
     }
     all
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::OnceCell;
+    use std::sync::Arc;
+
+    #[test]
+    fn the_threads_of_a_pool_have_ended_when_its_work_has() {
+        thread_local!(static HELD: OnceCell<Arc<()>> = const { OnceCell::new() });
+        let token = Arc::new(());
+        let hold = |_: rayon::BroadcastContext| HELD.with(|held| held.set(token.clone()).unwrap());
+        let holders = super::in_own_pool(2, || rayon::broadcast(hold).len());
+        assert!(holders > Some(0));
+        assert_eq!(Arc::strong_count(&token), 1);
+    }
 }

@@ -194,6 +194,11 @@ impl<T: 'static> Key<T> {
         Self { presence: Presence::Checked, ..self }
     }
 
+    /// Its writer is asked even if the field is blank, since it looks at other fields too.
+    pub(crate) fn always_written(self) -> Self {
+        Self { differs: Box::new(|_, _| true), ..self }
+    }
+
     /// It is read before the others, so its fault is the one reported if there are several.
     pub(crate) fn read_first(self) -> Self {
         Self { turn: Turn::First, ..self }

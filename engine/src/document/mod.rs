@@ -26,7 +26,8 @@ pub(crate) use tree::Node;
 use tree::Syntax;
 
 use crate::error::Result;
-use crate::spec::check;
+use crate::kinds::flow_set::names;
+use crate::spec::loose_ends;
 use crate::{Config, ConfigError, Kind, Object};
 
 const FORMAT_KEY: &str = "format";
@@ -35,6 +36,38 @@ const FORMAT_KEY: &str = "format";
 const FORMAT: u32 = 1;
 /// Where an editor finds the schema of a JSON document.
 const SCHEMA_KEY: &str = "$schema";
+/// Lists the [`loose_ends`] that are known, each as `KIND/NAME`.
+const DANGLING_KEY: &str = "dangling";
+
+/// Whether a document must have all the objects that it names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    Whole,
+    Part,
+}
+
+/// As [`Config::load`], for [one owner's](crate::with_owned) objects, which may name others'.
+pub fn load_part(path: &Path) -> Result<Config> {
+    load(path, Extent::Part)
+}
+
+/// As [`Config::from_reader`], for [one owner's](crate::with_owned) objects.
+pub fn read_part(input: impl Read, name: &str, directory: Option<&Path>) -> Result<Config> {
+    read(input, name, directory, Extent::Part)
+}
+
+fn load(path: &Path, extent: Extent) -> Result<Config> {
+    let text = text::read_file(path)?;
+    let is_json = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
+    let syntax = if is_json { Syntax::Json } else { Syntax::guess(&text) };
+    Config::from_source(Source::new(syntax, Some(path), text)?, path.parent(), extent)
+}
+
+fn read(input: impl Read, name: &str, directory: Option<&Path>, extent: Extent) -> Result<Config> {
+    let name = Path::new(name);
+    let text = text::read(input, name)?;
+    Config::from_source(Source::new(Syntax::guess(&text), Some(name), text)?, directory, extent)
+}
 
 impl Syntax {
     /// No TOML document starts with a brace or a slash.
@@ -48,37 +81,37 @@ impl Syntax {
 impl Config {
     /// Reads a TOML or JSON file. Its `file` keys are relative to its directory.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let text = text::read_file(path)?;
-        let is_json = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
-        let syntax = if is_json { Syntax::Json } else { Syntax::guess(&text) };
-        Self::from_source(Source::new(syntax, Some(path), text)?, path.parent())
+        load(path.as_ref(), Extent::Whole)
     }
 
     /// Reads TOML or JSON from a stream that errors call `name`. Its `file` keys are relative to
     /// `directory`, and refused without one.
     pub fn from_reader(input: impl Read, name: &str, directory: Option<&Path>) -> Result<Self> {
-        let name = Path::new(name);
-        let text = text::read(input, name)?;
-        Self::from_source(Source::new(Syntax::guess(&text), Some(name), text)?, directory)
+        read(input, name, directory, Extent::Whole)
     }
 
     /// Reads TOML. It opens no file, so `file` keys are refused.
     pub fn from_toml(text: &str) -> Result<Self> {
-        Self::from_source(Source::new(Syntax::Toml, None, text::take(text)?)?, None)
+        Self::from_source(Source::new(Syntax::Toml, None, text::take(text)?)?, None, Extent::Whole)
     }
 
     /// Reads JSON. It opens no file, so `file` keys are refused.
     pub fn from_json(text: &str) -> Result<Self> {
-        Self::from_source(Source::new(Syntax::Json, None, text::take(text)?)?, None)
+        Self::from_source(Source::new(Syntax::Json, None, text::take(text)?)?, None, Extent::Whole)
     }
 
-    fn from_source(mut source: Source, directory: Option<&Path>) -> Result<Self> {
-        let mut reader = Reader::new(directory);
+    fn from_source(mut source: Source, directory: Option<&Path>, extent: Extent) -> Result<Self> {
+        let mut reader = Reader::new(directory, extent);
         let read = reader.document(&source.parse()?);
         let Reader { mut config, files, doubts, .. } = reader;
         (source.files, source.doubts) = (files, doubts);
-        read.and_then(|()| check::loose_ends(&config)).map_err(|error| source.locate(error))?;
+        let checked = read.and_then(|()| match extent {
+            Extent::Whole => {
+                loose_ends::check(&config, &Self::new()).and(names::bind_all(&mut config))
+            }
+            Extent::Part => Ok(()),
+        });
+        checked.map_err(|error| source.locate(error))?;
         config.source = Some(Arc::new(source));
         Ok(config)
     }
@@ -103,6 +136,15 @@ impl Config {
                 document.insert(kind.key().to_owned(), objects.into());
             }
         }
+        let dangling = loose_ends::ids(self).filter(|id| match self.is_part {
+            true => self.dangling.contains(id),
+            false => loose_ends::fault(self, id).is_some(),
+        });
+        let dangling =
+            Vec::from_iter(dangling.map(|(kind, name)| format!("{}/{name}", kind.key())));
+        if !dangling.is_empty() {
+            document.insert(DANGLING_KEY.to_owned(), dangling.into());
+        }
         document.into()
     }
 
@@ -122,7 +164,14 @@ impl Config {
         });
         let empty_files = self.source.iter().flat_map(|source| source.empty_files());
         let doubts = self.source.iter().flat_map(|source| source.doubts.clone());
-        warnings.chain(doubts).map(|warning| self.locate(warning)).chain(empty_files).collect()
+        let dangling = self.dangling.iter().filter_map(|id| loose_ends::fault(self, id));
+        let dangling = dangling.map(|fault| fault.suggest("that part has no effect meanwhile"));
+        warnings
+            .chain(dangling)
+            .chain(doubts)
+            .map(|warning| self.locate(warning))
+            .chain(empty_files)
+            .collect()
     }
 }
 
@@ -132,7 +181,7 @@ impl Object {
         let source = Source::new(Syntax::Json, None, text::take(text)?)?;
         let object = source
             .parse()
-            .and_then(|node| Reader::new(None).object(kind, &name.into(), &node))
+            .and_then(|node| Reader::new(None, Extent::Part).object(kind, &name.into(), &node))
             .map_err(|error| error.in_object(kind, name))?;
         Ok(object.named(name))
     }

@@ -5,8 +5,8 @@ use std::path::Path;
 use super::source::ListFile;
 use super::text::read_file;
 use super::tree::Node;
-use super::values::{Fields, entries, number, text};
-use super::{FORMAT, FORMAT_KEY, SCHEMA_KEY};
+use super::values::{Fields, entries, list, number, text};
+use super::{DANGLING_KEY, Extent, FORMAT, FORMAT_KEY, SCHEMA_KEY};
 use crate::error::{Result, gather_faults};
 use crate::{Config, ConfigError, Kind, Name, Object, ObjectId};
 
@@ -25,14 +25,10 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(directory: Option<&'a Path>) -> Self {
-        Self {
-            directory,
-            config: Config::new(),
-            files: Vec::new(),
-            doubts: Vec::new(),
-            current: None,
-        }
+    pub(super) fn new(directory: Option<&'a Path>, extent: Extent) -> Self {
+        let mut config = Config::new();
+        config.is_part = extent == Extent::Part;
+        Self { directory, config, files: Vec::new(), doubts: Vec::new(), current: None }
     }
 
     pub(super) fn document(&mut self, root: &Node) -> Result<()> {
@@ -41,8 +37,10 @@ impl<'a> Reader<'a> {
             check_format(&format.node).map_err(|error| error.in_key(FORMAT_KEY))?;
         }
         let mut keys: Vec<_> = Kind::ALL.iter().map(|kind| kind.key()).collect();
-        keys.extend([FORMAT_KEY, SCHEMA_KEY]);
+        keys.extend([FORMAT_KEY, SCHEMA_KEY, DANGLING_KEY]);
         let fields = Fields::of(root, &keys)?;
+        let dangling = fields.optional(DANGLING_KEY, |node| list(node, object_id))?;
+        self.config.dangling = dangling.into_iter().flatten().collect();
         let mut objects = Vec::new();
         for &kind in Kind::ALL {
             let entries = fields.optional(kind.key(), entries)?.unwrap_or_default();
@@ -65,6 +63,11 @@ impl<'a> Reader<'a> {
     /// The objects read so far, which include all of the kinds that are listed earlier.
     pub(crate) fn config(&self) -> &Config {
         &self.config
+    }
+
+    /// Whether the objects that are named may be elsewhere.
+    pub(crate) fn is_partial(&self) -> bool {
+        self.config.is_part
     }
 
     /// Reads the file that a `file` key names.
@@ -90,6 +93,13 @@ impl<'a> Reader<'a> {
             self.doubts.push(doubt.in_object(*kind, name));
         }
     }
+}
+
+fn object_id(node: &Node) -> Result<ObjectId> {
+    let parts = text(node)?.split_once('/');
+    parts.and_then(|(kind, name)| Some((Kind::from_key(kind)?, name.into()))).ok_or_else(|| {
+        ConfigError::new("this names no object").suggest("write its kind and name, as `mirrors/m`")
+    })
 }
 
 fn check_format(node: &Node) -> Result<()> {

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use serde_json::{Map, Value, json};
 
-use super::{FORMAT, FORMAT_KEY, SCHEMA_KEY};
+use super::{DANGLING_KEY, FORMAT, FORMAT_KEY, SCHEMA_KEY};
 use crate::Kind;
 use crate::spec::Spec;
 
@@ -22,6 +22,11 @@ pub fn json_schema() -> Value {
             "Where an editor finds this schema. flowsnap ignores it.",
         ),
         Property::new(FORMAT_KEY, number(FORMAT..=FORMAT), "The version of this format."),
+        Property::new(
+            DANGLING_KEY,
+            list(text()),
+            "In a backup: the objects, as `KIND/NAME`, whose ports have gone.",
+        ),
     ];
     let mut schema = table(own.into_iter().chain(Kind::ALL.iter().map(|kind| kind.schema())), true);
     schema["$schema"] = "https://json-schema.org/draft/2020-12/schema".into();

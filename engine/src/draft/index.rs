@@ -10,6 +10,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::kinds::bridge::NETWORKS_MODE;
+use crate::kinds::port::bfd;
 use crate::kinds::port::fit::MAC;
 use crate::sharing::{MOST_SHARERS, Station, borrowed_macs};
 use crate::spec::{ObjectId, Unique};
@@ -205,6 +206,12 @@ impl Index {
             match direction {
                 Move::In => self.tunnels.insert(name.clone()),
                 Move::Out => self.tunnels.remove(name),
+            };
+        }
+        if remote_host.is_none() && bfd::check_values(name, port, None).is_err() {
+            match direction {
+                Move::In => snapshot.odd_bfd.insert(name.clone()),
+                Move::Out => snapshot.odd_bfd.remove(name),
             };
         }
         let Some(network) = port.network() else { return };

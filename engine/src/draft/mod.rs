@@ -10,10 +10,12 @@
 //!
 //! One thread owns a draft. Between transactions it is always valid.
 
+mod afterwards;
 mod devices;
 mod index;
 mod numbers;
 mod relations;
+mod restating;
 mod router_zones;
 
 use std::collections::HashMap;
@@ -22,16 +24,18 @@ use std::sync::Arc;
 use index::Index;
 use numbers::Numbers;
 pub(crate) use relations::Candidate;
+pub(crate) use restating::Restated;
+pub use restating::is_restated;
 
 use crate::FlowSet;
 use crate::error::Result;
 use crate::kinds::flow_set::needs;
 use crate::sharing::Station;
-use crate::spec::{ObjectId, check};
+use crate::spec::{ObjectId, loose_ends};
 use crate::transaction::{Edit, Recipe};
 use crate::{
     AddressSet, Config, ConfigError, ConfigErrorKind, Device, DeviceId, Kind, Link, Map, Name,
-    Object, Prefix, Set, Snapshot, Transaction, Version,
+    Object, Prefix, Set, Snapshot, Transaction, Version, Versions, with_owned,
 };
 
 /// Who chooses port numbers.
@@ -80,6 +84,7 @@ impl Before {
     fn bind(self, candidate: &Candidate, edits: &[Edited]) -> Result<()> {
         if !self.is_stored {
             candidate.check_crowds(&self.crowded_macs, edits)?;
+            afterwards::check_bfd(candidate.snapshot, edits)?;
         }
         if edits.iter().all(|edit| edit.id.0 != Kind::FlowSet) {
             return Ok(());
@@ -98,6 +103,7 @@ enum Undo {
     Link(DeviceId, Option<Link>),
     RouterZone(Name, Option<u16>),
     Version(Version),
+    Restated(Restated, Option<Versions>),
 }
 
 impl Draft {
@@ -129,7 +135,9 @@ impl Draft {
         };
         let mut edits = Vec::new();
         draft.replace(config, &mut edits);
-        draft.conclude(edits, None, None, admit).map_err(|error| config.locate(error))?;
+        let bound = draft.bind_port_names(&mut edits);
+        let concluded = bound.and_then(|()| draft.conclude(edits, None, None, admit));
+        concluded.map_err(|error| config.locate(error))?;
         draft.keep();
         Ok(draft)
     }
@@ -174,7 +182,8 @@ impl Draft {
         });
         self.journal.push(Undo::Version(version));
         let mut edits = Vec::new();
-        let outcome = match self.edit_all(transaction, &mut edits) {
+        let edited = self.edit_all(transaction, &mut edits);
+        let outcome = match edited.and_then(|()| self.bind_port_names(&mut edits)) {
             Ok(()) => {
                 self.snapshot.version = version.next();
                 self.conclude(edits, networks_bridge, before, admit)
@@ -187,7 +196,7 @@ impl Draft {
         outcome.map(|()| self.snapshot.version).map_err(|error| {
             self.undo_to(mark);
             match transaction.edits.first() {
-                Some(Edit::Replace(config)) => config.locate(error),
+                Some(Edit::Replace(config) | Edit::ReplaceOwned(_, config)) => config.locate(error),
                 _ => error,
             }
         })
@@ -215,6 +224,7 @@ impl Draft {
                 Undo::Link(id, old) => _ = self.set_link(&id, old),
                 Undo::RouterZone(name, old) => _ = self.snapshot.router_zones.set(&name, old),
                 Undo::Version(version) => self.snapshot.version = version,
+                Undo::Restated(what, old) => _ = self.snapshot.restated.set(&what, old),
             }
         }
     }
@@ -269,23 +279,24 @@ impl Draft {
                 .suggest("read it again, and redo the change"));
         }
         transaction.edits.iter().try_for_each(|edit| self.edit(edit, edits))?;
+        if transaction.is_restating {
+            self.note_restated(None);
+        }
         if transaction.has_loose_ends {
             return Ok(());
         }
-        // Some names bind no later change, so they are checked only on arrival.
-        let config = &self.snapshot.config;
         transaction.edits.iter().try_for_each(|edit| match edit {
-            Edit::Put(name, object) => {
-                object.check_on_arrival(config).map_err(|e| e.in_object(object.kind(), name))
-            }
-            Edit::Replace(document) => check::loose_ends(document),
+            Edit::Put(name, object) => self.check_arrival(name, object, edits),
             _ => Ok(()),
         })
     }
 
     fn edit(&mut self, edit: &Edit, edits: &mut Vec<Edited>) -> Result<()> {
         match edit {
-            Edit::Put(name, object) => self.set(object.kind(), name, Some(object.clone()), edits),
+            Edit::Put(name, object) => {
+                self.restate(object.kind(), name);
+                self.set(object.kind(), name, Some(object.clone()), edits);
+            }
             Edit::Delete(kind, name) if !self.snapshot.config.contains(*kind, name) => {
                 return Err(not_found(*kind, name));
             }
@@ -298,7 +309,20 @@ impl Draft {
             Edit::RemoveAddresses(name, addresses) => self.edit_addresses(name, edits, |set| {
                 addresses.iter().for_each(|address| _ = set.remove(address));
             })?,
-            Edit::Replace(config) => self.replace(config, edits),
+            Edit::Replace(config) => {
+                loose_ends::check(config, &self.snapshot.config)?;
+                let before = edits.len();
+                self.replace(config, edits);
+                match &edits[before..] {
+                    [] => self.note_restated(None),
+                    edited => edited.iter().for_each(|edit| self.restate_edited(edit)),
+                }
+            }
+            Edit::ReplaceOwned(owner, part) => {
+                let whole = with_owned(&self.snapshot.config, part, owner)?;
+                part.ids().for_each(|(kind, name)| self.restate(kind, name));
+                self.replace(&whole, edits);
+            }
             Edit::Compute(Recipe(make)) => self.edit_all(&make(&self.snapshot)?, edits)?,
         }
         Ok(())
@@ -339,6 +363,9 @@ impl Draft {
     }
 
     fn record(&mut self, id: ObjectId, new: Option<Object>, edits: &mut Vec<Edited>) {
+        if new.is_none() {
+            self.forget_restated(id.0, &id.1);
+        }
         let old = self.index.set(&mut self.snapshot, &id, new);
         edits.push(Edited { id, old });
     }

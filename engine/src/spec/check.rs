@@ -119,11 +119,3 @@ pub(crate) fn undefined(config: &Config, kind: Kind, name: &str) -> ConfigError 
     ConfigError::new(format!("there is no {} `{}`", kind.noun(), excerpt(name)))
         .suggest(near.unwrap_or_else(|| format!("declare it under `{}`", kind.key())))
 }
-
-/// Checks the names that bind no later change, in a configuration that arrives whole.
-pub(crate) fn loose_ends(config: &Config) -> Result<()> {
-    let kinds = Kind::ALL.iter().filter(|kind| kind.is_checked_on_arrival());
-    kinds.flat_map(|&kind| config.objects(kind)).try_for_each(|(name, object)| {
-        object.check_on_arrival(config).map_err(|error| error.in_object(object.kind(), name))
-    })
-}

@@ -1,6 +1,7 @@
 //! What each kind of object must say about itself, and the words that it says it in.
 
 pub(crate) mod check;
+pub(crate) mod loose_ends;
 mod object;
 mod reference;
 mod unique;
@@ -80,6 +81,11 @@ pub(crate) trait Spec: Table + Labelled + Clone {
 
     /// Finds what is accepted, but does not do all that a user would think.
     const WARNING: Review<Self, Option<ConfigError>> = None;
+
+    /// The stored format that its values need, where its keys do not tell.
+    fn format_of_values(&self) -> u32 {
+        1
+    }
 
     /// Unifies the spellings that depend on the object's name.
     fn take_name(self: &mut Arc<Self>, _name: &str) {}

@@ -110,7 +110,11 @@ macro_rules! object {
             }
 
             pub(crate) fn format(&self) -> u32 {
-                match self { $(Self::$type(it) => $type::keys().format(it).max($type::SINCE)),+ }
+                match self {
+                    $(Self::$type(it) => {
+                        $type::keys().format(it).max($type::SINCE).max(it.format_of_values())
+                    }),+
+                }
             }
 
             pub(crate) fn check(&self, name: &str) -> Result<()> {

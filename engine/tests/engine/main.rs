@@ -1,11 +1,13 @@
 //! The engine, through its public interface.
 
+mod bfd;
 mod collections;
 mod devices;
 mod documents;
 mod histories;
 mod labels;
 mod mirrors;
+mod port_names;
 mod refusals;
 mod sharing;
 mod stress;

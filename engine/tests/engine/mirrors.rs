@@ -53,3 +53,19 @@ fn a_watched_port_on_another_host_gets_a_warning() {
     let warnings = Config::from_toml(&text).unwrap().warnings();
     assert!(warnings[0].cause().contains("`vm` is not mirrored"), "{warnings:?}");
 }
+
+#[test]
+fn a_mirror_whose_port_has_gone_applies_again_and_a_slip_is_still_refused() {
+    let mut draft = delete(&[(Kind::Port, "vm")]).unwrap();
+    let held = draft.snapshot().config().clone();
+    let saved = Config::from_toml(&held.to_toml()).unwrap();
+    assert!(saved == held && saved.warnings()[0].cause().contains("no port `vm`"));
+    let mut fresh = Draft::new(&Config::new(), None, Numbering::Engine, Version::FIRST).unwrap();
+    assert!(fresh.apply(&Transaction::replace(held.clone())).is_err());
+    fresh.apply(&Transaction::replace(saved)).unwrap();
+
+    let mirror = held.get(Kind::Mirror, "m").unwrap();
+    draft.apply(&Transaction::replace(held)).unwrap();
+    draft.apply(Transaction::new().put("m", mirror.clone())).unwrap();
+    assert!(draft.apply(Transaction::new().put("copy", mirror)).is_err());
+}

@@ -70,7 +70,10 @@ fn a_claim_binds_no_later_change() {
     draft.apply(&change(|c| c.delete_port("web1"))).unwrap();
     let dangling = draft.snapshot().config().clone();
     assert!(flowsnap_engine::Snapshot::new(&dangling, None).is_ok());
-    assert_eq!(draft.apply(&Transaction::replace(dangling)).unwrap_err().path(), "expect.e.from");
+    let replace = Transaction::replace(dangling);
+    draft.apply(&replace).unwrap();
+    draft.apply(&change(|c| c.delete(Kind::Expectation, "e"))).unwrap();
+    assert_eq!(draft.apply(&replace).unwrap_err().path(), "expect.e.from");
 }
 
 #[test]

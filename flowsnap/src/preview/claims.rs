@@ -1,6 +1,6 @@
 //! Checking a configuration's `expect`.
 
-use flowsnap_engine::{broken_claim, gather_faults};
+use flowsnap_engine::{broken_claim, gather_faults, is_dangling};
 
 use super::attempts::{Attempt, Scene};
 use super::fleet::Fleet;
@@ -41,7 +41,8 @@ pub fn check_claims(config: &Config, host: Option<&str>) -> Result<Vec<Upheld>, 
     crate::Snapshot::new(config, host)?;
     let mut scene = Scene::new(config);
     let mut plans = Vec::new();
-    for (name, claim) in config.expectations().iter() {
+    let claims = config.expectations().iter();
+    for (name, claim) in claims.filter(|(name, _)| !is_dangling(config, Kind::Expectation, name)) {
         let unfit = |cause| config.locate(ConfigError::at(Kind::Expectation, name, cause));
         plans.push((name, claim, scene.attempts(claim).map_err(unfit)?));
     }

@@ -8,20 +8,39 @@ use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
-use flowsnap_engine::{Config, ConfigError, Kind, check_as_change};
+use flowsnap_engine::{
+    Config, ConfigError, Kind, by_number, check_as_change, stored_json, with_owned,
+};
 
 use super::etcd::{self, Etcd, Lease, Write};
 use super::keyspace::{Keyspace, Update, parse};
 use super::layout::{BadMarker, Layout, Marker};
-use super::{Id, PublishError, Revision, format, ids};
+use super::{Id, PublishError, Revision, check, format, ids};
 
 /// By default etcd takes 128 writes and 1.5 MiB in a transaction. These leave room for our own.
 const MOST_WRITES: usize = 126;
 const MOST_BYTES: usize = 1_500_000;
 const LOCK_POLL: Duration = Duration::from_millis(50);
 
+/// What an apply brings.
+#[derive(Clone, Copy)]
+pub struct Document<'a> {
+    /// Its objects.
+    pub config: &'a Config,
+    /// Whose they are, if they replace only that owner's.
+    pub owner: Option<&'a str>,
+}
+
+impl<'a> From<&'a Config> for Document<'a> {
+    fn from(config: &'a Config) -> Self {
+        Self { config, owner: None }
+    }
+}
+
 /// How etcd differs from a configuration.
 pub struct Plan {
+    /// All that etcd is to hold.
+    pub config: Config,
     changes: Vec<Update>,
     found: Found,
     /// The marker that the apply leaves.
@@ -67,12 +86,24 @@ impl Found {
 }
 
 impl Plan {
-    /// Compares etcd with `config`, and writes nothing.
-    pub async fn make(config: &Config, etcd: &Etcd, layout: &Layout) -> Result<Self, PublishError> {
+    /// Compares etcd with `document`, and writes nothing.
+    pub async fn make(
+        document: Document<'_>,
+        etcd: &Etcd,
+        layout: &Layout,
+    ) -> Result<Self, PublishError> {
         let found = Found::read(etcd, layout).await?;
+        let config = &match document.owner {
+            Some(owner) => with_owned(&found.readable(), document.config, owner)
+                .and_then(|whole| check::fleet(&whole).map(|()| whole))?,
+            None => document.config.clone(),
+        };
         check_as_change(config, None, || found.readable())?;
-        let gone = found.values.keys().filter(|(kind, name)| !config.contains(*kind, name));
-        let mut changes = Vec::from_iter(gone.map(|id| (id.clone(), None)));
+        // Nobody can tell whose a malformed value is.
+        let gone = found.values.iter().filter(|(id @ (kind, name), value)| {
+            !config.contains(*kind, name) && (document.owner.is_none() || parse(id, value).is_ok())
+        });
+        let mut changes = Vec::from_iter(gone.map(|(id, _)| (id.clone(), None)));
         let earlier = found.keyspace.marker.clone().unwrap_or_default();
         let mut marker = Marker { staged: false, ..earlier };
         let refusal = format::choose(&mut marker, config, etcd, layout).await.err();
@@ -83,16 +114,20 @@ impl Plan {
         marker.retired.retain(|host| !config.contains(Kind::Host, host));
         for id in ids(config) {
             let Some(object) = config.get(id.0, &id.1) else { continue };
-            let json = object.to_json(&id.1);
+            let json = stored_json(&object, &id.1);
             let means_the_same = |old: &Bytes| {
-                *old == json || !respell && parse(&id, old).is_ok_and(|old| old == object)
+                *old == json
+                    || !respell
+                        && parse(&id, old).is_ok_and(|old| {
+                            stored_json(&old, &id.1) == json || old == by_number(&object)
+                        })
             };
             if !found.values.get(&id).is_some_and(means_the_same) {
                 check_size(&id, &json).map_err(|error| config.locate(error))?;
                 changes.push((id, Some(json.into())));
             }
         }
-        let plan = Self { changes, found, marker };
+        let plan = Self { config: config.clone(), changes, found, marker };
         match refusal {
             Some(PublishError::OlderHosts { .. }) if !plan.has_work() => Ok(plan),
             Some(refusal) => Err(refusal),
@@ -134,20 +169,21 @@ pub struct Published {
     pub deleted: usize,
 }
 
-/// Makes etcd hold `config`. It waits for its turn for `patience` at most.
+/// Makes etcd hold `document`. It waits for its turn for `patience` at most.
 pub async fn publish(
-    config: &Config,
+    document: impl Into<Document<'_>>,
     etcd: &Etcd,
     layout: &Layout,
     patience: Duration,
 ) -> Result<Published, PublishError> {
-    let plan = Plan::make(config, etcd, layout).await?;
+    let document = document.into();
+    let plan = Plan::make(document, etcd, layout).await?;
     if !plan.has_work() {
         return Ok(Published { revision: plan.found.revision, written: 0, deleted: 0 });
     }
     let turn = Turn { etcd, layout, lease: etcd.grant().await? };
     let outcome = tokio::select! {
-        outcome = turn.run(plan, config, patience) => outcome,
+        outcome = turn.run(plan, document, patience) => outcome,
         error = etcd.renew(turn.lease) => Err(PublishError::Interrupted(error)),
     };
     etcd.revoke(turn.lease).await;
@@ -165,7 +201,7 @@ impl Turn<'_> {
     async fn run(
         &self,
         mut plan: Plan,
-        config: &Config,
+        document: Document<'_>,
         patience: Duration,
     ) -> Result<Published, PublishError> {
         tokio::time::timeout(patience, self.lock())
@@ -175,13 +211,13 @@ impl Turn<'_> {
         let marker = self.etcd.get(&self.layout.marker(), None).await?;
         let was_staged = plan.found.keyspace.is_staged_in_effect();
         if was_staged || marker.map(|marker| marker.revision) != plan.found.marker_revision {
-            plan = Plan::make(config, self.etcd, self.layout).await?;
+            plan = Plan::make(document, self.etcd, self.layout).await?;
         }
         let deleted = plan.changes.iter().filter(|(_, value)| value.is_none()).count();
         let written = plan.changes.len() - deleted;
         let is_staged = self.prepare(&mut plan).await.map_err(PublishError::Interrupted)?;
         // Again, at the last moment: an older host may have started during the wait or the staging.
-        format::choose(&mut plan.marker, config, self.etcd, self.layout).await?;
+        format::choose(&mut plan.marker, &plan.config, self.etcd, self.layout).await?;
         let revision = self.enact(plan, is_staged).await.map_err(PublishError::Interrupted)?;
         Ok(Published { revision, written, deleted })
     }

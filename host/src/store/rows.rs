@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 
 use flowsnap_engine::{
     AddressSet, Config, Kind, NEWEST_FORMAT, Object, ObjectChange, Prefix, Set, SetChange, Version,
-    format_of_config,
+    format_of_config, stored_json,
 };
 use redb::{Database, ReadTransaction, ReadableTable, TableDefinition};
 
@@ -123,7 +123,7 @@ pub(super) fn write(
                 let bare = Object::from(AddressSet::new()).with_labels(set.labels().clone());
                 objects.insert(key, &*bare.to_json(&name))?;
             }
-            Some(object) => drop(objects.insert(key, &*object.to_json(&name))?),
+            Some(object) => drop(objects.insert(key, &*stored_json(object, &name))?),
             None => drop(objects.remove(key)?),
         }
         let [old, new] = [&old, &new].map(|object| match object {

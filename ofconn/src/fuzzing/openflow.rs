@@ -22,7 +22,7 @@ pub fn run(data: &[u8]) -> bool {
         }
         while let Some(event) = session.poll_event() {
             match event {
-                Event::Changed(_) => continue,
+                Event::Changed(_) | Event::Ports(_) => continue,
                 Event::Dumped(dump) => inspect(&dump),
                 _ => {}
             }

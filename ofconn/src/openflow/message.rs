@@ -66,13 +66,15 @@ pub(super) fn put_fragment_mode(out: &mut Vec<u8>, mode: Fragments, listens: boo
     put_plain(out, kind::SET_CONFIG, xid::OTHER, &[0, mode as u8, 0, listens.into()]);
 }
 
-/// Asks to hear of others' changes to groups and meters, and of no packets, ports or removed flows.
+/// Asks to hear of others' changes to groups, meters and ports, and of no packets or removed flows.
 pub(super) fn put_listening(out: &mut Vec<u8>) {
-    const UNWANTED: [u16; 6] = [0, 1, 2, 3, 4, 5];
+    const UNWANTED: [u16; 4] = [0, 1, 4, 5];
+    const PORT_NEWS: [(u16, u32); 2] = [(2, 0b111), (3, 0b111)];
     const FORWARDED_REQUESTS: [u16; 2] = [10, 11];
     const GROUPS_AND_METERS: u32 = 0b11;
     let start = out.open_message(kind::SET_ASYNC, xid::OTHER);
     let wanted = FORWARDED_REQUESTS.map(|property| (property, GROUPS_AND_METERS));
+    let wanted = PORT_NEWS.into_iter().chain(wanted);
     for (property, reasons) in UNWANTED.map(|property| (property, 0)).into_iter().chain(wanted) {
         let start = out.open_item(property);
         out.put_u32(reasons);
@@ -139,7 +141,7 @@ pub(super) fn put_bundle_control(out: &mut Vec<u8>, control: BundleControl) {
     out.close(start);
 }
 
-fn open_multipart(out: &mut Vec<u8>, multipart: u16) -> usize {
+pub(super) fn open_multipart(out: &mut Vec<u8>, multipart: u16) -> usize {
     let start = out.open_message(kind::MULTIPART_REQUEST, xid::OTHER);
     out.put_u16(multipart);
     out.pad(start);

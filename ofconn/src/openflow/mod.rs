@@ -13,6 +13,7 @@ mod message;
 mod numbers;
 mod old_monitor;
 mod oxm;
+mod ports;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -23,4 +24,5 @@ pub(crate) use definitions::{Listed, as_listed};
 pub(crate) use dump::{Dump, Entry, stored_key};
 pub(crate) use message::{FlowClass, Fragments};
 pub(crate) use old_monitor::{News, OldMonitor};
+pub(crate) use ports::{PortNews, Stop};
 pub(crate) use session::{Event, OpenFlowSession, Request};

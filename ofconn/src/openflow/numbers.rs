@@ -14,6 +14,7 @@ pub(super) mod kind {
     pub(crate) const ECHO_REPLY: u8 = 3;
     pub(crate) const EXPERIMENTER: u8 = 4;
     pub(crate) const SET_CONFIG: u8 = 9;
+    pub(crate) const PORT_STATUS: u8 = 12;
     pub(crate) const FLOW_MOD: u8 = 14;
     pub(crate) const GROUP_MOD: u8 = 15;
     pub(crate) const MULTIPART_REQUEST: u8 = 18;
@@ -34,6 +35,7 @@ pub(super) mod multipart {
     pub(crate) const AGGREGATE: u16 = 2;
     pub(crate) const GROUPS: u16 = 7;
     pub(crate) const METERS: u16 = 10;
+    pub(crate) const PORTS: u16 = 13;
     pub(crate) const MONITOR: u16 = 16;
 }
 

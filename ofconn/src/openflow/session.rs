@@ -18,6 +18,7 @@ use super::definitions::{Listed, read_listing};
 use super::dump::Dump;
 use super::message::{self, BundleControl, FlowClass, Fragments};
 use super::numbers::{BUNDLE_FAILED, VERSION, describe_error, kind, multipart, xid};
+use super::ports::{self, PortNews};
 use super::wire::{HEADER_LEN, Reader};
 use crate::session::{Fault, Liveness, Outbox, Session};
 
@@ -39,6 +40,8 @@ pub(crate) enum Request {
     Revalidate,
     /// Has no answer; the next request's answer confirms it.
     SetFragments(Fragments),
+    /// Has every port named in an [`Event::Ports`], before the next request's answer.
+    ListPorts,
     Count,
     Dump,
     /// Asks for the groups and meters.
@@ -67,6 +70,8 @@ pub(crate) enum Event {
     Rejected(Vec<(usize, String)>),
     /// Someone else changed flows of these classes; `None` is any class.
     Changed(Vec<Option<FlowClass>>),
+    /// Comes at any time, once the session listens.
+    Ports(Vec<PortNews>),
 }
 
 #[derive(Debug)]
@@ -148,6 +153,9 @@ impl OpenFlowSession {
             }
             (_, kind::MULTIPART_REPLY) => self.handle_multipart(bytes, body)?,
             (_, kind::REQUEST_FORWARD) => self.events.push_back(Event::Changed(vec![None])),
+            (_, kind::PORT_STATUS) => {
+                self.events.push_back(Event::Ports(ports::read_status(body)?));
+            }
             (_, kind::BARRIER_REPLY) => self.handle_barrier()?,
             (State::Closing { confirmed }, kind::BUNDLE_CONTROL) => {
                 *confirmed |= xid == xid::COMMIT;
@@ -211,6 +219,9 @@ impl OpenFlowSession {
                     self.events.push_back(Event::Listed(mem::take(&mut self.listed)));
                 }
             }
+            (_, multipart::PORTS) => {
+                self.events.push_back(Event::Ports(ports::read_listing(body)?));
+            }
             (_, multipart::AGGREGATE) => {
                 self.events.push_back(Event::Counted(message::read_flow_count(body)?));
             }
@@ -259,6 +270,7 @@ impl Session for OpenFlowSession {
                 let listens = self.listens;
                 self.send(|out| message::put_fragment_mode(out, mode, listens));
             }
+            Request::ListPorts => self.send(ports::put_query),
             Request::List => self.send(message::put_definition_queries),
             Request::ChangeMeters(changes) => {
                 self.state = State::Metering;

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use flowsnap_compile::{Compile, FirstFlow, FlowTable, Program, ZoneOwner, definitions};
-use flowsnap_engine::{Map, Name};
+use flowsnap_engine::{Map, Name, ObjectId, PortCause};
 use flowsnap_flow::{OfPort, TableId};
 
 use super::Context;
@@ -39,6 +39,8 @@ enum Knowledge {
 /// Flows that the bridge would not take.
 pub(super) struct Rejection {
     pub(super) error: Error,
+    /// The objects that are held back while the others proceed.
+    pub(super) objects: Vec<ObjectId>,
     /// The table that was refused as a whole, if the others did not proceed.
     whole: Option<FlowTable>,
     /// Whether the last update brought changes that are held back.
@@ -50,6 +52,7 @@ enum Attempt {
     Done {
         kept: Kept,
         rejected: Vec<RejectedFlow>,
+        objects: Vec<ObjectId>,
         learned: BTreeSet<FlowClass>,
     },
     /// The table is as it was.
@@ -132,12 +135,14 @@ impl Bridge {
 
     pub(super) fn confirmation(&self) -> Confirmation {
         match (&self.outage, &self.rejection, &self.confirmed) {
-            (Some(outage), ..) => Err(outage.to_string().into()),
+            (Some(outage), ..) => Err((PortCause::SwitchAway, outage.to_string().into())),
             (_, _, Some(program)) if matches!(self.knowledge, Knowledge::Confirmed) => {
                 Ok(program.clone())
             }
-            (_, Some(rejection), _) => Err(rejection.error.to_string().into()),
-            _ => Err("its bridge's flows are being checked".into()),
+            (_, Some(rejection), _) => {
+                Err((PortCause::Refused, rejection.error.to_string().into()))
+            }
+            _ => Err((PortCause::Installing, "its bridge's flows are being checked".into())),
         }
     }
 
@@ -331,26 +336,29 @@ impl Bridge {
                 return Ok(Attempt::StraysRemain);
             }
         }
-        Ok(Attempt::Done { kept: hold.kept_after(&edits), rejected: hold.rejections(), learned })
+        let (rejected, objects) = (hold.rejections(), hold.objects());
+        Ok(Attempt::Done { kept: hold.kept_after(&edits), rejected, objects, learned })
     }
 
     fn record(&mut self, attempt: Attempt, name: &Name, program: &Arc<Program>) {
         let new = table_of(program, name);
-        let rejection = |flows, whole, renewed| Rejection {
+        let rejection = |flows, objects, whole, renewed| Rejection {
+            objects,
             error: Error::Rejected { bridge: name.to_string(), flows },
             whole,
             renewed,
         };
         match attempt {
-            Attempt::Done { kept, rejected, learned } => {
+            Attempt::Done { kept, rejected, objects, learned } => {
                 let old = self.confirmed.as_ref().map_or(&*NO_FLOWS, |old| table_of(old, name));
                 let renewed = kept.keys().any(|key| old.get(key) != new.get(key));
-                self.rejection = (!rejected.is_empty()).then(|| rejection(rejected, None, renewed));
+                self.rejection =
+                    (!rejected.is_empty()).then(|| rejection(rejected, objects, None, renewed));
                 (self.kept, self.learned) = (kept, learned);
                 (self.knowledge, self.confirmed) = (Knowledge::Confirmed, Some(program.clone()));
             }
             Attempt::Refused(flows) => {
-                self.rejection = Some(rejection(flows, Some(new.clone()), true));
+                self.rejection = Some(rejection(flows, Vec::new(), Some(new.clone()), true));
             }
             Attempt::StraysRemain => {
                 let dump = match std::mem::take(&mut self.knowledge) {

@@ -8,7 +8,8 @@ use flowsnap_flow::OfPort;
 use super::marks::{Role, Wanted};
 use super::placement::{is_refused, is_renumbered, number_of};
 use super::problems::Subject;
-use crate::ovsdb::{Atom, Column, Datum, Plug, Record, Replica, Table, Transaction};
+use super::reopening::{CLOSED, OPENED};
+use crate::ovsdb::{Atom, Column, Datum, Plug, Record, Replica, Row, Table, Transaction};
 use crate::{RowChange, Verb};
 
 /// What a transaction does to the port numbers of one bridge.
@@ -54,6 +55,8 @@ pub(super) struct Changes {
     postponed: Option<usize>,
     /// The bridges from which an interface leaves, and with it a number of the datapath.
     pub(super) vacated: BTreeSet<Name>,
+    /// The interfaces that the switch opens anew, and so counts from zero.
+    pub(super) replugged: Vec<Name>,
     pub(super) numbers: BTreeMap<Name, Numbers>,
     pub(super) bridges: Vec<RowChange>,
     pub(super) ports: Vec<RowChange>,
@@ -119,9 +122,9 @@ impl Changes {
         self.transaction.len() > before
     }
 
-    fn insert_port(&mut self, name: &str, port: Wanted<'_>, interface: Wanted<'_>) -> Atom {
-        let interface = self.transaction.insert(Table::Interface, &interface.into_row(name));
-        let port = port.into_row(name).with(Column::Interfaces, Datum::set([interface]));
+    fn insert_port(&mut self, port: Row, interface: Row) -> Atom {
+        let interface = self.transaction.insert(Table::Interface, &interface);
+        let port = port.with(Column::Interfaces, Datum::set([interface]));
         self.transaction.insert(Table::Port, &port)
     }
 
@@ -132,9 +135,8 @@ impl Changes {
         }
         let (_, mut ports) = self.port_exchanges.remove(name).unwrap_or_default();
         ports.push(self.insert_port(
-            name,
-            Wanted::local(Table::Port),
-            Wanted::local(Table::Interface),
+            Wanted::local(Table::Port).into_row(name),
+            Wanted::local(Table::Interface).into_row(name),
         ));
         let row = Wanted::bridge(bridge, Role::Made).for_host(host).into_row(name);
         let (_, mirrors) = self.mirror_exchanges.remove(name).unwrap_or_default();
@@ -184,12 +186,21 @@ impl Changes {
         numbers.automatic |= device.ofport_request.is_none();
     }
 
-    pub(super) fn add_port(&mut self, name: &Name, device: &Device) {
+    /// It inherits the rate limits that others have put on the port that it `replaces`.
+    pub(super) fn add_port(&mut self, name: &Name, device: &Device, replaces: Option<Plug<'_>>) {
         if self.postpone() {
             return;
         }
-        let wanted = (Wanted::port(device, Role::Made), Wanted::interface(device, Role::Made));
-        let port = self.insert_port(name, wanted.0, wanted.1);
+        let mut port = Wanted::port(device, Role::Made).into_row(name);
+        let mut interface = Wanted::interface(device, Role::Made).into_row(name);
+        if let Some(old) = replaces {
+            self.replugged.push(name.clone());
+            port = port.with(Column::Qos, old.port.get(Column::Qos).clone());
+            for column in [Column::PolicingRate, Column::PolicingBurst] {
+                interface = interface.with(column, old.interface.get(column).clone());
+            }
+        }
+        let port = self.insert_port(port, interface);
         self.inserted_ports.insert(name.clone(), port.clone());
         self.port_exchanges.entry(device.bridge.clone()).or_default().1.push(port);
         self.take_number(device);
@@ -210,6 +221,30 @@ impl Changes {
     pub(super) fn remove_port(&mut self, plug: Plug<'_>) {
         let exchange = self.port_exchanges.entry(plug.bridge.name().into()).or_default();
         exchange.0.push(Atom::Uuid(plug.port.uuid));
+        self.vacate(plug);
+    }
+
+    /// Has the switch let go of the interface, whose rows stay.
+    pub(super) fn close_port(&mut self, plug: Plug<'_>) {
+        let row = plug.interface.uuid;
+        let closed = Row::default().with(Column::Type, Datum::text(CLOSED));
+        self.transaction.update(Table::Interface, row, &closed);
+        self.transaction.set_key(Table::Interface, row, (Column::ExternalIds, OPENED), None);
+        self.vacate(plug);
+    }
+
+    pub(super) fn reopen_port(&mut self, plug: Plug<'_>, device: &Device) {
+        if self.postpone() {
+            return;
+        }
+        self.amend(plug.port, &Wanted::port(device, Role::Made));
+        self.amend(plug.interface, &Wanted::interface(device, Role::Made));
+        self.take_number(device);
+        self.replugged.push(plug.interface.name().into());
+        self.ports.push(RowChange { name: plug.interface.name().into(), verb: Verb::Add });
+    }
+
+    fn vacate(&mut self, plug: Plug<'_>) {
         self.vacated.extend(number_of(plug).map(|_| plug.bridge.name().into()));
         self.numbers_of(plug.bridge.name()).freed.extend(number_of(plug));
         self.ports.push(RowChange { name: plug.interface.name().into(), verb: Verb::Remove });

@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use flowsnap_engine::Map;
+use flowsnap_flow::OfPort;
+
 use super::Context;
 use crate::link::Link;
 use crate::openflow::{
     Bundle, Dump, Event, FlowClass, Fragments, Listed, MeterMod, News, OldMonitor, OpenFlowSession,
-    Request,
+    PortNews, Request, Stop,
 };
 use crate::release::Release;
 use crate::session::Fault;
@@ -22,6 +25,7 @@ pub(super) struct Channel {
     fragments: Option<Fragments>,
     /// What others have changed since the last dump. `None` is anything.
     changed: BTreeSet<Option<FlowClass>>,
+    pub(super) stopped: Map<OfPort, Stop>,
 }
 
 /// How we hear of others' changes.
@@ -55,6 +59,7 @@ impl Channel {
             monitor,
             fragments: None,
             changed: BTreeSet::new(),
+            stopped: Map::new(),
         };
         channel.link.send(Request::Describe);
         let Event::Ready = channel.answer().await? else { return Err(channel.out_of_turn()) };
@@ -77,7 +82,16 @@ impl Channel {
         loop {
             match self.link.next().await.map_err(|fault| self.error(fault))? {
                 Event::Changed(classes) => self.changed.extend(classes),
+                Event::Ports(news) => self.note_ports(news),
                 event => return Ok(event),
+            }
+        }
+    }
+
+    fn note_ports(&mut self, news: Vec<PortNews>) {
+        for (number, stop) in news {
+            if self.stopped.get(&number) != stop.as_ref() {
+                self.stopped.set(&number, stop);
             }
         }
     }
@@ -117,8 +131,11 @@ impl Channel {
     /// Whether someone else has changed flows, other than by teaching the switch `learned` ones.
     pub(super) fn has_drifted(&mut self, learned: &BTreeSet<FlowClass>) -> Result<bool, Error> {
         while let Some(event) = self.link.try_next().map_err(|fault| self.error(fault))? {
-            let Event::Changed(classes) = event else { return Err(self.out_of_turn()) };
-            self.changed.extend(classes);
+            match event {
+                Event::Changed(classes) => self.changed.extend(classes),
+                Event::Ports(news) => self.note_ports(news),
+                _ => return Err(self.out_of_turn()),
+            }
         }
         while let Monitor::Old(link) = &mut self.monitor
             && let Some(News::Changed(classes)) =
@@ -162,6 +179,8 @@ impl Channel {
         let differs = self.fragments.replace(mode) != Some(mode);
         if differs {
             self.link.send(Request::SetFragments(mode));
+            // The switch tells of ports unasked only after that message, so this leaves no gap.
+            self.link.send(Request::ListPorts);
         }
         differs
     }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flowsnap_compile::{FlowTable, Origin};
+use flowsnap_engine::ObjectId;
 use flowsnap_flow::{Flow, FlowKey};
 
 use super::definitions::Owned;
@@ -124,6 +125,11 @@ impl<'a> Hold<'a> {
             (flow.as_ref() != edit.want).then_some((key, KeptFlow { flow, origins }))
         };
         edits.iter().filter_map(kept).collect()
+    }
+
+    pub(super) fn objects(&self) -> Vec<ObjectId> {
+        let objects = self.origins.iter().filter_map(|origin| origin.object());
+        objects.map(|(kind, name)| (kind, name.clone())).collect()
     }
 
     pub(super) fn rejections(&self) -> Vec<RejectedFlow> {

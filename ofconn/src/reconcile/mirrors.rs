@@ -46,7 +46,9 @@ fn ours<'a>(bridge: Record<'a>, replica: &'a Replica) -> impl Iterator<Item = Re
 fn port_row(port: &Name, wiring: &Wiring, replica: &Replica, changes: &Changes) -> Option<Atom> {
     let id = DeviceId::Port(port.clone());
     match wiring.place(&id, wiring.snapshot().devices().get(&id)?, replica) {
-        Placement::Found(plug, _) => Some(Atom::Uuid(plug.port.uuid)),
+        Placement::Found(plug, _) | Placement::Orphaned(plug) | Placement::Closed(plug) => {
+            Some(Atom::Uuid(plug.port.uuid))
+        }
         Placement::Missing { name, .. } => changes.inserted_port(name),
         _ => None,
     }

@@ -32,7 +32,9 @@ mod pace;
 mod placement;
 mod preview;
 mod problems;
+mod reopening;
 mod reporter;
+mod restoring;
 mod round;
 mod startup;
 mod update;
@@ -47,7 +49,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use flowsnap_engine::Name;
+use flowsnap_engine::{DeviceId, Name};
 use tokio::sync::{Notify, oneshot, watch};
 
 use self::bridge::Bridge;
@@ -58,6 +60,7 @@ use self::database::Database;
 pub(crate) use self::feed::Feed;
 use self::pace::Pacer;
 pub(crate) use self::preview::preview;
+pub(crate) use self::problems::Problem;
 use self::problems::Problems;
 use self::reporter::Reporter;
 use self::wiring::Wiring;
@@ -112,6 +115,10 @@ pub(crate) struct Reconciler {
     record_pacer: Pacer,
     /// Why that record could not be written, until it is.
     unrecordable: Option<Error>,
+    /// The devices whose [note](reopening) may be out of date.
+    unnoted: BTreeSet<DeviceId>,
+    /// Set while the switch has yet to say whether it is [restoring].
+    may_be_restoring: bool,
     leftovers: Leftovers,
     bridges: BTreeMap<Name, Bridge>,
     /// Bridges that the switch has not come up with since we configured them.
@@ -137,6 +144,8 @@ impl Reconciler {
             zones_read_from: None,
             record_pacer: Pacer::default(),
             unrecordable: None,
+            unnoted: BTreeSet::new(),
+            may_be_restoring: false,
             leftovers: Leftovers::None,
             bridges: BTreeMap::new(),
             unproven: BTreeSet::new(),

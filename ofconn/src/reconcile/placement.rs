@@ -1,10 +1,13 @@
 //! Where a wanted bridge or device stands on the switch. These only look.
 
-use flowsnap_engine::{BfdState, BfdStatus, Binding, Bridge, Device, Link, LinkState, Name};
+use flowsnap_engine::{
+    BfdState, BfdStatus, Binding, Bridge, Device, Link, LinkState, Name, PortCause,
+};
 use flowsnap_flow::OfPort;
 
 use super::marks::{Role, Wanted};
-use crate::ovsdb::{Column, Plug, Replica, Table, Uuid};
+use super::reopening::{CLOSED, has_vanished, is_orphaned};
+use crate::ovsdb::{Column, Datum, Plug, Replica, Table, Uuid};
 use crate::{CutOff, Error};
 
 /// What may be done with a wanted bridge.
@@ -54,16 +57,17 @@ impl Standing {
 #[derive(Debug)]
 pub(super) enum Placement<'a> {
     /// Nothing can be done until someone else acts.
-    Waiting(String),
+    Waiting(PortCause, String),
     Blocked(Error),
     /// It is to be made, in place of an interface of ours that is on another bridge or of another kind.
     Missing {
         name: &'a Name,
         misplaced: Option<Plug<'a>>,
     },
-    /// Its kernel device was deleted, which the userspace datapath notices only if the port is
-    /// removed and added again.
+    /// Its kernel device was deleted, so it is to be [closed](super::reopening).
     Orphaned(Plug<'a>),
+    /// It is to be opened again.
+    Closed(Plug<'a>),
     Found(Plug<'a>, Role),
 }
 
@@ -76,35 +80,34 @@ impl<'a> Placement<'a> {
         may_borrow: bool,
         is_named: impl Fn(&str) -> bool,
     ) -> Self {
-        let on_its_bridge = |plug: &Plug<'_>| device.bridge == plug.bridge.name();
         let name = match &device.binding {
             Binding::Interface(name) => name,
             Binding::IfaceId(id) => {
-                let plugs = replica.plugs_with_iface_id(id).filter(on_its_bridge);
-                let free = plugs.filter(|plug| !is_named(plug.interface.name()) && !is_made(*plug));
+                let free = candidates(device, replica, is_named);
                 // While a guest is plugged anew both may be there, and numbers count upward.
-                return match free.max_by_key(|plug| number_of(*plug)) {
+                return match free.max_by_key(|plug| (!has_vanished(*plug), number_of(*plug))) {
                     Some(plug) => Self::Found(plug, Role::Borrowed),
-                    None => Self::Waiting(format!(
-                        "no interface on bridge `{}` has the iface-id `{id}`",
-                        device.bridge
-                    )),
+                    None => Self::Waiting(
+                        PortCause::NoDevice,
+                        format!(
+                            "no interface on bridge `{}` has the iface-id `{id}`",
+                            device.bridge
+                        ),
+                    ),
                 };
             }
         };
         let Some(plug) = replica.plug(name) else { return Self::Missing { name, misplaced: None } };
-        let userspace = plug.bridge.text(Column::DatapathType) == "netdev";
-        let orphaned =
-            userspace && device.device_type.is_empty() && replica.is_orphaned(plug.interface.uuid);
         let borrowable =
             name == plug.interface.name() && (may_borrow || Role::Borrowed.is_on(&plug.interface));
-        match (Role::of(&plug.interface), is_made(plug), on_its_bridge(&plug)) {
+        match (Role::of(&plug.interface), is_made(plug), device.bridge == plug.bridge.name()) {
             (Err(error), ..) => Self::Blocked(error),
             (_, true, false) => Self::Missing { name, misplaced: Some(plug) },
+            (_, true, true) if plug.interface.text(Column::Type) == CLOSED => Self::Closed(plug),
             (_, true, true) if is_another_kind(device, plug) => {
                 Self::Missing { name, misplaced: Some(plug) }
             }
-            (_, true, true) if orphaned => Self::Orphaned(plug),
+            (_, true, true) if is_orphaned(plug, replica) => Self::Orphaned(plug),
             (_, true, true) => Self::Found(plug, Role::Made),
             (_, false, true) if borrowable => Self::Found(plug, Role::Borrowed),
             (_, false, _) => Self::Blocked(name_taken(name, plug)),
@@ -113,30 +116,86 @@ impl<'a> Placement<'a> {
 
     /// What to tell the engine. A device that is about to lose its number has none.
     pub(super) fn link(&self, device: &Device, is_squatter: impl Fn(&str) -> bool) -> Link {
-        let waiting = |reason: &str| Link::new(LinkState::Waiting(reason.into()), None);
+        let link = |state, cause, bfd| {
+            let mut link = Link::new(state, bfd);
+            link.cause = cause;
+            link
+        };
+        let waiting =
+            |cause, reason: &str| link(LinkState::Waiting(reason.into()), Some(cause), None);
+        let failed = |reason: &str, bfd| {
+            link(LinkState::Failed(reason.into()), Some(PortCause::Refused), bfd)
+        };
         let (plug, role) = match self {
-            Self::Waiting(reason) => return waiting(reason),
-            Self::Blocked(error) => {
-                return Link::new(LinkState::Failed(reason_of(error).into()), None);
-            }
-            Self::Missing { .. } | Self::Orphaned(_) => {
-                return waiting("its interface is being made");
+            Self::Waiting(cause, reason) => return waiting(*cause, reason),
+            Self::Blocked(error) => return failed(&reason_of(error), None),
+            Self::Missing { .. } | Self::Orphaned(_) | Self::Closed(_) => {
+                return waiting(PortCause::Installing, "its interface is being made");
             }
             Self::Found(plug, role) => (*plug, *role),
         };
         if is_renumbered(device, plug) || is_squatter(plug.interface.name()) {
-            return waiting("it is getting another port number");
+            return waiting(PortCause::Installing, "it is getting another port number");
         }
-        let state = match (number_of(plug), plug.interface.text(Column::Error)) {
-            (Some(number), _) => LinkState::Attached(number),
-            (None, "") => return waiting("the switch has not set its interface up yet"),
-            (None, error) if role == Role::Borrowed || !is_refused(plug) => {
-                return waiting(error);
+        match (number_of(plug), plug.interface.text(Column::Error)) {
+            (Some(number), _) => {
+                let mut link = link(LinkState::Attached(number), None, bfd_status(plug));
+                let state = plug.interface.text(Column::LinkState);
+                link.is_up = (!state.is_empty()).then_some(state == "up");
+                link
             }
-            (None, error) => LinkState::Failed(error.into()),
-        };
-        Link::new(state, bfd_status(plug))
+            (None, "") => {
+                waiting(PortCause::Installing, "the switch has not set its interface up yet")
+            }
+            (None, error) if !is_refused(plug) => waiting(PortCause::NoDevice, error),
+            (None, error) if role == Role::Borrowed => waiting(PortCause::Refused, error),
+            (None, error) => failed(error, bfd_status(plug)),
+        }
     }
+
+    /// Why an interface that someone else has plugged cannot be relied on, though it has a number.
+    pub(super) fn hindrance(
+        &self,
+        device: &Device,
+        replica: &Replica,
+        is_named: impl Fn(&str) -> bool,
+    ) -> Option<(PortCause, String)> {
+        let &Self::Found(plug, Role::Borrowed) = self else { return None };
+        let name = number_of(plug).map(|_| plug.interface.name())?;
+        if has_vanished(plug) {
+            return Some((PortCause::NoDevice, format!("the device `{name}` has been deleted")));
+        }
+        if is_orphaned(plug, replica) {
+            let reason = format!(
+                "the switch still holds an earlier device `{name}`; remove the interface and add it again"
+            );
+            return Some((PortCause::StaleDevice, reason));
+        }
+        let is_alive = |plug: &Plug<'_>| number_of(*plug).is_some() && !has_vanished(*plug);
+        let rivals = candidates(device, replica, is_named).filter(is_alive);
+        let mut rivals = Vec::from_iter(rivals.map(|plug| plug.interface.name()));
+        rivals.sort_unstable();
+        (rivals.len() > 1).then(|| {
+            let reason = format!(
+                "the interfaces `{}` have the same iface-id, and only `{name}` has its flows; \
+                 remove all but the guest's",
+                rivals.join("`, `")
+            );
+            (PortCause::DuplicateDevice, reason)
+        })
+    }
+}
+
+/// The interfaces that someone else has plugged for `device`.
+fn candidates<'a>(
+    device: &'a Device,
+    replica: &'a Replica,
+    is_named: impl Fn(&str) -> bool,
+) -> impl Iterator<Item = Plug<'a>> {
+    let id = if let Binding::IfaceId(id) = &device.binding { Some(id) } else { None };
+    id.into_iter().flat_map(|id| replica.plugs_with_iface_id(id)).filter(move |plug| {
+        device.bridge == plug.bridge.name() && !is_named(plug.interface.name()) && !is_made(*plug)
+    })
 }
 
 /// Whether the switch would have to close the interface and open another. Done by removing and adding
@@ -173,7 +232,14 @@ pub(super) fn has_come_up(bridge: &str, replica: &Replica) -> bool {
 /// Whether the interface has an error other than that its device is not there yet.
 pub(super) fn is_refused(plug: Plug<'_>) -> bool {
     let error = plug.interface.text(Column::Error);
-    !error.is_empty() && !error.contains("No such device")
+    !error.is_empty()
+        && !error.contains("No such device")
+        && plug.interface.text(Column::Type) != CLOSED
+}
+
+pub(super) fn has_rate_limits(plug: Plug<'_>) -> bool {
+    *plug.port.get(Column::Qos) != Datum::Empty
+        || plug.interface.integer(Column::PolicingRate) > Some(0)
 }
 
 pub(super) fn is_storable(device: &Device) -> bool {

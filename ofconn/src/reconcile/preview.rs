@@ -83,7 +83,7 @@ fn findings_with_guesses<'a>(wiring: &'a Wiring, replica: &'a Replica) -> Vec<(D
     let mut unused = BTreeMap::new();
     let mut guess = |id, device: &'a Device| {
         match wiring.place(id, device, replica) {
-            Placement::Missing { .. } => {}
+            Placement::Missing { .. } | Placement::Closed(_) => {}
             Placement::Found(plug, _) if is_renumbered(device, plug) => {}
             _ => return None,
         }

@@ -5,7 +5,9 @@ use std::mem;
 use std::sync::Arc;
 
 use flowsnap_compile::Fingerprint;
-use flowsnap_engine::{Device, DeviceId, Incarnation, Link, LinkState, Name, Report, Snapshot};
+use flowsnap_engine::{
+    Device, DeviceId, Incarnation, Link, LinkState, Name, PortCause, Report, Snapshot,
+};
 
 use super::problems::{Problems, Subject};
 use super::wiring::{Wiring, refusal};
@@ -69,6 +71,10 @@ impl Reporter {
         let mut report = Report::new();
         for (id, finding) in findings {
             let subject = Subject::Device(id.clone());
+            if let DeviceId::Port(port) = &id {
+                let rivalry = finding.as_ref().and_then(|(_, link, _)| rivalry(port, link));
+                problems.set(Subject::Rivals(port.clone()), rivalry);
+            }
             let Some((device, mut link, obstacle)) = finding else {
                 problems.set(subject, None);
                 self.reported.remove(&id).inspect(|_| report.clear(id.clone()));
@@ -112,18 +118,25 @@ impl Reporter {
                     let reason = format!(
                         "every conntrack zone from {first} to {last} has a port; allow more zones"
                     );
-                    link.state = LinkState::Failed(reason.into());
+                    (link.state, link.cause) =
+                        (LinkState::Failed(reason.into()), Some(PortCause::NoZone));
                 } else if let Some((_, was)) = self.reported.get(id)
                     && matches!(was.state, LinkState::Failed(_))
                 {
                     // Another may get the zone, and then this is no new failure.
-                    link.state = was.state.clone();
+                    (link.state, link.cause) = (was.state.clone(), was.cause);
                 }
                 self.zoneless.insert(id.clone());
                 self.shortage = Some(shortage);
             }
         }
     }
+}
+
+fn rivalry(port: &Name, link: &Link) -> Option<Error> {
+    let reason =
+        link.hindrance.as_ref().filter(|_| link.cause == Some(PortCause::DuplicateDevice))?;
+    Some(Error::DuplicateDevice { port: port.to_string(), reason: reason.to_string() })
 }
 
 /// `None` for a port that needs no zone, since it is on no network or is not attached.

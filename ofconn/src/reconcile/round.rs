@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use flowsnap_compile::Program;
-use flowsnap_engine::{Name, Snapshot, Version};
+use flowsnap_engine::{Kind, Name, Snapshot, Version};
 
 use super::Reconciler;
 use super::bridge::Bridge;
@@ -48,6 +48,8 @@ impl Reconciler {
             answered &= self.install(&name, &program, database).await?;
         }
         self.record_zones(database).await?;
+        self.note_devices(database).await?;
+        self.ask_if_restoring().await;
         if self.relieve_zone_shortage(&program).await {
             // If the bridge refuses its flows, that has raised a problem, which fails the wait.
             answered &= !self.networks_bridge_has(&program);
@@ -106,10 +108,7 @@ impl Reconciler {
         for name in managed {
             self.bridges.entry(name).or_default().listen(&self.context);
         }
-        // The setting counts only when ovs-vswitchd starts, and that ends our connections.
-        let may_have_started = self.bridges.values().any(|bridge| bridge.channel().is_none());
-        self.status.is_restoring =
-            database.says_to_await_flows() && (self.status.is_restoring || may_have_started);
+        self.suspect_restoring(database);
         Ok(())
     }
 
@@ -208,6 +207,7 @@ impl Reconciler {
     }
 
     pub(super) async fn outlast_leftovers(&mut self) {
+        self.ask_if_restoring().await;
         // A switch that waits for its flows does not revalidate, and would never answer.
         let channel =
             self.bridges.values().find_map(Bridge::channel).filter(|_| !self.status.is_restoring);
@@ -260,6 +260,9 @@ impl Reconciler {
             return Ok(Some(failure));
         }
         self.context.tally.count(|counters| counters.ovsdb_transactions += 1);
+        for interface in &changes.replugged {
+            tracing::warn!(%interface, "plugged again: it keeps its QoS, and its counters start from zero");
+        }
         for change in
             changes.bridges.iter().filter(|it| matches!(it.verb, Verb::Add | Verb::Change))
         {
@@ -347,7 +350,10 @@ impl Reconciler {
         if renewed || bridge.rejection.is_some() && !bridge.has(program) && answered {
             self.problems.renew(&subject);
         }
-        self.problems.set(subject, problem);
+        let held = bridge.rejection.as_ref().filter(|_| bridge.outage.is_none());
+        let objects =
+            held.map_or_else(|| vec![(Kind::Bridge, name.clone())], |it| it.objects.clone());
+        self.problems.set_about(subject, problem.map(|problem| (problem, objects)));
         Ok(answered)
     }
 
@@ -358,6 +364,9 @@ impl Reconciler {
         status.outage = outage.or(self.unwritable.as_ref()).or(self.unrecordable.as_ref()).cloned();
         let confirmations = self.bridges.iter().map(|(name, it)| (name.clone(), it.confirmation()));
         status.bridges = confirmations.collect();
+        let channels = self.bridges.iter().filter_map(|(name, it)| Some((name, it.channel()?)));
+        let stopping = channels.filter(|(_, channel)| !channel.stopped.is_empty());
+        status.stopped = stopping.map(|(name, it)| (name.clone(), it.stopped.clone())).collect();
         if let Some(version) = settled {
             status.problems = self.problems.settle(status.settled, version);
             status.settled = Some(version);

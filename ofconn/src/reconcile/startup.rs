@@ -27,8 +27,8 @@ pub(super) async fn check_for_obstacles(
         Some(error) => Err(error),
         None => check_host(wiring.snapshot(), replica, context)
             .and(zone_record::range(&context.options, replica).map(drop))
-            .and(check_numbers(wiring, replica))
-            .and(check_datapaths(wiring.snapshot(), replica)),
+            .and(check_numbers(wiring, replica).map_err(|(error, _)| error))
+            .and(check_datapaths(wiring.snapshot(), replica).map_err(|(error, _)| error)),
     }
 }
 

@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
 
-use flowsnap_engine::{Binding, BridgeMode, Device, DeviceId, Name, Snapshot};
+use flowsnap_engine::{Binding, BridgeMode, Device, DeviceId, Name, PortCause, Snapshot};
 
 use super::changes::Changes;
 use super::marks::{Role, Wanted};
-use super::placement::{Placement, Standing, is_made, is_storable};
+use super::placement::{Placement, Standing, has_rate_limits, is_made, is_storable};
 use super::problems::{Problems, Subject};
 use super::reporter::Finding;
 use super::{Context, mirrors};
@@ -63,9 +63,8 @@ impl Wiring {
     /// Takes in a new configuration. Returns whether it changes interfaces that we make.
     pub(super) fn follow(&mut self, snapshot: &Snapshot, problems: &mut Problems) -> bool {
         let before = mem::replace(&mut self.snapshot, snapshot.clone());
-        let mut changed = |wiring: &mut Self, subject| {
+        let changed = |wiring: &mut Self, subject| {
             wiring.refused.remove(&subject);
-            problems.renew(&subject);
             wiring.rewire_urgently = true;
         };
         for change in before.bridges().diff(snapshot.bridges()) {
@@ -81,7 +80,12 @@ impl Wiring {
         for change in &changes {
             change.new.inspect(|device| self.index(change.key, device));
             self.unchecked.insert(change.key.clone());
-            changed(self, Subject::Device(change.key.clone()));
+            let subject = Subject::Device(change.key.clone());
+            // The engine notes which versions edit a port, but not which add one.
+            if change.old.map(|it| it.incarnation) != change.new.map(|it| it.incarnation) {
+                problems.renew(&subject);
+            }
+            changed(self, subject);
         }
         let mut devices =
             changes.iter().flat_map(|change| change.old.into_iter().chain(change.new));
@@ -179,7 +183,7 @@ impl Wiring {
     ) -> Placement<'a> {
         let (standing, subject) = (self.standings.get(&device.bridge), Subject::Device(id.clone()));
         if let Some(Standing::Blocked(error)) = standing {
-            return Placement::Waiting(error.to_string());
+            return Placement::Waiting(PortCause::Refused, error.to_string());
         }
         if let Some(error) = self.refused.get(&subject) {
             return Placement::Blocked(error.clone());
@@ -270,12 +274,20 @@ impl Wiring {
         let before = changes.ports_needed();
         changes.on_behalf_of(Subject::Device(id.clone()), |changes| {
             match self.place(id, device, replica) {
-                Placement::Waiting(_) | Placement::Blocked(_) => {}
+                Placement::Waiting(..) | Placement::Blocked(_) => {}
                 Placement::Missing { name, misplaced } => {
-                    misplaced.inspect(|&plug| changes.remove_port(plug));
-                    changes.add_port(name, device);
+                    match misplaced {
+                        // Its rows must last until those that inherit from them can be made.
+                        Some(plug) if changes.is_partial() && has_rate_limits(plug) => {
+                            changes.close_port(plug);
+                        }
+                        Some(plug) => changes.remove_port(plug),
+                        None => {}
+                    }
+                    changes.add_port(name, device, misplaced);
                 }
-                Placement::Orphaned(plug) => changes.remove_port(plug),
+                Placement::Orphaned(plug) => changes.close_port(plug),
+                Placement::Closed(plug) => changes.reopen_port(plug, device),
                 Placement::Found(plug, role) => changes.amend_port(plug, device, role),
             }
         });
@@ -349,6 +361,12 @@ impl Wiring {
         let placement = self.place(id, device, replica);
         let mut link = placement.link(device, |name| self.squatters.contains(name));
         link.zone = None;
+        let is_named = |name: &str| self.by_interface.contains_key(name);
+        if let Some((cause, reason)) =
+            link.number().and(placement.hindrance(device, replica, is_named))
+        {
+            (link.cause, link.hindrance) = (Some(cause), Some(reason.into()));
+        }
         let obstacle = if let Placement::Blocked(error) = placement { Some(error) } else { None };
         Some((device.clone(), link, obstacle))
     }

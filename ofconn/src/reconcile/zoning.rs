@@ -17,8 +17,10 @@ impl Reconciler {
     /// Reports the devices' numbers and zones, and returns a program that has seen them.
     pub(super) async fn report(&mut self, database: &Database) -> Result<Arc<Program>, Error> {
         self.inherit_zones(database).await?;
-        let unreported = self.reporter.take_unreported(&mut self.wiring).into_iter();
-        let findings = unreported.map(|id| (id.clone(), self.wiring.find(&id, &database.replica)));
+        let unreported = self.reporter.take_unreported(&mut self.wiring);
+        self.unnoted.extend(unreported.iter().cloned());
+        let findings =
+            unreported.into_iter().map(|id| (id.clone(), self.wiring.find(&id, &database.replica)));
         let findings = findings.collect();
         let report = self.reporter.report(self.wiring.snapshot(), findings, &mut self.problems);
         self.feed.exchange(report).await

@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 
 use flowsnap::ovs::Mode;
 use flowsnap::preview::{Upheld, check_claims};
-use flowsnap::{Config, Flowsnap, Kind, PortState};
-use flowsnap_engine::check_as_change;
+use flowsnap::{Config, ConfigError, Flowsnap, Kind, PortState};
+use flowsnap_engine::{check_as_change, check_owner};
 use serde_json::{Map, Value, json};
 
 use super::etcd_flags::EtcdFlags;
 use super::handover::Handover;
 use super::target::Target;
-use crate::failure::Result;
+use crate::diagnostic::Diagnostic;
+use crate::failure::{Failure, Result};
 use crate::output::{GOOD, Output, STRONG};
 use crate::words::{count, duration, list};
 use crate::{input, runtime};
@@ -49,11 +50,21 @@ pub(crate) struct Apply {
     /// Show what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Label the file's objects `owner=NAME`, and remove only others with that label; with --socket or --etcd
+    #[arg(long, value_name = "NAME", value_parser = owner)]
+    owner: Option<String>,
+    /// Do not check the file's claims, as for a backup whose claims later changes have broken
+    #[arg(long)]
+    skip_claims: bool,
     #[command(flatten)]
     etcd: EtcdFlags,
     /// Wait until every live host has installed it, and name those that lag
     #[arg(long, requires = "etcd", conflicts_with = "dry_run", help_heading = "Fleet")]
     wait: bool,
+}
+
+fn owner(name: &str) -> Result<String, ConfigError> {
+    check_owner(name).map(|()| name.to_owned())
 }
 
 impl Apply {
@@ -65,12 +76,21 @@ impl Apply {
         if let Some(cluster) = self.etcd.cluster()? {
             return runtime::block_on(self.handover().via_etcd(&cluster, self.wait, output));
         }
+        if self.owner.is_some() {
+            let cause = "--owner needs a stored configuration, and a switch keeps none: \
+                         the other owners' objects would be lost";
+            let help = "run `flowsnap serve`, and give --socket or --etcd";
+            return Err(Failure::bad_input(Diagnostic::from(cause.to_owned()).help(help)));
+        }
         let (start, target) = (Instant::now(), &self.target);
         let config = target.host.read_config(&self.config, output)?;
         // The builder would take the file for what is stored already.
         check_as_change(&config, target.host.name.as_deref(), Config::new)?;
         output.begin("Checking its claims");
-        let claims = check_claims(&config, target.host.name.as_deref())?;
+        let claims = match self.skip_claims {
+            true => Vec::new(),
+            false => check_claims(&config, target.host.name.as_deref())?,
+        };
         let builder = target.builder(config).mode(Mode::Once);
         if self.dry_run && target.ovs.is_some() {
             output.begin(format!("Comparing it with {}", target.name()));
@@ -89,7 +109,7 @@ impl Apply {
             Ok(switch)
         })?;
         if output.wants_json() {
-            output.json(&self.summary(&switch, start.elapsed()))
+            output.json(&self.summary(&switch, &claims, start.elapsed()))
         } else {
             print_claims(&claims, output)?;
             self.print_summary(&switch, start.elapsed(), output)
@@ -100,19 +120,21 @@ impl Apply {
         Handover {
             file: &self.config,
             allow_empty: self.target.allow_empty,
+            owner: self.owner.as_deref(),
+            skip_claims: self.skip_claims,
             dry_run: self.dry_run,
             timeout: self.target.timeout(),
         }
     }
 
-    fn summary(&self, switch: &Flowsnap, time: Duration) -> Value {
+    fn summary(&self, switch: &Flowsnap, claims: &[Upheld], time: Duration) -> Value {
         let (status, sent) = (switch.status(), switch.stats().ovs);
         let pending = pending_ports(switch).into_iter().map(|(port, why)| (port, why.into()));
         let pending: Map<_, _> = pending.collect();
         json!({
             "target": if self.target.ovs.is_some() { "ovs" } else { "embedded" },
             "dry_run": self.dry_run,
-            "claims": switch.snapshot().expectations().len(),
+            "claims": claims.len(),
             "flows": status.flows(),
             "flow_mods": sent.flow_mods,
             "bundles": sent.bundles,

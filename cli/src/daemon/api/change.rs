@@ -8,6 +8,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use flowsnap::{Transaction, Version};
 use serde_json::json;
 
+use super::scope::Scope;
 use super::ticket::Ticket;
 use super::wait::Parameters;
 use super::{Answer, Refusal, json_at};
@@ -51,6 +52,10 @@ impl Change {
     /// Whether the request has said that an empty configuration is meant.
     pub(super) fn allows_empty(&self) -> bool {
         self.parameters.allow_empty
+    }
+
+    pub(super) fn scope(&self) -> &Scope {
+        &self.parameters.scope
     }
 
     /// Commits a change to a part of the configuration.

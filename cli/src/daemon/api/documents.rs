@@ -3,12 +3,16 @@
 use axum::extract::State;
 use flowsnap::preview::check_claims;
 use flowsnap::{Config, ConfigError, Transaction};
+use flowsnap_engine::{mark_as_restating, read_part, with_owned};
 
 use super::body::Body;
 use super::change::Change;
 use super::patch::Patch;
 use super::wait::Parameters;
 use super::{Answer, Shared, offload};
+use crate::claims;
+
+const ALLOW_EMPTY: &str = "if that is what you want, add ?allow_empty=true";
 
 pub(super) async fn get(State(daemon): Shared, parameters: Parameters) -> Answer {
     let snapshot = parameters.present(&daemon).await?;
@@ -16,19 +20,44 @@ pub(super) async fn get(State(daemon): Shared, parameters: Parameters) -> Answer
 }
 
 pub(super) async fn put(change: Change, body: Body) -> Answer {
+    if let Some(owner) = change.scope().owner.clone() {
+        return put_owned(change, body, owner).await;
+    }
     let is_json = body.is_json();
     let config = body.parse(move |text| read(text, is_json)).await?;
     if !config.is_empty() {
         let host = change.daemon.switch.snapshot().host().cloned();
-        let checked = move || Ok(check_claims(&config, host.as_deref()).map(|_| config)?);
-        let config = offload(checked).await?;
-        return change.commit_whole(Transaction::replace(config)).await;
+        if !change.scope().skip_claims {
+            let config = config.clone();
+            offload(move || Ok(check_claims(&config, host.as_deref())?)).await?;
+        }
+        let mut replacement = Transaction::replace(config);
+        mark_as_restating(&mut replacement);
+        return change.commit_whole(replacement).await;
     }
     if !change.allows_empty() {
         return Err(emptied().into());
     }
     let empty = change.daemon.switch.emptying();
     change.commit_whole(empty).await
+}
+
+async fn put_owned(change: Change, body: Body, owner: String) -> Answer {
+    let part = body.parse(|text| Ok(read_part(text.as_bytes(), "the body", None)?)).await?;
+    if part.is_empty() && !change.allows_empty() {
+        let cause = format!("the configuration is empty, and would remove all that `{owner}` has");
+        return Err(ConfigError::new(cause).suggest(ALLOW_EMPTY).into());
+    }
+    // A change that comes between this and the commit is one that claims do not bind.
+    if !change.scope().skip_claims && !part.expectations().is_empty() {
+        let (now, part, owner) = (change.daemon.switch.snapshot(), part.clone(), owner.clone());
+        offload(move || {
+            let whole = with_owned(now.config(), &part, &owner)?;
+            Ok(claims::check(&part, &whole, now.host().map(|host| host.as_str()))?)
+        })
+        .await?;
+    }
+    change.commit(Transaction::replace_owned(owner, part)).await
 }
 
 fn read(text: &str, is_json: bool) -> Answer<Config> {
@@ -53,5 +82,5 @@ pub(super) async fn patch(change: Change, body: Body) -> Answer {
 
 fn emptied() -> ConfigError {
     ConfigError::new("the configuration is empty, and would remove all that flowsnap has made")
-        .suggest("if that is what you want, add ?allow_empty=true")
+        .suggest(ALLOW_EMPTY)
 }

@@ -9,6 +9,7 @@ mod events;
 mod objects;
 mod patch;
 mod refusal;
+mod scope;
 pub(super) mod status;
 mod ticket;
 mod trace;

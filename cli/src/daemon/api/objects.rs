@@ -39,7 +39,8 @@ pub(super) async fn list(
     offload(move || {
         let config = snapshot.config();
         let members = config.names(kind).filter_map(|name| {
-            Some(format!("{}:{}", Value::from(&**name), config.get(kind, name)?.to_json(name)))
+            let object = config.get(kind, name).filter(|it| parameters.scope.selects(it))?;
+            Some(format!("{}:{}", Value::from(&**name), object.to_json(name)))
         });
         Ok(json_at(snapshot.version(), format!("{{{}}}", Vec::from_iter(members).join(","))))
     })
@@ -55,6 +56,12 @@ pub(super) async fn get(
     parameters.check_taken(&(kind, name.as_str().into()), &daemon).await?;
     let snapshot = parameters.present(&daemon).await?;
     let object = snapshot.config().get(kind, &name).ok_or_else(|| Refusal::missing(kind, &name))?;
+    // The present version may well be installed, around this object.
+    if parameters.waits_until_installed()
+        && let Some(error) = daemon.switch.status().refusal_of(kind, &name)
+    {
+        return Err(Refusal::new(StatusCode::BAD_GATEWAY, error).stored_as(snapshot.version()));
+    }
     offload(move || Ok(json_at(snapshot.version(), object.to_json(&name)))).await
 }
 

@@ -3,7 +3,7 @@
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use flowsnap::{BfdState, BfdStatus, Name, PortState, Snapshot, Status, Version, fleet};
+use flowsnap::{BfdState, BfdStatus, Name, PortCause, PortState, Snapshot, Status, Version, fleet};
 use serde_json::{Map, Value, json};
 
 use super::wait::Parameters;
@@ -78,14 +78,23 @@ pub(in crate::daemon) fn problems(
 
 /// One port, as the status and the events show it.
 pub(in crate::daemon) fn port(name: &str, status: &Status, snapshot: &Snapshot) -> Value {
-    let state = status.port(name).unwrap_or_else(|| match snapshot.ports().get(name) {
-        Some(port) if !snapshot.is_local(port) => PortState::Remote,
-        _ => PortState::Pending(match status.outage() {
-            Some(outage) => outage.to_string().into(),
-            None => "it has not reached the switch yet".into(),
-        }),
+    let unseen = || match (snapshot.ports().get(name), status.outage()) {
+        (Some(port), _) if !snapshot.is_local(port) => (PortState::Remote, None),
+        (_, Some(outage)) => {
+            (PortState::Pending(outage.to_string().into()), Some(PortCause::SwitchAway))
+        }
+        _ => (
+            PortState::Pending("it has not reached the switch yet".into()),
+            Some(PortCause::Installing),
+        ),
+    };
+    let (state, cause) = status.port(name).map_or_else(unseen, |it| (it, status.port_cause(name)));
+    let mut port = json!({
+        "state": state.name(),
+        "reason": state.reason(),
+        "cause": cause.map(PortCause::name),
+        "link": status.is_link_up(name).map(|is_up| if is_up { "up" } else { "down" }),
     });
-    let mut port = json!({ "state": state.name(), "reason": state.reason() });
     if let Some(link) = snapshot.link(name) {
         port["ofport"] = link.number().map(|number| number.get()).into();
         if let Some(session) = &link.bfd {

@@ -11,6 +11,7 @@ use flowsnap::{Snapshot, SwitchError, Version};
 use flowsnap_host::fleet::{Id, Revision};
 use futures_util::FutureExt;
 
+use super::scope::Scope;
 use super::ticket::Ticket;
 use super::{Answer, Refusal};
 use crate::daemon::lanes::Share;
@@ -36,6 +37,7 @@ pub(super) struct Parameters {
     /// Its place among the waits, if it asks for one and there was one left.
     place: Option<Share>,
     pub(super) allow_empty: bool,
+    pub(super) scope: Scope,
 }
 
 impl FromRequestParts<Arc<Daemon>> for Parameters {
@@ -50,6 +52,7 @@ impl FromRequestParts<Arc<Daemon>> for Parameters {
             limit: DEFAULT_LIMIT,
             place: None,
             allow_empty: false,
+            scope: Scope::default(),
         };
         for (key, value) in &pairs {
             let bad =
@@ -66,9 +69,12 @@ impl FromRequestParts<Arc<Daemon>> for Parameters {
                 "allow_empty" => {
                     this.allow_empty = value.parse().map_err(|_| bad("`true` or `false`"))?;
                 }
+                key if Scope::KEYS.contains(&key) => this.scope.take(key, value, parts)?,
                 _ => {
-                    return Err(Refusal::bad(key, format!("unknown parameter `{key:.140}`"))
-                        .help("use `wait`, `timeout`, `allow_empty`, or in a fleet `revision`"));
+                    return Err(Refusal::bad(key, format!("unknown parameter `{key:.140}`")).help(
+                        "use `wait`, `timeout`, `allow_empty`, `label`, `owner`, \
+                         `skip_claims`, or in a fleet `revision`",
+                    ));
                 }
             }
         }
@@ -112,6 +118,10 @@ fn limit(seconds: &str) -> Option<Duration> {
 }
 
 impl Parameters {
+    pub(super) fn waits_until_installed(&self) -> bool {
+        self.goal == Goal::Installed
+    }
+
     /// Awaits `outcome` for as long as the client stays, if the request has a place to wait in.
     async fn hold_on<T>(&self, outcome: impl Future<Output = T>, daemon: &Daemon) -> Answer<T> {
         let ticket = Ticket::current();

@@ -6,7 +6,7 @@ use flowsnap_testkit::{Service, Switch};
 use super::{config_of, embedded, on};
 use crate::run::{Outcome, PAIR, SHOP, Scratch};
 
-fn apply(service: &Service, config: &str, flags: &str) -> Outcome {
+pub(super) fn apply(service: &Service, config: &str, flags: &str) -> Outcome {
     let scratch = Scratch::with("host.toml", config);
     scratch.write("list.txt", "192.0.2.1\n");
     scratch.run(format!("apply host.toml --socket {} {flags}", service.socket().display()))

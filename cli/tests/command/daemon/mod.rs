@@ -1,5 +1,6 @@
 //! `serve`, and the commands that talk to it.
 
+mod answers;
 mod api;
 mod bad_requests;
 mod chaos;
@@ -8,6 +9,7 @@ mod commands;
 mod disk;
 mod events;
 mod lifecycle;
+mod owners;
 mod relay;
 mod state;
 mod switch;

@@ -77,10 +77,12 @@ fn a_guest_may_be_configured_before_its_device_exists() {
     let early = service.request("GET /v1/ports/vm7?wait=active&timeout=0.05", "").with_code(504);
     assert_mentions(early["error"].as_str().unwrap(), &["not active", "tap7"]);
     assert_eq!(service.status()["ports"]["vm7"]["state"], "pending");
+    assert_eq!(service.status()["ports"]["vm7"]["cause"], "no_device");
 
     switch.plug("br-int", ["tap7"]);
     service.get("/v1/ports/vm7?wait=active");
-    let active = json!({ "state": "active", "reason": null, "ofport": switch.ofport("tap7") });
+    let active = json!({ "state": "active", "reason": null, "cause": null, "link": "up",
+                         "ofport": switch.ofport("tap7") });
     assert_eq!(service.status()["ports"]["vm7"], active);
     let link = Frame::between(workload::mac(7), workload::mac(2));
     let query = link.ip("10.0.0.7", "10.0.0.2").tcp(40000, 5432, tcp::SYN);

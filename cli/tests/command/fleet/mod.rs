@@ -6,6 +6,7 @@ mod by_hand;
 mod formats;
 mod lost_state;
 mod outages;
+mod owners;
 mod reports;
 mod traffic;
 

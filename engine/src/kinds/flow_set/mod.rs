@@ -1,13 +1,14 @@
 //! Flow sets.
 
 mod action_set;
+pub(crate) mod names;
 pub(crate) mod needs;
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use flowsnap_flow::{Flow, Group, Meter, Need, OfPort, ParseError, Parser};
+use flowsnap_flow::{Flow, Group, Meter, Need, ParseError, Parser};
+use names::{Line, Named, PortNames};
 use serde_json::{Value, json};
 
 use crate::document::forms::{device_name, text};
@@ -16,7 +17,7 @@ use crate::document::{Node, Reader, values};
 use crate::draft::{Candidate, Edited};
 use crate::error::{Result, refuse};
 use crate::spec::{Hosts, ObjectId, Reference, Spec, Unique, Uniqueness};
-use crate::{BridgeMode, Config, ConfigError, Kind, Name, Port, Settings, Snapshot};
+use crate::{BridgeMode, ConfigError, Kind, Name, Settings, Snapshot};
 
 /// A user's own flows, for a bridge in mode `flows`.
 ///
@@ -34,6 +35,7 @@ pub struct FlowSet {
     flows: Flows,
     groups: Vec<Group>,
     meters: Vec<Meter>,
+    named: Arc<Named>,
     labels: Settings,
 }
 
@@ -52,6 +54,7 @@ impl FlowSet {
             flows: Flows::default(),
             groups: Vec::new(),
             meters: Vec::new(),
+            named: Arc::default(),
             labels: Settings::new(),
         };
         set.add_flows(flows);
@@ -110,12 +113,13 @@ impl FlowSet {
 keys! {
     FlowSet with labels = FlowSet::new("", []) => {
         bridge: "bridge" since 1, device_name(), "A bridge in mode `flows`.".required();
-        flows: "flows" since 1, custom(lines(), read_flows, |set, _| write(set.flows())),
-            "Flows in ovs-ofctl's syntax: a list, or a text with one a line."
-        | "file" since 1, custom(text(), read_file, |_, _| None),
+        flows: "flows" since 1, custom(lines(), read_flows, write_flows),
+            "Flows in ovs-ofctl's syntax: a list, or a text with one a line.".always_written();
+        named: "file" since 1, custom(text(), read_file, |_, _| None),
             "A file with more, one a line, relative to this document.";
-        groups: "groups" since 2, custom(lines(), read_groups, |set, _| write(&set.groups)),
-            "OpenFlow groups in ovs-ofctl's syntax: a list, or a text with one a line.";
+        groups: "groups" since 2, custom(lines(), read_groups, write_groups),
+            "OpenFlow groups in ovs-ofctl's syntax: a list, or a text with one a line."
+            .always_written();
         meters: "meters" since 2, custom(lines(), read_meters, |set, _| write(&set.meters)),
             "Meters in ovs-ofctl's syntax: a list, or a text with one a line.";
     }
@@ -127,20 +131,30 @@ fn lines() -> Value {
 }
 
 fn read_flows(set: &mut FlowSet, node: &Node, reader: &mut Reader) -> Result<()> {
-    let ports = PortNames::new(reader.config(), &set.bridge);
-    let parse = |text: &str| ports.flows(text).map_err(|error| ports.explain(&error, "flow"));
-    let flows = values::texts(node, parse)?;
-    set.add_flows(flows.into_iter().flatten());
+    let flows = read_lines(set, node, reader)?;
+    set.add_flows(flows);
     Ok(())
 }
 
 fn read_groups(set: &mut FlowSet, node: &Node, reader: &mut Reader) -> Result<()> {
-    let ports = PortNames::new(reader.config(), &set.bridge);
-    let number = |name: &str| ports.number(name);
-    let parse = |text: &str| Parser::strict().ports(&number).groups(text);
-    let groups = values::texts(node, |text| parse(text).map_err(|it| ports.explain(&it, "group")))?;
-    *set = set.clone().with_groups(groups.concat());
+    let groups = read_lines(set, node, reader)?;
+    *set = set.clone().with_groups(groups);
     Ok(())
+}
+
+/// Returns those that name no port.
+fn read_lines<T: Line>(set: &mut FlowSet, node: &Node, reader: &Reader) -> Result<Vec<T>> {
+    let (ports, named) = (PortNames::new(reader, &set.bridge), Arc::make_mut(&mut set.named));
+    let read = |text: &str| ports.read(text, named).map_err(|it| ports.explain::<T>(&it));
+    Ok(values::texts(node, read)?.into_iter().flatten().collect())
+}
+
+fn write_flows(set: &FlowSet, _: &str) -> Option<Value> {
+    Some(set.named.flows.write(set.flows().iter()).into()).filter(|it| *it != json!([]))
+}
+
+fn write_groups(set: &FlowSet, _: &str) -> Option<Value> {
+    Some(set.named.groups.write(set.groups.iter()).into()).filter(|it| *it != json!([]))
 }
 
 fn read_meters(set: &mut FlowSet, node: &Node, _: &mut Reader) -> Result<()> {
@@ -160,56 +174,13 @@ fn explain(error: &ParseError, noun: &str) -> ConfigError {
 
 fn read_file(set: &mut FlowSet, node: &Node, reader: &mut Reader) -> Result<()> {
     let file = reader.file(node)?;
-    let ports = PortNames::new(reader.config(), &set.bridge);
+    let ports = PortNames::new(reader, &set.bridge);
     let flows = ports
-        .flows(&file.text)
-        .map_err(|error| file.blame(error.span(), ports.explain(&error, "flow")))?;
+        .read(&file.text, Arc::make_mut(&mut set.named))
+        .map_err(|error| file.blame(error.span(), ports.explain::<Flow>(&error)))?;
     set.add_flows(flows);
     reader.keep(file);
     Ok(())
-}
-
-/// Lets flows call the ports of their bridge by name.
-struct PortNames<'a> {
-    config: &'a Config,
-    bridge: &'a Name,
-    last_asked: RefCell<String>,
-}
-
-impl<'a> PortNames<'a> {
-    fn new(config: &'a Config, bridge: &'a Name) -> Self {
-        Self { config, bridge, last_asked: RefCell::default() }
-    }
-
-    fn number(&self, name: &str) -> Option<OfPort> {
-        name.clone_into(&mut self.last_asked.borrow_mut());
-        let port = self.config.ports().get(name).filter(|port| port.bridge() == Some(self.bridge));
-        port?.ofport().map(OfPort::new)
-    }
-
-    fn flows(&self, text: &str) -> Result<Vec<Flow>, ParseError> {
-        Parser::strict().ports(&|name: &str| self.number(name)).flows(text)
-    }
-
-    fn explain(&self, error: &ParseError, noun: &str) -> ConfigError {
-        let name = error.token().trim_matches('"');
-        let port = self.config.ports().get(name).filter(|_| name == *self.last_asked.borrow());
-        port.and_then(|port| unnameable(name, port, self.bridge))
-            .unwrap_or_else(|| explain(error, noun))
-    }
-}
-
-/// Why the flows of `bridge` cannot call this port by its name.
-fn unnameable(name: &str, port: &Port, bridge: &Name) -> Option<ConfigError> {
-    let (cause, suggestion) = if port.bridge() != Some(bridge) {
-        (format!("port `{name}` is not on bridge `{bridge}`"), "name one of that bridge's ports")
-    } else if port.ofport().is_none() {
-        let cause = format!("port `{name}` has no `ofport`, so a flow cannot know its number");
-        (cause, "give the port an `ofport`")
-    } else {
-        return None;
-    };
-    Some(ConfigError::new(cause).suggest(suggestion))
 }
 
 /// A flow's table, priority and match on a bridge.
@@ -252,7 +223,12 @@ impl Spec for FlowSet {
     }
 
     fn references(&self) -> Vec<Reference<'_>> {
-        vec![Reference::key("bridge", Kind::Bridge, &self.bridge)]
+        let ports = self.named.ports.keys().map(|port| Reference::key("flows", Kind::Port, port));
+        [Reference::key("bridge", Kind::Bridge, &self.bridge)].into_iter().chain(ports).collect()
+    }
+
+    fn format_of_values(&self) -> u32 {
+        self.named.format()
     }
 
     fn uniques(&self, _: &Name, _: &Snapshot) -> Vec<Unique> {

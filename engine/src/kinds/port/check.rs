@@ -1,52 +1,21 @@
 //! What can be told about a port by looking at it alone.
 
 use std::ops::RangeInclusive;
-use std::sync::LazyLock;
 
 use flowsnap_flow::{MacAddr, OfPort};
 
+use super::bfd;
 use crate::document::Node;
-use crate::document::forms::{self, Form};
-use crate::document::schema::{self, Property};
 use crate::document::values::{self, Fields, parse_prefix};
-use crate::error::{Result, excerpt, one_of, refuse};
+use crate::error::{Result, refuse};
 use crate::spec::check::{
     device_name, domain_name, first_given, in_range, settings, storable, unicast,
 };
-use crate::{ConfigError, Port, Settings};
+use crate::{ConfigError, Port};
 
 pub(super) const VLANS: RangeInclusive<u16> = 0..=4095;
 pub(super) const MTUS: RangeInclusive<u16> = 68..=u16::MAX;
 pub(super) const OFPORTS: RangeInclusive<u16> = 1..=OfPort::MAX.get();
-
-/// The switch ignores a key that it does not know, so a slip would go unnoticed.
-static BFD_KEYS: LazyLock<Vec<Property>> = LazyLock::new(|| {
-    let (flag, count) = (schema::flag, || schema::number(0..=u32::MAX));
-    let (mac, address) = (|| forms::mac().shape.schema, || forms::address().shape.schema);
-    let keys = [
-        ("enable", flag(), "Turns it on."),
-        ("min_rx", count(), "The shortest interval for receiving, in milliseconds."),
-        ("min_tx", count(), "The shortest interval for sending, in milliseconds."),
-        ("mult", count(), "How many missed packets mean that the link is down."),
-        ("decay_min_rx", count(), "The interval for receiving on an idle link."),
-        ("forwarding_if_rx", flag(), "Counts any traffic as a sign of life."),
-        ("cpath_down", flag(), "Tells the peer that the path beyond is down."),
-        ("check_tnl_key", flag(), "Takes only packets whose tunnel key is 0."),
-        ("oam", flag(), "Sets the tunnel's OAM flag on its packets."),
-        ("bfd_local_src_mac", mac(), "The source MAC of its packets."),
-        ("bfd_local_dst_mac", mac(), "The destination MAC of its packets."),
-        ("bfd_remote_dst_mac", mac(), "The destination MAC that the peer must use."),
-        ("bfd_src_ip", address(), "The source address of its packets."),
-        ("bfd_dst_ip", address(), "The destination address of its packets."),
-    ];
-    keys.map(|(key, schema, about)| Property::new(key, schema, about)).into()
-});
-
-pub(super) fn bfd_settings() -> Form<Settings> {
-    let mut form = forms::settings();
-    form.shape.schema = schema::table(BFD_KEYS.iter().cloned(), false);
-    form
-}
 
 pub(super) fn check(name: &str, port: &Port) -> Result<()> {
     match (&port.network, &port.bridge) {
@@ -66,7 +35,7 @@ pub(super) fn check(name: &str, port: &Port) -> Result<()> {
     }
     interface(port)?;
     options(port.interface.as_deref().unwrap_or(name), port)?;
-    bfd(port).map_err(|error| error.in_key("bfd"))
+    bfd::check(port).map_err(|error| error.in_key("bfd"))
 }
 
 fn on_network(port: &Port) -> Result<()> {
@@ -165,29 +134,6 @@ fn options(interface: &str, port: &Port) -> Result<()> {
         }
         Some(_) => Ok(()),
     }
-}
-
-fn bfd(port: &Port) -> Result<()> {
-    for (key, value) in &port.bfd {
-        if BFD_KEYS.iter().all(|known| known.key != key) {
-            let cause = format!("unknown key `{}`", excerpt(key));
-            let known = one_of(key, BFD_KEYS.iter().map(|known| known.key));
-            return refuse(key, cause, known).map_err(ConfigError::blaming_key);
-        }
-        storable(key, value)?;
-        let wanted = match key.as_str() {
-            "enable" if value.parse::<bool>().is_err() => "`true` or `false`",
-            "min_rx" | "min_tx" | "mult" if value.parse::<u32>().is_err() => "a whole number",
-            _ => continue,
-        };
-        return refuse(key, format!("unknown value `{}`", excerpt(value)), format!("use {wanted}"));
-    }
-    let enabled = port.bfd.get("enable").is_some_and(|enable| enable == "true");
-    if enabled && port.option("remote_ip") == Some("flow") {
-        let cause = "BFD never comes up on a tunnel whose `remote_ip` is `flow`";
-        return refuse("enable", cause, "give the tunnel a fixed `remote_ip`");
-    }
-    Ok(())
 }
 
 /// `ip address` shows one address with its network's length. In a pair that means the whole network.

@@ -1,6 +1,7 @@
 //! Ports. Their checks are long enough for files of their own.
 
 mod addresses;
+pub(crate) mod bfd;
 mod check;
 pub(crate) mod fit;
 
@@ -389,7 +390,7 @@ keys! {
         mtu: "mtu" since 1, optional(number(MTUS)), "The MTU to ask for.".read_first();
         options: "options" since 1, settings(),
             "The interface's options, such as `peer` or `remote_ip`.".read_first();
-        bfd: "bfd" since 1, check::bfd_settings(),
+        bfd: "bfd" since 1, bfd::form(),
             "Bidirectional forwarding detection, as in the switch.".read_first();
     }
     WrittenPair = WrittenPair { ip: IpAddr::from([0; 4]).into(), mac: None } => {
