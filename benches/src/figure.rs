@@ -16,6 +16,8 @@ pub enum Figure {
     Rate(f64),
     /// Bits a second.
     Throughput(u64),
+    /// A part of a whole, from 0 to 1.
+    Share(f64),
 }
 
 impl From<Duration> for Figure {
@@ -33,14 +35,14 @@ impl From<usize> for Figure {
 impl Figure {
     pub(crate) fn value(self) -> f64 {
         match self {
-            Self::Time(value) | Self::Rate(value) => value,
+            Self::Time(value) | Self::Rate(value) | Self::Share(value) => value,
             Self::Count(count) => count as f64,
             Self::Memory(amount) | Self::Throughput(amount) => amount as f64,
         }
     }
 
     pub(crate) fn more_is_better(self) -> bool {
-        matches!(self, Self::Rate(_) | Self::Throughput(_))
+        matches!(self, Self::Rate(_) | Self::Throughput(_) | Self::Share(_))
     }
 
     /// How many times better this is than `other`.
@@ -54,6 +56,7 @@ impl Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (unit, size) = match *self {
             Self::Count(count) => return f.write_str(&grouped(count)),
+            Self::Share(share) => return write!(f, "{:.2}%", 100.0 * share),
             Self::Time(0.0) => return f.write_str("none"),
             Self::Time(1.0..) => (" s", 1.0),
             Self::Time(1e-3..) => (" ms", 1e-3),

@@ -4,8 +4,8 @@
 //! which here is loom's, so the models in `tests/` need no flag and no second build of the
 //! workspace.
 
+#[path = "../../switch/src/cache/mod.rs"]
+pub mod cache;
 #[path = "../../engine/src/concurrent/mod.rs"]
 pub mod concurrent;
-#[path = "../../switch/src/protocol.rs"]
-pub mod protocol;
 mod sync;

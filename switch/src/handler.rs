@@ -1,23 +1,19 @@
 //! Takes one frame through the cache, translation and the datapath's actions.
 
-use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::{fmt, mem};
 
-use flowsnap_engine::cell::Cached as Current;
-use flowsnap_flow::Key;
+use flowsnap_xlate::{BridgeId, Datapath, DatapathAction, PortId, Start};
 
+use crate::cache::{Reader, Source, View};
 use crate::conntrack::Moment;
+use crate::counters::Passes;
 use crate::frame::{self, Damage};
-use crate::macs::Recording;
-use crate::megaflow::{Cached, Ingress, Megaflow, Pass};
+use crate::megaflow::{Maker, Megaflow, Question};
 use crate::packet::{Outer, Packet};
-use crate::protocol::{Entry, Installed};
+use crate::step::{Egress, PassId, Step};
 use crate::switch::{Loaded, Shared};
 use crate::{Delivery, Loss, Outcome};
-use flowsnap_xlate::{
-    Datapath, DatapathAction, DatapathParts, PortId, PortKind, Translator, Verdict,
-};
 
 /// How often a packet may go round again, as in the switch's userspace datapath.
 const MAX_RECIRCULATIONS: usize = 8;
@@ -68,35 +64,40 @@ impl Entrance {
 /// Puts frames through an embedded switch. Keep one for each thread.
 pub struct Handler {
     shared: Arc<Shared>,
-    installed: Current<Installed<Loaded>>,
-    translator: Translator,
+    reader: Reader<Loaded>,
+    /// Made at the first miss, which a handler for one frame may never have.
+    maker: Option<Box<Maker>>,
+    stripe: usize,
 }
 
 impl Handler {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
-        Self { installed: shared.installed.cached(), translator: Translator::new(), shared }
+    pub(crate) fn new(shared: Arc<Shared>, stripe: usize) -> Self {
+        Self { reader: shared.cache.reader(), maker: None, stripe, shared }
     }
 
     /// Handles a frame to its end. All of its passes see one program: the newest when it came in.
     pub fn inject(&mut self, entrance: impl Into<Entrance>, frame: impl AsRef<[u8]>) -> Outcome {
-        let Self { shared, installed, translator } = self;
-        let Installed { generation, program } = &**installed.get();
-        let serial = shared.counters.frames.fetch_add(1, Relaxed);
+        self.handle(&entrance.into(), frame.as_ref())
+    }
+
+    fn handle(&mut self, entrance: &Entrance, frame: &[u8]) -> Outcome {
+        let Self { shared, reader, maker, stripe } = self;
+        let (view, serial) = (reader.view(&shared.cache), shared.counters.arrival());
         let mut journey = Journey {
             shared,
-            translator,
-            datapath: &program.datapath,
-            moment: Moment { now: shared.clock.now(), generation: *generation },
+            maker,
+            moment: Moment { now: shared.clock.now(), generation: view.installed.generation },
+            view,
+            passes: Passes::default(),
             outcome: Outcome { serial, deliveries: Vec::new(), loss: None, damage: None },
         };
-        match entrance.into().resolve(&program.datapath) {
+        match entrance.resolve(&journey.view.installed.program.datapath) {
             Some((port, outer)) => {
-                let packet = Packet::new(frame.as_ref(), serial, port.number, outer);
-                journey.pass(Pass::First(port.bridge), packet, 0);
+                journey.begin(port.bridge, &mut Packet::new(frame, serial, port.number, outer));
             }
-            None => journey.outcome.loss = Some(Loss::NoIngress),
+            None => journey.lose(Loss::NoIngress),
         }
-        shared.counters.record(&journey.outcome);
+        shared.counters.record(*stripe, &journey.outcome, &journey.passes);
         journey.outcome
     }
 }
@@ -107,142 +108,157 @@ impl fmt::Debug for Handler {
     }
 }
 
+/// Where a pass begins.
+#[derive(Clone, Copy)]
+enum Beginning<'a> {
+    Bridge(BridgeId),
+    /// At a continuation of this flow, which only a miss needs to look at.
+    Continuation(&'a Megaflow, usize),
+}
+
+impl<'a> Beginning<'a> {
+    fn start(self) -> Start<'a> {
+        match self {
+            Self::Bridge(bridge) => Start::Bridge(bridge),
+            Self::Continuation(flow, index) => {
+                Start::Resume(&flow.origin.translation.continuations()[index])
+            }
+        }
+    }
+}
+
 /// One frame's way through the switch.
 struct Journey<'a> {
     shared: &'a Shared,
-    translator: &'a mut Translator,
-    datapath: &'a Datapath,
+    view: View<'a, Loaded>,
+    maker: &'a mut Option<Box<Maker>>,
     moment: Moment,
+    passes: Passes,
     outcome: Outcome,
 }
 
 impl Journey<'_> {
-    fn pass(&mut self, pass: Pass, mut packet: Packet, depth: usize) {
-        packet.recirculation = pass.recirculation_id();
-        let (key, damage) = packet.key();
-        if depth == 0 {
-            self.outcome.damage = damage;
-        }
-        if damage == Some(Damage::Ethernet) {
+    fn begin(&mut self, bridge: BridgeId, packet: &mut Packet) {
+        self.outcome.damage = packet.read();
+        if self.outcome.damage == Some(Damage::Ethernet) {
             return self.lose(Loss::Runt);
-        } else if depth > MAX_RECIRCULATIONS {
+        }
+        self.pass(PassId::first(bridge), Beginning::Bridge(bridge), packet, 0);
+    }
+
+    /// Takes `packet` through a pass and those that follow, which use it up.
+    fn pass(&mut self, id: PassId, beginning: Beginning<'_>, packet: &mut Packet, depth: usize) {
+        if depth > MAX_RECIRCULATIONS {
             return self.lose(Loss::TooManyPasses);
         }
-        let flow = &self.megaflow(Ingress::new(pass, &key), key).flow;
-        for sighting in flow.translation.sightings() {
-            self.shared.macs.learn(sighting, self.moment.now);
-        }
-        match flow.translation.verdict() {
-            Verdict::Forward => {}
-            Verdict::Drop(reason) => self.lose(Loss::Dropped(reason)),
-            _ => self.lose(Loss::Unmodelled),
-        }
-        self.execute(flow, flow.translation.actions(), packet, depth);
+        packet.recirculation = id.recirculation;
+        let (way, key) = (id.way(packet.ingress()), packet.key());
+        let (macs, now) = (&self.shared.macs, self.moment.now);
+        let (entry, source) = self.view.flow(
+            (way, key.words()),
+            now,
+            |flow| flow.holds(now),
+            |program, stale| {
+                let question = Question { way, start: beginning.start(), packet: key };
+                self.maker.get_or_insert_default().make(
+                    question,
+                    &program.datapath,
+                    (macs, now),
+                    stale,
+                )
+            },
+        );
+        self.passes.hits += u64::from(source == Source::Hit);
+        self.passes.translations += u64::from(source != Source::Hit);
+        self.passes.installs += u64::from(source == Source::Installed);
+
+        let flow = &entry.flow;
+        flow.stations.iter().for_each(|stations| stations.learn(macs, now));
+        flow.loss.iter().for_each(|loss| self.lose(*loss));
+        self.execute(flow, &flow.steps, packet, depth);
     }
 
     fn lose(&mut self, loss: Loss) {
         self.outcome.loss = Some(loss);
     }
 
-    /// The flow for a packet. A cached one that is not known to be right for this program is checked
-    /// first, so a packet never gets an old verdict while a sweep is on its way.
-    fn megaflow(&mut self, ingress: Ingress, key: Key) -> Cached {
-        let (Shared { cache, macs, counters, .. }, Moment { now, generation }) =
-            (self.shared, self.moment);
-        let shard = ingress.shard();
-        let found = cache.read(shard, |flows| flows.lookup(&ingress, &key).cloned());
-        if let Some(cached) = &found {
-            cached.flow.touch(now);
+    /// Runs `steps`, the last of which may use `packet` up.
+    fn execute(&mut self, flow: &Megaflow, steps: &[Step], packet: &mut Packet, depth: usize) {
+        // Tracking can turn one fragment into several, each of which goes on from there.
+        let mut released = Vec::new();
+        self.run(flow, steps, packet, depth, &mut released);
+        while let Some((steps, mut packet)) = released.pop() {
+            self.run(flow, steps, &mut packet, depth, &mut released);
         }
-        let is_right = |cached: &Cached| {
-            cached.generation() == generation
-                && cached.flow.lookups.iter().all(|lookup| macs.still_answers(lookup, now))
-        };
-        if let Some(cached) = found.as_ref().filter(|cached| is_right(cached)) {
-            counters.hits.fetch_add(1, Relaxed);
-            return Arc::clone(cached);
-        }
-
-        counters.translations.fetch_add(1, Relaxed);
-        let recording = Recording::new(macs, now);
-        let start = ingress.pass.start();
-        let fresh = self.translator.translate_with(self.datapath, start, &key, &recording, &mut ());
-        let lookups = recording.into_lookups();
-        let is_ahead = found.as_ref().is_some_and(|cached| cached.generation() > generation);
-        match found {
-            Some(cached) if cached.flow.translation == *fresh && cached.flow.lookups == lookups => {
-                cached.confirm(generation);
-                return cached;
-            }
-            Some(cached) if !is_ahead => cache.remove(shard, &cached),
-            _ => {}
-        }
-        let entry = Entry::new(Megaflow::new(ingress, key, fresh, lookups, now), generation);
-        if !is_ahead && cache.insert(shard, Arc::clone(&entry)) {
-            counters.installs.fetch_add(1, Relaxed);
-        }
-        entry
     }
 
-    fn execute(
+    fn run<'f>(
         &mut self,
         flow: &Megaflow,
-        actions: &[DatapathAction],
-        first: Packet,
+        mut steps: &'f [Step],
+        packet: &mut Packet,
         depth: usize,
+        released: &mut Vec<(&'f [Step], Packet)>,
     ) {
-        // Tracking can turn one fragment into several, each of which goes on from there.
-        let mut work = smallvec::SmallVec::<[_; 1]>::from_buf([(actions, first)]);
-        while let Some((mut actions, mut packet)) = work.pop() {
-            while let Some((action, rest)) = actions.split_first() {
-                actions = rest;
-                match *action {
-                    DatapathAction::Ct(ref ct) => {
-                        let released = self.shared.conntrack.track(packet, ct, self.moment);
-                        if released.is_empty() {
+        while let Some((step, rest)) = steps.split_first() {
+            steps = rest;
+            match step {
+                Step::Track(request) => {
+                    if let Some(fragments) =
+                        self.shared.conntrack.track(packet, request, self.moment)
+                    {
+                        if fragments.is_empty() {
                             self.lose(Loss::Held);
                         }
-                        work.extend(released.into_iter().rev().map(|packet| (rest, packet)));
-                        break;
+                        return released.extend(fragments.into_iter().rev().map(|it| (rest, it)));
                     }
-                    DatapathAction::Clone(length) => {
-                        let (cloned, after) = rest.split_at(length);
-                        self.execute(flow, cloned, packet.clone(), depth);
-                        actions = after;
+                }
+                &Step::Recirculate(id, index) => {
+                    let packet = if rest.is_empty() { &mut *packet } else { &mut packet.clone() };
+                    self.pass(id, Beginning::Continuation(flow, index), packet, depth + 1);
+                }
+                Step::Output(egress) => self.deliver(egress, packet, rest.is_empty()),
+                Step::Clone(length) => {
+                    let cloned;
+                    (cloned, steps) = rest.split_at(*length);
+                    self.execute(flow, cloned, &mut packet.clone(), depth);
+                }
+                Step::Other(action) => {
+                    if !self.apply(action, packet) {
+                        return self.lose(Loss::Unmodelled);
                     }
-                    DatapathAction::Recirculate(index) => {
-                        self.pass(flow.next_passes[index].clone(), packet.clone(), depth + 1);
-                    }
-                    DatapathAction::Output(port) => self.deliver(port, &packet),
-                    DatapathAction::Controller(_) => self.lose(Loss::Controller),
-                    DatapathAction::Set { field, value, mask, .. } => {
-                        packet.set(field, value, mask);
-                    }
-                    DatapathAction::PushVlan { tpid, tci, .. } => {
-                        frame::push_vlan(&mut packet.frame, tpid, tci);
-                    }
-                    DatapathAction::PopVlan => frame::pop_vlan(&mut packet.frame),
-                    DatapathAction::SetTunnel(header) => packet.tunnel = Some(header),
-                    DatapathAction::CtClear => packet.tracked = None,
-                    DatapathAction::Hash { symmetric, basis, .. } => {
-                        packet.rehash(symmetric, basis);
-                    }
-                    // Frames come when their caller likes, so a rate would mean nothing.
-                    DatapathAction::Meter(_) => {}
-                    _ => return self.lose(Loss::Unmodelled),
                 }
             }
         }
     }
 
-    fn deliver(&mut self, port: PortId, packet: &Packet) {
-        let kind = self.datapath.port(port).map(|port| port.kind());
+    /// Says whether the action is modelled.
+    #[inline(never)]
+    fn apply(&mut self, action: &DatapathAction, packet: &mut Packet) -> bool {
+        match *action {
+            DatapathAction::Controller(_) => self.lose(Loss::Controller),
+            DatapathAction::Set { field, value, mask, .. } => packet.set(field, value, mask),
+            DatapathAction::PushVlan { tpid, tci, .. } => {
+                frame::push_vlan(packet.frame_mut(), tpid, tci);
+            }
+            DatapathAction::PopVlan => frame::pop_vlan(packet.frame_mut()),
+            DatapathAction::SetTunnel(header) => packet.tunnel = Some(header),
+            DatapathAction::CtClear => packet.tracked = None,
+            DatapathAction::Hash { symmetric, basis, .. } => packet.rehash(symmetric, basis),
+            // Frames come when their caller likes, so a rate would mean nothing.
+            DatapathAction::Meter(_) => {}
+            _ => return false,
+        }
+        true
+    }
+
+    fn deliver(&mut self, egress: &Egress, packet: &mut Packet, is_last: bool) {
         self.outcome.deliveries.push(Delivery {
-            port,
-            name: self.datapath.port_name(port),
-            frame: packet.frame.clone(),
-            tunnel: packet.tunnel.filter(|_| matches!(kind, Some(PortKind::Tunnel(_)))),
-            is_copy: self.datapath.is_mirror_output(port),
+            port: egress.port,
+            name: egress.name.as_str().to_owned(),
+            frame: if is_last { mem::take(packet.frame_mut()) } else { packet.frame().to_vec() },
+            tunnel: packet.tunnel.filter(|_| egress.is_tunnel),
+            is_copy: egress.is_mirror_output,
             serial: packet.serial,
         });
     }

@@ -6,8 +6,8 @@
 //! that `flowsnap` does not show.
 //!
 //! A [`Handler`] reads a frame's fields, finds its megaflow or translates one, and runs the actions,
-//! connection tracking and recirculation included. Installing a program is a pointer swap that holds
-//! up no handler. Revalidation then brings the cache up to it in the background.
+//! connection tracking and recirculation included. Installing a program holds up no handler, and
+//! outdates only the megaflows that the change can affect. A sweep then translates those again.
 //!
 //! ```
 //! use flowsnap_switch::{EmbeddedSwitch, SwitchControl};
@@ -23,29 +23,33 @@
 //! # Ok::<(), flowsnap_flow::ParseError>(())
 //! ```
 
+#[expect(unreachable_pub, reason = "the loom models' crate exports this folder")]
+mod cache;
 mod conntrack;
+mod counters;
+mod dependents;
 mod frame;
 mod handler;
 mod macs;
 mod megaflow;
 mod outcome;
 mod packet;
-#[expect(unreachable_pub, reason = "the loom models' crate exports this file")]
-mod protocol;
 mod revalidation;
+mod step;
 mod switch;
 mod sync;
 mod workers;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
+pub use counters::SwitchStats;
 pub use frame::{Damage, extract};
 pub use handler::{Entrance, Handler};
 pub use megaflow::CachedFlow;
 pub use outcome::{Delivery, Loss, Outcome};
 pub use packet::Outer;
 pub use revalidation::Revalidation;
-pub use switch::{EmbeddedSwitch, SwitchControl, SwitchStats};
+pub use switch::{EmbeddedSwitch, SwitchControl};
 pub use workers::{Handlers, follow};
 
 /// A hash that is the same on every thread and in every run.

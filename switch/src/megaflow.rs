@@ -1,232 +1,181 @@
-//! Cached translations, and the table that finds them.
-//!
-//! Every mask covers the way in: the port, and the continuation of a later pass. So flows are first
-//! split by that, which leaves few masks to try for a packet, each with one hash lookup. Flows may
-//! overlap; those that are right for one program agree where they do.
+//! A translation, kept for every packet that agrees with the first on the bits of its mask.
 
-use std::collections::HashMap;
-use std::hash::{Hash, Hasher};
+use std::fmt;
 use std::hint::black_box;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use flowsnap_flow::{Field, Key};
+use flowsnap_flow::Key;
+use flowsnap_xlate::{
+    BridgeId, Consulted, Continuation, Datapath, Start, Translation, Translator, Verdict,
+};
 use smallvec::SmallVec;
 
-use crate::macs::Lookup;
-use crate::protocol::{Entry, Table};
-use crate::stable_hash;
-use flowsnap_xlate::{BridgeId, Continuation, Start, Translation};
+use crate::Loss;
+use crate::cache::{Entry, Flow, Way};
+use crate::macs::{Macs, Recording, Stations};
+use crate::step::Step;
 
-pub(crate) const SHARDS: usize = 64;
-/// The most flows in one shard. Past it, packets are translated each time.
-const CAPACITY: usize = 200_000;
-
-/// Where a pass begins.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Pass {
-    First(BridgeId),
-    /// The number is a hash of the continuation, so it needs no table and outlives every flow.
-    Resumed(u32, Arc<Continuation>),
-}
-
-impl Pass {
-    fn resuming(continuation: &Continuation) -> Self {
-        Self::Resumed((stable_hash(continuation) as u32).max(1), Arc::new(continuation.clone()))
-    }
-
-    pub(crate) fn start(&self) -> Start<'_> {
-        match self {
-            Self::First(bridge) => Start::Bridge(*bridge),
-            Self::Resumed(_, continuation) => Start::Resume(continuation),
-        }
-    }
-
-    pub(crate) fn recirculation_id(&self) -> u32 {
-        match self {
-            Self::First(_) => 0,
-            Self::Resumed(id, _) => *id,
-        }
-    }
-}
-
-/// A packet's way in.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Ingress {
-    pub(crate) pass: Pass,
-    port: u16,
-    /// A mask names no tunnel field unless its packet had an outer header. So it cannot tell such
-    /// packets from others, which meet at one number when a tunnel takes over a port's.
-    has_outer_header: bool,
-}
-
-impl Ingress {
-    pub(crate) fn new(pass: Pass, packet: &Key) -> Self {
-        let has_outer_header = packet.get(Field::TunDst) | packet.get(Field::TunIpv6Dst) != 0;
-        Self { pass, port: packet.get(Field::InPort) as u16, has_outer_header }
-    }
-
-    pub(crate) fn shard(&self) -> usize {
-        (self.pass.recirculation_id() as usize ^ usize::from(self.port)) % SHARDS
-    }
-}
-
-impl Hash for Ingress {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(u64::from(self.pass.recirculation_id()) << 16 | u64::from(self.port));
-    }
-}
-
-/// A translation, kept for every packet that agrees with the first on the bits of its mask.
+/// All that a hit needs, and a pointer to the rest.
 #[derive(Debug)]
 pub(crate) struct Megaflow {
-    pub(crate) ingress: Ingress,
-    pub(crate) packet: Key,
-    pub(crate) translation: Translation,
-    /// One for each of the translation's continuations.
-    pub(crate) next_passes: Vec<Pass>,
-    pub(crate) lookups: Vec<Lookup>,
-    used_millis: AtomicU64,
+    pub(crate) steps: SmallVec<[Step; 2]>,
+    /// Why its packets go nowhere, unless they are forwarded.
+    pub(crate) loss: Option<Loss>,
+    /// Only `normal` has any.
+    pub(crate) stations: Option<Box<Stations>>,
+    pub(crate) origin: Box<Origin>,
 }
 
-impl Megaflow {
-    pub(crate) fn new(
-        ingress: Ingress,
-        packet: Key,
-        translation: &Translation,
-        lookups: Vec<Lookup>,
-        used: Duration,
-    ) -> Self {
-        let next_passes = translation.continuations().iter().map(Pass::resuming).collect();
-        let (translation, used_millis) = (translation.clone(), millis(used).into());
-        Self { ingress, packet, translation, next_passes, lookups, used_millis }
+/// The translation that a megaflow was made from.
+#[derive(Debug)]
+pub(crate) struct Origin {
+    way: Way,
+    bridge: BridgeId,
+    resumes: Option<Continuation>,
+    packet: Key,
+    pub(crate) translation: Translation,
+    pub(crate) consulted: Consulted,
+}
+
+/// One pass of a packet, to be translated.
+#[derive(Clone, Copy)]
+pub(crate) struct Question<'a> {
+    pub(crate) way: Way,
+    pub(crate) start: Start<'a>,
+    pub(crate) packet: &'a Key,
+}
+
+impl Origin {
+    pub(crate) fn question(&self) -> Question<'_> {
+        let start = self.resumes.as_ref().map_or(Start::Bridge(self.bridge), Start::Resume);
+        Question { way: self.way, start, packet: &self.packet }
     }
 
-    pub(crate) fn used(&self) -> Duration {
-        Duration::from_millis(self.used_millis.load(Relaxed))
-    }
-
-    /// Reads a little of each cache line that revalidating it will need. Done for several flows in a
-    /// row, their waits for memory overlap.
+    /// Reads a little of each cache line that translating it again will need. Done for several flows
+    /// in a row, their waits for memory overlap.
     pub(crate) fn preload(&self) {
         const WORDS_IN_A_LINE: usize = 8;
         for key in [&self.packet, self.translation.mask()] {
             black_box(key.words().iter().step_by(WORDS_IN_A_LINE).fold(0, |all, word| all | word));
         }
-        black_box(self.used_millis.load(Relaxed));
         self.translation.actions().iter().for_each(|action| _ = black_box(*action));
         self.translation.continuations().iter().for_each(Continuation::preload);
-        if let Pass::Resumed(_, continuation) = &self.ingress.pass {
-            continuation.preload();
-        }
-    }
-
-    pub(crate) fn touch(&self, now: Duration) {
-        self.used_millis.store(millis(now), Relaxed);
+        self.resumes.iter().for_each(Continuation::preload);
     }
 }
 
-fn millis(time: Duration) -> u64 {
-    time.as_millis() as u64
-}
-
-pub(crate) type Cached = Arc<Entry<Megaflow>>;
-
-/// The masked words of a packet, without those that the mask leaves empty.
-type Masked = SmallVec<[u64; 12]>;
-
-/// The flows that share a way in and a mask.
-struct Subtable {
-    mask: Key,
-    flows: HashMap<Masked, Cached>,
-}
-
-impl Subtable {
-    fn masked(&self, packet: &Key) -> Masked {
-        let words = self.mask.words().iter().zip(packet.words());
-        words.filter(|(mask, _)| **mask != 0).map(|(mask, word)| mask & word).collect()
+impl Megaflow {
+    /// Whether the learned addresses that it relies on are still where they were.
+    #[inline]
+    pub(crate) fn holds(&self, now: Duration) -> bool {
+        self.stations.as_ref().is_none_or(|stations| stations.answer_the_same(now))
     }
 }
 
+impl Flow for Megaflow {
+    fn way(&self) -> Way {
+        self.origin.way
+    }
+
+    fn packet(&self) -> &[u64] {
+        self.origin.packet.words()
+    }
+
+    fn mask(&self) -> &[u64] {
+        self.origin.translation.mask().words()
+    }
+}
+
+/// Makes megaflows. It holds only buffers.
 #[derive(Default)]
-pub(crate) struct Megaflows {
-    subtables: HashMap<Ingress, Vec<Subtable>>,
-    len: usize,
+pub(crate) struct Maker {
+    translator: Translator,
+    consulted: Consulted,
 }
 
-impl Megaflows {
-    pub(crate) fn len(&self) -> usize {
-        self.len
-    }
-
-    pub(crate) fn lookup(&self, ingress: &Ingress, packet: &Key) -> Option<&Cached> {
-        let subtables = self.subtables.get(ingress)?;
-        subtables.iter().find_map(|subtable| subtable.flows.get(&subtable.masked(packet)))
-    }
-}
-
-impl Table for Megaflows {
-    type Flow = Megaflow;
-
-    fn insert(&mut self, entry: Cached) -> bool {
-        if self.len == CAPACITY {
-            return false;
+impl Maker {
+    /// The megaflow for a packet, unless it would be the same as `cached`.
+    ///
+    /// One that differs takes nothing over from `cached`: its mask, and so its key, are its own.
+    pub(crate) fn make(
+        &mut self,
+        Question { way, start, packet }: Question<'_>,
+        datapath: &Datapath,
+        (macs, now): (&Macs, Duration),
+        cached: Option<&Megaflow>,
+    ) -> Option<Megaflow> {
+        let (Self { translator, consulted }, recording) = (self, Recording::new(macs, now));
+        consulted.clear();
+        let translation = translator.translate_with(datapath, start, packet, &recording, consulted);
+        let stations = recording.finish(translation.sightings());
+        if cached.is_some_and(|cached| {
+            cached.origin.translation == *translation
+                && cached.origin.consulted == *consulted
+                && cached.stations == stations
+                && cached.steps.iter().all(|step| step.is_current(datapath))
+        }) {
+            return None;
         }
-        let mask = entry.flow.translation.mask();
-        let subtables = self.subtables.entry(entry.flow.ingress.clone()).or_default();
-        let position = subtables.iter().position(|it| it.mask == *mask).unwrap_or_else(|| {
-            subtables.push(Subtable { mask: mask.clone(), flows: HashMap::new() });
-            subtables.len() - 1
-        });
-        let subtable = &mut subtables[position];
-        let replaced = subtable.flows.insert(subtable.masked(&entry.flow.packet), entry);
-        self.len += usize::from(replaced.is_none());
-        true
-    }
-
-    fn remove(&mut self, entry: &Cached) {
-        let Megaflow { ingress, packet, translation, .. } = &entry.flow;
-        let Some(subtables) = self.subtables.get_mut(ingress) else { return };
-        if let Some(subtable) = subtables.iter_mut().find(|it| it.mask == *translation.mask()) {
-            let key = subtable.masked(packet);
-            if subtable.flows.get(&key).is_some_and(|held| Arc::ptr_eq(held, entry)) {
-                subtable.flows.remove(&key);
-                self.len -= 1;
-            }
-        }
-        subtables.retain(|subtable| !subtable.flows.is_empty());
-        if subtables.is_empty() {
-            self.subtables.remove(ingress);
-        }
-    }
-
-    fn entries(&self) -> impl Iterator<Item = &Cached> {
-        self.subtables.values().flatten().flat_map(|subtable| subtable.flows.values())
+        let (bridge, resumes) = match start {
+            Start::Resume(continuation) => (continuation.bridge(), Some(continuation.clone())),
+            Start::Bridge(bridge) => (bridge, None),
+            _ => unreachable!("the switch begins passes in no other way"),
+        };
+        let steps = translation.actions().iter().map(|it| Step::new(it, translation, datapath));
+        let loss = match translation.verdict() {
+            Verdict::Forward => None,
+            Verdict::Drop(reason) => Some(Loss::Dropped(reason)),
+            _ => Some(Loss::Unmodelled),
+        };
+        let origin = Origin {
+            way,
+            bridge,
+            resumes,
+            packet: packet.clone(),
+            translation: translation.clone(),
+            consulted: consulted.clone(),
+        };
+        Some(Megaflow { steps: steps.collect(), loss, stations, origin: Box::new(origin) })
     }
 }
 
 /// One flow of the cache, to look at.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct CachedFlow {
-    pub(crate) pass: Pass,
-    pub(crate) packet: Key,
-    pub(crate) translation: Translation,
+    entry: Arc<Entry<Megaflow>>,
+    is_outdated: bool,
 }
 
 impl CachedFlow {
+    pub(crate) fn new(entry: Arc<Entry<Megaflow>>, now: Duration) -> Self {
+        let is_outdated = entry.is_outdated() || !entry.flow.holds(now);
+        Self { entry, is_outdated }
+    }
+
     /// Where its pass begins.
     pub fn start(&self) -> Start<'_> {
-        self.pass.start()
+        self.entry.flow.origin.question().start
     }
 
     /// The packet that it was made for.
     pub fn packet(&self) -> &Key {
-        &self.packet
+        &self.entry.flow.origin.packet
     }
 
     /// Its mask and actions.
     pub fn translation(&self) -> &Translation {
-        &self.translation
+        &self.entry.flow.origin.translation
+    }
+
+    /// Whether no frame will meet it, because of a change or of what `normal` has learned.
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated
+    }
+}
+
+impl fmt::Debug for CachedFlow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.entry.flow.origin.fmt(f)
     }
 }

@@ -1,11 +1,12 @@
 //! A frame on its way through the switch.
 
+use std::mem;
 use std::net::IpAddr;
 
 use flowsnap_flow::protocol::tun_flags;
 use flowsnap_flow::{Field, Key, OfPort};
 
-use crate::conntrack::Tracked;
+use crate::conntrack::{Identity, Tracked};
 use crate::frame::{self, Damage};
 use flowsnap_xlate::TunnelHeader;
 
@@ -53,24 +54,34 @@ impl Outer {
 /// A frame, and what a datapath keeps with it from one pass to the next.
 #[derive(Debug, Clone)]
 pub(crate) struct Packet {
-    pub(crate) frame: Vec<u8>,
+    frame: Vec<u8>,
+    /// What was last read from `frame`. Most passes leave a frame as it is, so it is read once.
+    key: Key,
+    key_is_stale: bool,
+    /// What connection tracking has read from `frame`.
+    pub(crate) identity: Option<Identity>,
     /// Which injected frame it is a copy of.
     pub(crate) serial: u64,
-    pub(crate) in_port: OfPort,
-    pub(crate) outer: Option<Outer>,
+    in_port: OfPort,
+    outer: Option<Outer>,
     pub(crate) recirculation: u32,
-    pub(crate) hash: u32,
-    pub(crate) mark: u32,
-    pub(crate) priority: u32,
+    hash: u32,
+    mark: u32,
+    priority: u32,
     pub(crate) tracked: Option<Tracked>,
     /// The header for outputs to tunnel ports.
     pub(crate) tunnel: Option<TunnelHeader>,
 }
 
 impl Packet {
+    /// A packet whose frame has yet to be [read](Self::read).
+    #[inline]
     pub(crate) fn new(frame: &[u8], serial: u64, in_port: OfPort, outer: Option<Outer>) -> Self {
         Self {
             frame: frame.to_vec(),
+            key: Key::ZERO,
+            key_is_stale: false,
+            identity: None,
             serial,
             in_port,
             outer,
@@ -83,18 +94,50 @@ impl Packet {
         }
     }
 
-    /// The packet as flows see it, and what is wrong with its frame.
-    pub(crate) fn key(&self) -> (Key, Option<Damage>) {
-        let mut key = Key::ZERO;
-        key.set(Field::InPort, self.in_port);
+    /// Reads the frame's fields, and says what is wrong with it.
+    pub(crate) fn read(&mut self) -> Option<Damage> {
+        if mem::take(&mut self.key_is_stale) {
+            self.key = Key::ZERO;
+        }
+        self.key.set(Field::InPort, self.in_port);
+        self.outer.iter().for_each(|outer| outer.fill(&mut self.key));
+        frame::extract(&self.frame, &mut self.key).err()
+    }
+
+    /// The packet as flows see it.
+    #[inline]
+    pub(crate) fn key(&mut self) -> &Key {
+        if self.key_is_stale {
+            self.read();
+        }
+        let key = &mut self.key;
         key.set(Field::RecircId, self.recirculation);
         key.set(Field::DpHash, self.hash);
         key.set(Field::PktMark, self.mark);
         key.set(Field::SkbPriority, self.priority);
-        self.outer.iter().for_each(|outer| outer.fill(&mut key));
-        let damage = frame::extract(&self.frame, &mut key).err();
-        self.tracked.iter().for_each(|tracked| tracked.fill(&mut key));
-        (key, damage)
+        Tracked::fill(self.tracked.as_ref(), key);
+        key
+    }
+
+    /// Its port, with a further bit for whether it came with an outer header.
+    ///
+    /// A mask names no tunnel field unless its packet had such a header. So it cannot tell those
+    /// packets from others, which meet at one number when a tunnel takes over a port's.
+    #[inline]
+    pub(crate) fn ingress(&self) -> u32 {
+        let has_outer_header = self.outer.is_some_and(|outer| !outer.local.is_unspecified());
+        u32::from(self.in_port.get()) << 1 | u32::from(has_outer_header)
+    }
+
+    pub(crate) fn frame(&self) -> &[u8] {
+        &self.frame
+    }
+
+    /// The frame, to change or to take.
+    #[inline]
+    pub(crate) fn frame_mut(&mut self) -> &mut Vec<u8> {
+        (self.key_is_stale, self.identity) = (true, None);
+        &mut self.frame
     }
 
     pub(crate) fn set(&mut self, field: Field, value: u128, mask: u128) {
@@ -102,7 +145,7 @@ impl Packet {
         match field {
             Field::PktMark => merge(&mut self.mark),
             Field::SkbPriority => merge(&mut self.priority),
-            _ => frame::set_field(&mut self.frame, field, value, mask),
+            _ => frame::set_field(self.frame_mut(), field, value, mask),
         }
     }
 
@@ -110,7 +153,7 @@ impl Packet {
     /// another bucket than the switch would.
     pub(crate) fn rehash(&mut self, symmetric: bool, basis: u32) {
         use Field::{IpProto, Ipv4Dst, Ipv4Src, Ipv6Dst, Ipv6Src, TcpDst, TcpSrc};
-        let (key, _) = self.key();
+        let key = self.key();
         let mut ends = [[Ipv4Src, Ipv6Src, TcpSrc], [Ipv4Dst, Ipv6Dst, TcpDst]]
             .map(|end| end.map(|field| key.get(field)));
         if symmetric {

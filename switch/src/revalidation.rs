@@ -1,20 +1,21 @@
-//! Brings the cache up to the installed program.
+//! Sweeps: translating the outdated flows again, and removing the idle ones.
 
 use std::iter::Sum;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rayon::prelude::*;
 
-use crate::macs::Recording;
-use crate::megaflow::{Cached, Megaflow, SHARDS};
-use crate::protocol::{Entry, Installed};
-use crate::switch::{Loaded, Shared};
-use flowsnap_xlate::Translator;
+use crate::cache::{Entry, Refreshed};
+use crate::megaflow::{Maker, Megaflow};
+use crate::switch::Shared;
 
 /// How long a flow stays without a packet, as in the switch.
 pub(crate) const MAX_IDLE: Duration = Duration::from_secs(10);
 /// No more flows than these are worth sharing with another thread.
 const FEW_FLOWS: usize = 256;
+/// Flows that are translated on one program and put back under one hold of the cache's lock.
+const BATCH: usize = 32;
 
 /// What a sweep did with the cached flows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -42,75 +43,34 @@ impl Sum for Revalidation {
 }
 
 pub(crate) fn sweep(shared: &Shared) -> Revalidation {
-    let installed = shared.installed.load();
-    let sweep = Sweep { shared, installed: &installed, now: shared.clock.now() };
-    shared.conntrack.expire(sweep.now);
-    shared.cache.begin_sweep(installed.generation);
-    let pool = (shared.cached_flows() > FEW_FLOWS).then(|| shared.revalidators()).flatten();
-    let Some(pool) = pool else {
-        let mut translator = Translator::new();
-        let shards = (0..SHARDS).map(|shard| shared.cache.entries(shard));
-        return shards.map(|flows| sweep.batch(&mut translator, &flows)).sum();
-    };
-    // Each thread lists the shards that it takes, since listing waits for the same memory.
-    let shard = |translator: &mut Translator, shard| {
-        let flows = shared.cache.entries(shard);
-        if flows.len() <= FEW_FLOWS {
-            return sweep.batch(translator, &flows);
+    let (cache, now) = (&shared.cache, shared.clock.now());
+    shared.conntrack.expire(now);
+    let idle = now.checked_sub(MAX_IDLE).map_or(0, |since| cache.remove_idle(since.as_secs()));
+    let outdated = cache.take_outdated();
+    let current = cache.flow_count().saturating_sub(outdated.len());
+    let batch = |maker: &mut Maker, flows| refresh(shared, maker, flows, now);
+    let done = match (outdated.len() > FEW_FLOWS).then(|| shared.revalidators()).flatten() {
+        Some(pool) => {
+            pool.install(|| outdated.par_chunks(BATCH).map_init(Maker::default, batch).sum())
         }
-        flows.par_chunks(FEW_FLOWS).map_init(Translator::new, |own, it| sweep.batch(own, it)).sum()
+        None if outdated.is_empty() => Revalidation::default(),
+        None => {
+            let mut maker = Maker::default();
+            outdated.chunks(BATCH).map(|flows| batch(&mut maker, flows)).sum()
+        }
     };
-    // Small pieces let the threads finish together.
-    let shards = (0..SHARDS).into_par_iter().with_max_len(2);
-    pool.install(|| shards.map_init(Translator::new, shard).sum())
+    Revalidation { current, idle, ..done }
 }
 
-/// The flows, each few of them fetched from memory together before the first of those is used.
-fn preloaded(flows: &[Cached]) -> impl Iterator<Item = &Cached> {
-    flows.chunks(8).flat_map(|few| {
-        few.iter().for_each(|cached| cached.flow.preload());
-        few
-    })
-}
-
-struct Sweep<'a> {
-    shared: &'a Shared,
-    installed: &'a Installed<Loaded>,
+fn refresh(
+    shared: &Shared,
+    maker: &mut Maker,
+    flows: &[Arc<Entry<Megaflow>>],
     now: Duration,
-}
-
-impl Sweep<'_> {
-    fn batch(&self, translator: &mut Translator, flows: &[Cached]) -> Revalidation {
-        let (Shared { cache, macs, .. }, now) = (self.shared, self.now);
-        let Installed { generation, program } = self.installed;
-        let mut done = Revalidation::default();
-        for cached in preloaded(flows) {
-            let Megaflow { ingress, packet, translation, lookups, .. } = &cached.flow;
-            if now.saturating_sub(cached.flow.used()) >= MAX_IDLE {
-                cache.remove(ingress.shard(), cached);
-                done.idle += 1;
-                continue;
-            }
-            let macs_agree = lookups.iter().all(|lookup| macs.still_answers(lookup, now));
-            if macs_agree && cached.generation() >= *generation {
-                done.current += 1;
-                continue;
-            }
-            let (recording, start) = (Recording::new(macs, now), ingress.pass.start());
-            let fresh =
-                translator.translate_with(&program.datapath, start, packet, &recording, &mut ());
-            let fresh_lookups = recording.into_lookups();
-            if fresh == translation && fresh_lookups == *lookups {
-                cached.confirm(*generation);
-                done.confirmed += 1;
-                continue;
-            }
-            let used = cached.flow.used();
-            let flow = Megaflow::new(ingress.clone(), packet.clone(), fresh, fresh_lookups, used);
-            cache.remove(ingress.shard(), cached);
-            cache.insert(ingress.shard(), Entry::new(flow, *generation));
-            done.changed += 1;
-        }
-        done
-    }
+) -> Revalidation {
+    flows.iter().for_each(|entry| entry.flow.origin.preload());
+    let Refreshed { confirmed, changed } = shared.cache.refresh(flows, |program, flow| {
+        maker.make(flow.origin.question(), &program.datapath, (&shared.macs, now), Some(flow))
+    });
+    Revalidation { confirmed, changed, ..Revalidation::default() }
 }

@@ -5,18 +5,19 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use flowsnap_engine::cell::Watcher;
 use flowsnap_engine::{Map, Version};
 use flowsnap_flow::OfPort;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::cache::{self, Cache, Installed};
 use crate::conntrack::Conntrack;
-use crate::macs::Macs;
-use crate::megaflow::{Megaflows, SHARDS};
-use crate::protocol::{Cache, Installed, Installer};
-use crate::{CachedFlow, Entrance, Handler, Outcome, Revalidation, revalidation};
+use crate::counters::Counters;
+use crate::dependents::Dependents;
+use crate::macs::{Macs, Recording};
+use crate::megaflow::Megaflow;
+use crate::{CachedFlow, Entrance, Handler, Outcome, Revalidation, SwitchStats, revalidation};
 use flowsnap_compile::{Compile, Program, ZoneOwner};
-use flowsnap_xlate::{Datapath, DatapathParts};
+use flowsnap_xlate::{Datapath, DatapathParts, MacTable};
 
 /// What the switch needs of a program.
 pub(crate) struct Loaded {
@@ -24,6 +25,11 @@ pub(crate) struct Loaded {
     zones: Map<OfPort, ZoneOwner>,
     /// The snapshot's version and count of reports, which only grow. A bare datapath has none.
     age: Option<(Version, u64)>,
+}
+
+impl cache::Program for Loaded {
+    type Flow = Megaflow;
+    type Dependents = Dependents;
 }
 
 impl From<&Program> for Loaded {
@@ -52,53 +58,8 @@ impl Clock {
     }
 }
 
-/// Counts of an embedded switch's work.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SwitchStats {
-    /// Frames that it was given.
-    pub frames: u64,
-    /// Those that left by at least one port. The others were dropped, or are held fragments.
-    pub delivered: u64,
-    /// Those that were cut or malformed, whether or not they left.
-    pub damaged: u64,
-    /// Passes that the cache answered.
-    pub hits: u64,
-    /// Passes that a handler translated.
-    pub translations: u64,
-    /// Megaflows that handlers put into the cache.
-    pub installs: u64,
-    /// Megaflows in the cache now.
-    pub megaflows: usize,
-    /// Connections that are remembered now.
-    pub connections: usize,
-}
-
-#[derive(Default)]
-pub(crate) struct Counters {
-    pub(crate) frames: AtomicU64,
-    delivered: AtomicU64,
-    damaged: AtomicU64,
-    pub(crate) hits: AtomicU64,
-    pub(crate) translations: AtomicU64,
-    pub(crate) installs: AtomicU64,
-}
-
-impl Counters {
-    pub(crate) fn record(&self, outcome: &Outcome) {
-        let mut serials: smallvec::SmallVec<[u64; 4]> =
-            outcome.deliveries.iter().filter(|it| !it.is_copy).map(|it| it.serial).collect();
-        serials.sort_unstable();
-        serials.dedup();
-        self.delivered.fetch_add(serials.len() as u64, Relaxed);
-        self.damaged.fetch_add(outcome.damage.is_some().into(), Relaxed);
-    }
-}
-
 pub(crate) struct Shared {
-    installer: Installer<Loaded>,
-    pub(crate) installed: Watcher<Installed<Loaded>>,
-    pub(crate) cache: Cache<Megaflows>,
+    pub(crate) cache: Cache<Loaded>,
     pub(crate) conntrack: Conntrack,
     pub(crate) macs: Macs,
     pub(crate) clock: Clock,
@@ -107,10 +68,6 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn cached_flows(&self) -> usize {
-        (0..SHARDS).map(|shard| self.cache.read(shard, Megaflows::len)).sum()
-    }
-
     /// Our own pool, since we live in someone else's process. `None` if no thread can be started.
     pub(crate) fn revalidators(&self) -> Option<&ThreadPool> {
         self.revalidators.get_or_init(|| pool(0)).as_ref()
@@ -135,11 +92,8 @@ impl EmbeddedSwitch {
     }
 
     fn running(loaded: Loaded) -> Self {
-        let (installer, installed) = Installer::new(loaded);
         Self(Arc::new(Shared {
-            installer,
-            installed,
-            cache: Cache::new(SHARDS),
+            cache: Cache::new(loaded),
             conntrack: Conntrack::default(),
             macs: Macs::default(),
             clock: Clock { started: Instant::now(), supplied: AtomicU64::new(0) },
@@ -158,7 +112,7 @@ impl EmbeddedSwitch {
 
     fn load(&self, loaded: Loaded) -> bool {
         let is_older = |new: &Loaded, old: &Loaded| new.age.is_some() && new.age < old.age;
-        self.0.installer.install(loaded, is_older, |old, Installed { generation, program }| {
+        self.0.cache.install(loaded, is_older, |old, Installed { generation, program }| {
             let changes = old.zones.diff(&program.zones);
             for owner in changes.flat_map(|change| change.old.into_iter().chain(change.new)) {
                 self.0.conntrack.flush(owner.zone, *generation);
@@ -169,7 +123,7 @@ impl EmbeddedSwitch {
 
     /// The flows and ports that it runs.
     pub fn datapath(&self) -> Datapath {
-        self.0.installed.load().program.datapath.clone()
+        self.0.cache.installed().load().program.datapath.clone()
     }
 
     /// Says what time it is, for example by a capture's timestamps. From the first call on, the
@@ -181,35 +135,26 @@ impl EmbeddedSwitch {
 
     /// A handler for one thread.
     pub fn handler(&self) -> Handler {
-        Handler::new(Arc::clone(&self.0))
+        Handler::new(Arc::clone(&self.0), self.0.counters.next_stripe())
     }
 
     /// Handles one frame on this thread. For many, keep a [`handler`](Self::handler).
     pub fn inject(&self, entrance: impl Into<Entrance>, frame: impl AsRef<[u8]>) -> Outcome {
-        self.handler().inject(entrance, frame)
+        Handler::new(Arc::clone(&self.0), 0).inject(entrance, frame)
     }
 
     /// Brings every cached flow up to the installed program, and removes the idle ones.
     ///
-    /// Verdicts do not wait for this: a handler checks any older flow that it meets. A sweep does
-    /// that work ahead of the packets, on other threads.
+    /// Only the flows that a change has outdated are translated again. Verdicts do not wait for
+    /// this: a handler uses no outdated flow. A sweep does that work ahead of the packets.
     pub fn revalidate(&self) -> Revalidation {
         revalidation::sweep(&self.0)
     }
 
     /// Counts of the work so far.
     pub fn stats(&self) -> SwitchStats {
-        let Shared { counters, conntrack, .. } = &*self.0;
-        SwitchStats {
-            frames: counters.frames.load(Relaxed),
-            delivered: counters.delivered.load(Relaxed),
-            damaged: counters.damaged.load(Relaxed),
-            hits: counters.hits.load(Relaxed),
-            translations: counters.translations.load(Relaxed),
-            installs: counters.installs.load(Relaxed),
-            megaflows: self.0.cached_flows(),
-            connections: conntrack.len(),
-        }
+        let Shared { counters, cache, conntrack, .. } = &*self.0;
+        counters.stats(cache.flow_count(), conntrack.len())
     }
 }
 
@@ -233,6 +178,9 @@ pub trait SwitchControl {
 
     /// The cached flows, in no particular order.
     fn megaflows(&self) -> Vec<CachedFlow>;
+
+    /// The addresses that `normal` has learned.
+    fn macs(&self) -> impl MacTable;
 }
 
 impl SwitchControl for EmbeddedSwitch {
@@ -254,13 +202,12 @@ impl SwitchControl for EmbeddedSwitch {
     }
 
     fn megaflows(&self) -> Vec<CachedFlow> {
-        let flows = (0..SHARDS).flat_map(|shard| self.0.cache.entries(shard));
-        let copies = flows.map(|cached| CachedFlow {
-            pass: cached.flow.ingress.pass.clone(),
-            packet: cached.flow.packet.clone(),
-            translation: cached.flow.translation.clone(),
-        });
-        copies.collect()
+        let now = self.0.clock.now();
+        self.0.cache.entries().into_iter().map(|entry| CachedFlow::new(entry, now)).collect()
+    }
+
+    fn macs(&self) -> impl MacTable {
+        Recording::new(&self.0.macs, self.0.clock.now())
     }
 }
 

@@ -9,7 +9,7 @@ use crossbeam_channel::Sender;
 use flowsnap_engine::block_on_for;
 use flowsnap_engine::cell::{self, Watcher};
 
-use crate::protocol::Installed;
+use crate::cache::Installed;
 use crate::revalidation::{self, MAX_IDLE};
 use crate::switch::{Loaded, Shared};
 use crate::{EmbeddedSwitch, Entrance, Outcome, SwitchControl, frame, stable_hash};
@@ -31,7 +31,7 @@ pub fn follow(
     switch.install(&first);
     // Clones, since two cells that shared one `Arc` would each wait for the other to free it.
     let (mut publisher, running) = cell::channel(Program::clone(&first));
-    let (shared, installed) = (Arc::downgrade(&switch.0), switch.0.installed.clone());
+    let (shared, installed) = (Arc::downgrade(&switch.0), switch.0.cache.installed().clone());
     spawn("flowsnap-sweeper", move || keep_revalidated(&shared, installed))?;
     let switch = switch.clone();
     spawn("flowsnap-install", move || {
@@ -78,7 +78,8 @@ fn keep_revalidated(shared: &Weak<Shared>, mut installed: Watcher<Installed<Load
         let (Some(shared), started) = (shared.upgrade(), Instant::now()) else { return };
         revalidation::sweep(&shared);
         drop(shared);
-        // Under churn every sweep is out of date at once. Resting leaves the cores to the packets.
+        // Under churn the same flows may be outdated over and over. Resting leaves the cores to
+        // the packets.
         thread::sleep((4 * started.elapsed()).clamp(MIN_REST, MAX_IDLE));
     }
 }

@@ -44,13 +44,18 @@ pub struct Bridge {
     name: Arc<str>,
     fragment_mode: FragmentMode,
     pub(crate) external: bool,
-    tables: Vec<Classifier>,
+    pub(crate) tables: Vec<Classifier>,
     flow_count: usize,
     mirrors: Option<Arc<Mirrors>>,
-    groups: HashTrie<Arc<InstalledGroup>>,
+    pub(crate) groups: HashTrie<Arc<InstalledGroup>>,
     pub(crate) ports: HashTrie<Arc<Port>>,
     /// It was read from a dump, which does not list ports, so any number may be one.
     pub(crate) has_every_port: bool,
+}
+
+/// A number that only this bridge has.
+pub fn bridge_number(bridge: BridgeId) -> u64 {
+    bridge.0
 }
 
 pub(crate) fn port_key(number: OfPort) -> u64 {
@@ -106,6 +111,24 @@ impl Bridge {
     /// Whether its flows are someone else's, and unknown.
     pub fn is_external(&self) -> bool {
         self.external
+    }
+
+    /// All that decides a translation, other than flows, groups, ports and mirrors.
+    pub(crate) fn settings(&self) -> (FragmentMode, bool, bool) {
+        // Every field is named, so that a new one cannot be forgotten here.
+        let Self {
+            fragment_mode,
+            external,
+            has_every_port,
+            id: _,
+            name: _,
+            flow_count: _,
+            tables: _,
+            mirrors: _,
+            groups: _,
+            ports: _,
+        } = *self;
+        (fragment_mode, external, has_every_port)
     }
 
     #[inline]

@@ -17,7 +17,7 @@ use crate::{Bridge, BridgeId, Port, PortId, PortKind};
 /// Bridges that patch ports can join, with their flows and ports. Cheap to clone.
 #[derive(Clone)]
 pub struct Datapath {
-    bridges: HashTrie<Arc<Bridge>>,
+    pub(crate) bridges: HashTrie<Arc<Bridge>>,
     /// Ports by name, patch ports by device name, and tunnel ports by name.
     indexes: [HashTrie<PortId>; 3],
 }

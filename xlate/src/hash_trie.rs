@@ -38,7 +38,12 @@ impl<V: Clone> HashTrie<V> {
     /// The value at `key`.
     #[inline(always)]
     pub fn get(&self, key: u64) -> Option<&V> {
-        let (mut node, mut rest) = (self, key);
+        self.get_below(key, 0)
+    }
+
+    #[inline(always)]
+    fn get_below(&self, key: u64, level: u32) -> Option<&V> {
+        let (mut node, mut rest) = (self, key.unbounded_shl(level * BITS));
         while let Self::Branch(children) = node {
             (node, rest) = (&children[slot(rest, 0)], rest << BITS);
         }
@@ -173,6 +178,47 @@ impl<V: Clone> HashTrie<V> {
         }
     }
 
+    /// Calls `visit` with the two values of each key, but for those in nodes that the tries share.
+    pub(crate) fn compare(&self, other: &Self, visit: &mut impl FnMut(Option<&V>, Option<&V>)) {
+        self.compare_below(other, 0, visit);
+    }
+
+    fn compare_below(
+        &self,
+        other: &Self,
+        level: u32,
+        visit: &mut impl FnMut(Option<&V>, Option<&V>),
+    ) {
+        match (self, other) {
+            (Self::Empty, Self::Empty) => {}
+            (Self::One(one, old), Self::One(two, new)) if one == two => visit(Some(old), Some(new)),
+            (Self::Leaf(one), Self::Leaf(two)) if Arc::ptr_eq(one, two) => {}
+            (Self::Branch(one), Self::Branch(two)) if Arc::ptr_eq(one, two) => {}
+            (Self::Branch(one), Self::Branch(two)) => {
+                for (old, new) in one.iter().zip(two.iter()) {
+                    old.compare_below(new, level + 1, visit);
+                }
+            }
+            _ => {
+                self.for_each_entry(&mut |key, old| visit(Some(old), other.get_below(key, level)));
+                other.for_each_entry(&mut |key, new| {
+                    if self.get_below(key, level).is_none() {
+                        visit(None, Some(new));
+                    }
+                });
+            }
+        }
+    }
+
+    fn for_each_entry(&self, visit: &mut impl FnMut(u64, &V)) {
+        match self {
+            Self::Empty => {}
+            Self::One(key, value) => visit(*key, value),
+            Self::Leaf(entries) => entries.iter().for_each(|(key, value)| visit(*key, value)),
+            Self::Branch(children) => children.iter().for_each(|it| it.for_each_entry(visit)),
+        }
+    }
+
     pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
         let mut values = Vec::new();
         let _ = self.try_for_each(&mut |value| {
@@ -185,7 +231,7 @@ impl<V: Clone> HashTrie<V> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
+    use std::collections::{BTreeMap, BTreeSet};
 
     use rand::rngs::SmallRng;
     use rand::{Rng, SeedableRng};
@@ -208,6 +254,19 @@ mod tests {
             }
             assert_eq!(trie.get(key), plain.get(&key));
             versions.extend((step % 500 == 0).then(|| (trie.clone(), plain.clone())));
+        }
+        for pair in versions.windows(2) {
+            let mut changed = Vec::new();
+            pair[0].0.compare(&pair[1].0, &mut |old, new| {
+                changed.extend((old != new).then_some((old.copied(), new.copied())));
+            });
+            let keys: BTreeSet<_> = pair.iter().flat_map(|(_, plain)| plain.keys()).collect();
+            let values = |key| (pair[0].1.get(key).copied(), pair[1].1.get(key).copied());
+            let mut expected =
+                Vec::from_iter(keys.into_iter().map(values).filter(|it| it.0 != it.1));
+            expected.sort_unstable();
+            changed.sort_unstable();
+            assert_eq!(changed, expected);
         }
         for (trie, plain) in versions {
             assert!(trie.values().eq(plain.values()));

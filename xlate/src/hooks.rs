@@ -5,7 +5,7 @@ use std::sync::Arc;
 use flowsnap_flow::{Flow, GroupId, Key, MacAddr, OfPort, TableId};
 
 use crate::classifier::Hit;
-use crate::{Bridge, BridgeId, CtAction, DropReason, PortId};
+use crate::{Bridge, BridgeId, CtAction, DropReason, PortId, Subject};
 
 /// The addresses that `normal` has learned. `()` knows none, so `normal` floods.
 pub trait MacTable {
@@ -35,6 +35,10 @@ pub struct Sighting {
 pub trait Observer {
     /// Something happened, `depth` flows and buckets deep in the walk.
     fn observe(&mut self, depth: usize, event: Event<'_>);
+
+    /// The result depends on this part of the datapath.
+    #[inline(always)]
+    fn consult(&mut self, _: Subject) {}
 }
 
 impl Observer for () {
@@ -74,6 +78,8 @@ pub struct Visit<'a> {
     pub(crate) bridge: &'a Bridge,
     pub(crate) table: TableId,
     pub(crate) packet: &'a Key,
+    /// `packet` has its connection's original tuple in place of its own.
+    pub(crate) is_swapped: bool,
     pub(crate) hit: Hit<'a>,
 }
 

@@ -55,6 +55,22 @@ impl Mirrors {
         self.outputs.contains(&port)
     }
 
+    /// The ports that the two treat differently, some perhaps twice.
+    pub(crate) fn ports_that_differ<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = OfPort> {
+        let both = [self, other].into_iter();
+        let outputs = both.clone().flat_map(|it| it.outputs.iter().copied());
+        let watched = both.flat_map(|it| it.watchers.keys().copied());
+        let watched = watched.filter(|&frames| !self.copies(frames).eq(other.copies(frames)));
+        let outputs = outputs.filter(|&port| self.is_output(port) != other.is_output(port));
+        outputs.chain(watched.map(|(_, port)| port))
+    }
+
+    /// The outputs that get a copy of these frames, each with its place.
+    fn copies(&self, (side, port): (Side, OfPort)) -> impl Iterator<Item = (usize, &OfPort)> {
+        let OutputSet(places) = self.watchers(side, port);
+        self.outputs.iter().enumerate().filter(move |(place, _)| places >> place & 1 == 1)
+    }
+
     pub(crate) fn output(&self, place: usize) -> OfPort {
         self.outputs[place]
     }

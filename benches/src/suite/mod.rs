@@ -9,6 +9,7 @@ mod daemon;
 mod default_group;
 mod fleet;
 mod fleet_writes;
+mod frames;
 mod overlay;
 mod port_burst;
 mod repair;
@@ -64,8 +65,13 @@ pub const ALL: &[Benchmark] = &[
         run: scaling::run,
     },
     Benchmark {
+        name: "frames",
+        about: "Cached frames on one thread, on two and under churn, beside 0.1.0 and Open vSwitch",
+        run: frames::run,
+    },
+    Benchmark {
         name: "under-churn",
-        about: "Translation beside 10,000 ports and 5,000 changes a second, against a lock and a full copy",
+        about: "Frames beside 10,000 ports and 1,000 changes a second, against a lock and a full copy",
         run: under_churn::run,
     },
     Benchmark {

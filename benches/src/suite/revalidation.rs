@@ -2,18 +2,20 @@
 //!
 //! Both sides have the same flow tables and see the same packets. ovs-vswitchd's figure is the CPU
 //! time that its one revalidator spends on rounds after a change, less that of rounds with none.
-//! flowsnap's is the whole time of a sweep, with nothing taken off.
+//! flowsnap's is the whole time of a change that outdates every flow and of the sweep after it, with
+//! nothing taken off.
 
 use std::thread::sleep;
 use std::time::Duration;
 
-use flowsnap_flow::OfPort;
+use flowsnap_flow::{Flow, OfPort};
 use flowsnap_switch::{EmbeddedSwitch, SwitchControl};
 use flowsnap_testkit::workload::{DefaultGroup, ipv4, mac, name};
 use flowsnap_testkit::{Frame, Ovn, Switch};
-use flowsnap_xlate::{Datapath, DatapathParts, LoadDump, Port, PortKind};
+use flowsnap_xlate::{Datapath, DatapathParts, FragmentMode, LoadDump, Port, PortKind};
 
 use super::Options;
+use crate::figure::grouped;
 use crate::measure::{Cost, median, timed};
 use crate::report::{Goal, Report};
 
@@ -35,7 +37,7 @@ pub(super) fn run(options: Options) -> Report {
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for run in 0..options.runs.max(5) {
         theirs.push(on_switch(&switch, packets.len(), run));
-        ours.extend((0..5).map(|_| caches.each_ref().map(|cache| on_embedded(cache, &datapath))));
+        ours.extend((0..5).map(|_| caches.each_ref().map(on_embedded)));
     }
     let [one_core, two_cores] = [0, 1].map(|cache| median(ours.iter().map(|run| run[cache])));
 
@@ -43,7 +45,10 @@ pub(super) fn run(options: Options) -> Report {
     let row = report.row("One cached flow, on one core", one_core);
     row.beside("ovs-vswitchd", median(theirs)).goal(Goal::Beat(5.0));
     report.row("On two cores", two_cores).beside("on one", one_core).goal(Goal::Beat(1.7));
-    report.row("Cached flows", caches[0].stats().megaflows);
+    for change in [switch_fragment_mode, switch_bfd, switch_unused_flow] {
+        let (time, flows) = median((0..5).map(|_| sweep_after(&caches[0], change)));
+        report.row(format!("A change and its sweep, with {} flows outdated", grouped(flows)), time);
+    }
     report
 }
 
@@ -51,7 +56,7 @@ pub(super) fn run(options: Options) -> Report {
 pub(super) fn own_cost(ports: usize) -> Cost {
     let datapath = install_ovn(&Switch::start(), ports);
     let embedded = fill_embedded(&datapath, &traffic(ports), 1);
-    Cost::median((0..5).map(|_| Cost::of(|| _ = on_embedded(&embedded, &datapath))))
+    Cost::median((0..5).map(|_| Cost::of(|| _ = on_embedded(&embedded))))
 }
 
 /// Leaves OVN's flows in the switch, and gives a copy of them.
@@ -144,14 +149,45 @@ fn on_switch(switch: &Switch, packets: usize, run: u8) -> Duration {
     full.saturating_sub(plain) / count
 }
 
-fn on_embedded(embedded: &EmbeddedSwitch, datapath: &Datapath) -> Duration {
-    let mut flows = 0;
+/// A change that outdates every megaflow, and alters none: no packet here is a fragment.
+fn switch_fragment_mode(datapath: &mut Datapath) {
+    use FragmentMode::{Normal, NxMatch};
+    let bridge = datapath.put_bridge("br-int");
+    bridge.set_fragment_mode(if bridge.fragment_mode() == Normal { NxMatch } else { Normal });
+}
+
+/// A change that outdates the megaflows of one port.
+fn switch_bfd(datapath: &mut Datapath) {
+    let port = datapath.port_named(&name(1)).and_then(|id| datapath.port(id)).expect("a port");
+    datapath.put_port("br-int", port.clone().with_bfd(!port.has_bfd()));
+}
+
+/// The kind of change that ovs-vswitchd gets.
+fn switch_unused_flow(datapath: &mut Datapath) {
+    let flow: Flow = "table=200,reg0=1,actions=drop".parse().expect("a flow");
+    let bridge = datapath.put_bridge("br-int");
+    if bridge.remove_flow(&flow.key).is_none() {
+        bridge.put_flow(flow.into());
+    }
+}
+
+/// The time to make and install a change and to sweep, and how many flows that translates.
+fn sweep_after(embedded: &EmbeddedSwitch, change: fn(&mut Datapath)) -> (Duration, usize) {
+    let (mut datapath, mut flows) = (embedded.datapath(), 0);
     let time = timed(|| {
         for _ in 0..SWEEPS {
+            change(&mut datapath);
             embedded.install_datapath(datapath.clone());
-            flows += embedded.revalidate().confirmed;
+            let sweep = embedded.revalidate();
+            flows += sweep.confirmed + sweep.changed;
         }
     });
-    assert_eq!(flows, SWEEPS as usize * embedded.stats().megaflows, "every flow is translated");
+    (time / SWEEPS, flows / SWEEPS as usize)
+}
+
+/// The time for each flow, when all are translated.
+fn on_embedded(embedded: &EmbeddedSwitch) -> Duration {
+    let (time, flows) = sweep_after(embedded, switch_fragment_mode);
+    assert_eq!(flows, embedded.stats().megaflows, "every flow is translated");
     time / flows as u32
 }

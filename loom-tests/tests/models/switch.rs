@@ -1,45 +1,89 @@
-//! A program here is its version, and a flow is the version that it was translated on.
+//! The shipped cache, with toy programs. Handlers, sweeps and installers make their real decisions;
+//! only translation is replaced, by reading a packet's verdict from the program.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use flowsnap_loom_tests::concurrent::cell::Watcher;
-use flowsnap_loom_tests::protocol::{Cache, Entry, Installed, Installer, Table};
+use flowsnap_loom_tests::cache::{self, Cache, Entry, Reader, Source, Way};
 use loom::sync::atomic::AtomicBool;
 use loom::thread::{self, JoinHandle};
 
 use crate::check;
 
+const WAY: Way = [1, 2];
+
+/// A version, and the verdict for packet 0. Other packets always get the same one.
+#[derive(Clone, Copy)]
+struct Program(u32, char);
+
+impl Program {
+    fn verdict(self, packet: u64) -> char {
+        if packet == 0 { self.1 } else { '-' }
+    }
+
+    fn translate(self, packet: u64, cached: Option<&Flow>) -> Option<Flow> {
+        let fresh = Flow { packet: [packet], verdict: self.verdict(packet) };
+        (cached != Some(&fresh)).then_some(fresh)
+    }
+}
+
+impl cache::Program for Program {
+    type Flow = Flow;
+    type Dependents = Dependents;
+}
+
+#[derive(PartialEq)]
+struct Flow {
+    packet: [u64; 1],
+    verdict: char,
+}
+
+impl cache::Flow for Flow {
+    fn way(&self) -> Way {
+        WAY
+    }
+
+    fn packet(&self) -> &[u64] {
+        &self.packet
+    }
+
+    fn mask(&self) -> &[u64] {
+        &[u64::MAX]
+    }
+}
+
+/// Every change may affect packet 0, and none any other.
 #[derive(Default)]
-struct Flows(Vec<Arc<Entry<u32>>>);
+struct Dependents(Vec<Arc<Entry<Flow>>>);
 
-impl Table for Flows {
-    type Flow = u32;
-
-    fn insert(&mut self, entry: Arc<Entry<u32>>) -> bool {
-        self.0.push(entry);
-        true
+impl cache::Dependents<Program> for Dependents {
+    fn extend(&mut self, entries: Vec<Arc<Entry<Flow>>>) {
+        self.0.extend(entries);
     }
 
-    fn remove(&mut self, entry: &Arc<Entry<u32>>) {
-        self.0.retain(|other| !Arc::ptr_eq(other, entry));
+    fn affected(&mut self, _: &Program, _: &Program, found: impl FnMut(&Arc<Entry<Flow>>)) {
+        self.0.iter().filter(|entry| entry.flow.packet == [0]).for_each(found);
     }
 
-    fn entries(&self) -> impl Iterator<Item = &Arc<Entry<u32>>> {
-        self.0.iter()
+    fn tidy(&mut self, _: usize) {
+        self.0.retain(|entry| !entry.is_removed());
     }
 }
 
-struct Switch {
-    installer: Installer<u32>,
-    installed: Watcher<Installed<u32>>,
-    cache: Cache<Flows>,
-}
+struct Switch(Cache<Program>);
 
 impl Switch {
     fn new() -> Arc<Self> {
-        let (installer, installed) = Installer::new(0);
-        Arc::new(Self { installer, installed, cache: Cache::new(2) })
+        Arc::new(Self(Cache::new(Program(0, 'a'))))
+    }
+
+    /// One whose flow for packet 0 is outdated by version 1.
+    fn outdated_by(verdict: char) -> Arc<Self> {
+        let switch = Self::new();
+        switch.handle(0);
+        switch.install(1, verdict);
+        switch
     }
 
     fn spawn<T: 'static>(
@@ -50,32 +94,31 @@ impl Switch {
         thread::spawn(move || work(&switch))
     }
 
-    fn install(&self, version: u32) {
-        self.installer.install(version, |new, old| new < old, |_, _| ());
+    fn install(&self, version: u32, verdict: char) {
+        self.0.install(Program(version, verdict), |new, old| new.0 < old.0, |_, _| ());
     }
 
     fn version(&self) -> u32 {
-        self.installed.load().program
+        self.0.installed().load().program.0
     }
 
-    fn handle(&self, shard: usize) {
-        let Installed { generation, program } = *self.installed.load();
-        self.cache.insert(shard, Entry::new(program, generation));
+    fn handle(&self, packet: u64) -> Source {
+        self.handle_with(&mut self.0.reader(), packet)
+    }
+
+    /// Fails unless the packet gets the verdict of the program that it is handled on.
+    fn handle_with(&self, reader: &mut Reader<Program>, packet: u64) -> Source {
+        let view = reader.view(&self.0);
+        let translate =
+            |program: &Program, cached: Option<&Flow>| program.translate(packet, cached);
+        let (entry, source) = view.flow((WAY, &[packet]), Duration::ZERO, |_| true, translate);
+        assert_eq!(entry.flow.verdict, view.installed.program.verdict(packet));
+        source
     }
 
     fn sweep(&self) {
-        let Installed { generation, program } = *self.installed.load();
-        self.cache.begin_sweep(generation);
-        for entry in (0..2).flat_map(|shard| self.cache.entries(shard)) {
-            if entry.generation() < generation {
-                (0..2).for_each(|shard| self.cache.remove(shard, &entry));
-                self.cache.insert(0, Entry::new(program, generation));
-            }
-        }
-    }
-
-    fn holds_only(&self, version: u32) -> bool {
-        (0..2).flat_map(|shard| self.cache.entries(shard)).all(|entry| entry.flow == version)
+        let outdated = self.0.take_outdated();
+        self.0.refresh(&outdated, |program, flow| program.translate(flow.packet[0], Some(flow)));
     }
 }
 
@@ -83,7 +126,7 @@ impl Switch {
 fn an_older_program_never_replaces_a_newer_one() {
     check(2, || {
         let switch = Switch::new();
-        let installers = [1, 2].map(|version| switch.spawn(move |switch| switch.install(version)));
+        let installers = [1, 2].map(|version| switch.spawn(move |it| it.install(version, 'a')));
         let (first, second) = (switch.version(), switch.version());
         assert!(first <= second);
         installers.into_iter().for_each(|installer| installer.join().unwrap());
@@ -97,34 +140,113 @@ fn whoever_sees_a_program_also_sees_its_zones_flushed() {
         let (switch, flushed) = (Switch::new(), Arc::new(AtomicBool::new(false)));
         let seen = Arc::clone(&flushed);
         let handler = switch.spawn(move |switch| switch.version() == 0 || seen.load(Relaxed));
-        switch.installer.install(1, |_, _| false, |_, _| flushed.store(true, Relaxed));
+        switch.0.install(Program(1, 'a'), |_, _| false, |_, _| flushed.store(true, Relaxed));
         assert!(handler.join().unwrap());
     });
 }
 
 #[test]
-fn a_stale_megaflow_never_outlives_its_sweep() {
+fn whoever_sees_a_program_also_sees_its_flows_outdated() {
     check(3, || {
         let switch = Switch::new();
-        let handler = switch.spawn(|switch| (0..2).for_each(|shard| switch.handle(shard)));
-        switch.install(1);
-        switch.sweep();
-        assert!(switch.holds_only(1));
-        handler.join().unwrap();
-        assert!(switch.holds_only(1));
+        [0, 1].into_iter().for_each(|packet| _ = switch.handle(packet));
+        let handler = switch.spawn(|switch| [0, 1].map(|packet| switch.handle(packet)));
+        switch.install(1, 'b');
+        assert_eq!(handler.join().unwrap()[1], Source::Hit);
     });
 }
 
 #[test]
-fn a_slow_sweep_puts_nothing_in_behind_a_newer_one() {
+fn a_slow_handler_caches_nothing_behind_a_change() {
     check(3, || {
         let switch = Switch::new();
-        switch.handle(1);
-        switch.install(1);
-        let slow = switch.spawn(Switch::sweep);
-        switch.install(2);
-        switch.sweep();
+        let slow = switch.spawn(|switch| switch.handle(0));
+        switch.install(1, 'b');
         slow.join().unwrap();
-        assert!(switch.holds_only(2));
+        switch.handle(0);
+    });
+}
+
+#[test]
+fn a_slow_handler_confirms_nothing_behind_a_change() {
+    check(3, || {
+        let switch = Switch::outdated_by('a');
+        let slow = switch.spawn(|switch| switch.handle(0));
+        switch.install(2, 'b');
+        slow.join().unwrap();
+        switch.handle(0);
+    });
+}
+
+/// A flow is confirmed for version 2, while a handler may still have version 1, which differs.
+fn confirming_with(confirm: fn(&Switch)) {
+    check(3, move || {
+        let switch = Switch::outdated_by('b');
+        let slow = switch.spawn(|switch| switch.handle(0));
+        switch.install(2, 'a');
+        confirm(&switch);
+        slow.join().unwrap();
+        assert_eq!(switch.handle(0), Source::Hit);
+    });
+}
+
+#[test]
+fn a_handler_confirms_a_flow_for_exactly_its_own_program() {
+    confirming_with(|switch| _ = switch.handle(0));
+}
+
+#[test]
+fn a_sweep_confirms_a_flow_for_exactly_its_own_program() {
+    confirming_with(Switch::sweep);
+}
+
+#[test]
+fn a_slow_sweep_leaves_its_flows_to_the_next() {
+    for verdict in ['a', 'b'] {
+        check(3, move || {
+            let switch = Switch::outdated_by(verdict);
+            let slow = switch.spawn(Switch::sweep);
+            switch.install(2, 'c');
+            slow.join().unwrap();
+            switch.sweep();
+            assert_eq!(switch.handle(0), Source::Hit);
+        });
+    }
+}
+
+#[test]
+fn two_handlers_that_miss_together_leave_one_flow() {
+    check(3, || {
+        let switch = Switch::new();
+        let other = switch.spawn(|switch| switch.handle(0));
+        switch.handle(0);
+        other.join().unwrap();
+        assert_eq!((switch.0.flow_count(), switch.0.entries().len()), (1, 1));
+    });
+}
+
+#[test]
+fn a_table_that_grows_loses_no_flow_and_hides_none_from_a_change() {
+    check(2, || {
+        let switch = Switch::new();
+        let mut reader = switch.0.reader();
+        [0, 1].into_iter().for_each(|packet| _ = switch.handle(packet));
+        let grower = switch.spawn(|switch| switch.handle(2));
+        assert_eq!(switch.handle_with(&mut reader, 1), Source::Hit);
+        switch.install(1, 'b');
+        switch.handle_with(&mut reader, 0);
+        grower.join().unwrap();
+    });
+}
+
+#[test]
+fn a_flow_that_was_removed_as_idle_never_comes_back() {
+    check(3, || {
+        let switch = Switch::outdated_by('a');
+        switch.handle(1);
+        let handler = switch.spawn(|switch| switch.handle(0));
+        switch.0.remove_idle(0);
+        handler.join().unwrap();
+        assert_eq!(switch.0.flow_count(), switch.0.entries().len());
     });
 }

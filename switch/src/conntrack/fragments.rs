@@ -51,7 +51,7 @@ struct Piece {
 pub(super) enum Arrival {
     Held,
     /// It cannot be part of a sound datagram.
-    Invalid(Packet),
+    Invalid,
     /// It completed its datagram. `whole` is that as one IP packet, unless it is too long for one.
     Complete {
         fragments: Vec<Packet>,
@@ -66,35 +66,36 @@ pub(super) struct Fragments {
 }
 
 impl Fragments {
-    pub(super) fn add(&mut self, packet: Packet, ip: Ip, now: Duration) -> Arrival {
+    pub(super) fn add(&mut self, packet: &Packet, ip: Ip, now: Duration) -> Arrival {
         let sound = |is_last| {
             (is_last || ip.payload.end - ip.start >= smallest(ip.family))
-                && ip.header_is_intact(&packet.frame)
+                && ip.header_is_intact(packet.frame())
         };
         let Some(fragment) = ip.fragment.clone().filter(|fragment| sound(fragment.is_last)) else {
-            return Arrival::Invalid(packet);
+            return Arrival::Invalid;
         };
         let id = DatagramId {
             family: ip.family,
-            addresses: ip.addresses().map(|at| number(&packet.frame[at])),
+            addresses: ip.addresses().map(|at| number(&packet.frame()[at])),
             id: fragment.id,
             protocol: if ip.family == Family::Ipv4 { ip.protocol } else { 0 },
             recirculation: packet.recirculation,
         };
         self.expire(now);
         if self.held == MAX_HELD {
-            return Arrival::Invalid(packet);
+            return Arrival::Invalid;
         }
         let partial =
             self.datagrams.entry(id).or_insert(Partial { started: now, pieces: BTreeMap::new() });
         let data = fragment.data..ip.payload.end;
         let before_end = partial.pieces.range(..fragment.offset + data.len().max(1)).next_back();
         if before_end.is_some_and(|(at, piece)| at + piece.data.len().max(1) > fragment.offset) {
-            return Arrival::Invalid(packet);
+            return Arrival::Invalid;
         }
-        partial
-            .pieces
-            .insert(fragment.offset, Piece { packet, ip, data, is_last: fragment.is_last });
+        partial.pieces.insert(
+            fragment.offset,
+            Piece { packet: packet.clone(), ip, data, is_last: fragment.is_last },
+        );
         self.held += 1;
         if !partial.is_complete() {
             return Arrival::Held;
@@ -125,10 +126,11 @@ impl Partial {
     /// The first fragment's headers, changed to say "whole", and then all the data.
     fn joined(&self) -> Option<(Vec<u8>, Ip)> {
         let Piece { packet, ip, data, .. } = self.pieces.get(&0)?;
-        let mut whole = packet.frame[ip.start..data.start].to_vec();
+        let mut whole = packet.frame()[ip.start..data.start].to_vec();
         let headers = whole.len();
-        whole
-            .extend(self.pieces.values().flat_map(|piece| &piece.packet.frame[piece.data.clone()]));
+        whole.extend(
+            self.pieces.values().flat_map(|piece| &piece.packet.frame()[piece.data.clone()]),
+        );
         let put = |whole: &mut [u8], at: usize, value: u16| {
             whole[at..at + 2].copy_from_slice(&value.to_be_bytes());
         };

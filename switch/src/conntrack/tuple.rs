@@ -1,5 +1,7 @@
 //! What connection a packet belongs to.
 
+use std::hash::{BuildHasher, Hasher};
+
 use flowsnap_engine::Family;
 use flowsnap_flow::protocol::ip_proto;
 
@@ -40,6 +42,19 @@ impl Tuple {
         self.ports.reverse();
         self.icmp_types.reverse();
         self
+    }
+
+    /// A hash that its reverse has too.
+    #[inline]
+    pub(super) fn symmetric_hash(&self, hashing: &impl BuildHasher) -> u64 {
+        let [one, other] = [0, 1].map(|end| (self.addresses[end], self.ports[end]));
+        let (low, high) = if one < other { (one, other) } else { (other, one) };
+        let mut hasher = hashing.build_hasher();
+        hasher.write_u128(low.0);
+        hasher.write_u128(high.0);
+        hasher
+            .write_u64(u64::from(self.protocol) << 32 | u64::from(low.1) << 16 | u64::from(high.1));
+        hasher.finish()
     }
 
     pub(super) fn has_ports(&self) -> bool {

@@ -1,35 +1,44 @@
 //! The connections of one zone.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use flowsnap_flow::protocol::ct_state;
 use flowsnap_flow::{Nat, NatKind};
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 
+use super::Request;
 use super::connection::{Connection, Progress};
 use super::fragments::Fragments;
 use super::nat::{self, Rewrite};
 use super::tuple::{Role, Tuple};
-use flowsnap_xlate::CtAction;
 
+// In the order in which a packet needs them.
 #[derive(Debug, Default)]
+#[repr(C)]
 pub(super) struct Zone {
-    /// By the tuple of the packet that opened each.
-    connections: HashMap<Tuple, Connection>,
-    /// From each connection's reverse tuple to its forward one.
-    replies: HashMap<Tuple, Tuple>,
-    pub(super) fragments: Fragments,
     /// The generation of the program that gave the zone to its present owner.
     pub(super) since: u64,
+    /// Random, since guests choose the tuples.
+    hashing: RandomState,
+    /// By the symmetric hash of the tuple that opened each, so one probe serves both directions.
+    connections: HashTable<Connection>,
+    /// From the reverse tuple of each translated connection to its forward one.
+    replies: HashMap<Tuple, Tuple>,
+    pub(super) fragments: Fragments,
 }
+
+/// Where a connection is in its zone's table, until another is added.
+type Place = usize;
 
 /// One packet's question to a zone.
 pub(super) struct Query<'a> {
-    pub(super) tuple: Tuple,
-    pub(super) role: Role,
-    pub(super) action: &'a CtAction,
+    pub(super) tuple: &'a Tuple,
+    pub(super) role: &'a Role,
+    pub(super) action: &'a Request,
     /// What this zone found when it translated the packet in an earlier pass.
-    pub(super) translated: Option<Finding>,
+    pub(super) translated: Option<&'a Finding>,
     pub(super) has_room: bool,
     pub(super) now: Duration,
 }
@@ -62,24 +71,27 @@ impl Zone {
     }
 
     pub(super) fn expire(&mut self, now: Duration) {
-        for (_, gone) in self.connections.extract_if(|_, connection| connection.has_expired(now)) {
+        for gone in self.connections.extract_if(|connection| connection.has_expired(now)) {
             self.replies.remove(&gone.reverse);
         }
         self.fragments.expire(now);
     }
 
+    #[inline]
     pub(super) fn track(&mut self, query: &Query) -> (Finding, Option<Rewrite>) {
-        let Some((forward, is_reply)) = self.connection_of(query) else { return self.open(query) };
-        let Some(connection) = self.connections.get_mut(&forward) else { return self.open(query) };
+        let Some((place, is_reply)) = self.connection_of(query) else { return self.open(query) };
+        let Some(connection) = self.connections.get_bucket_mut(place) else {
+            return self.open(query);
+        };
         let direction = if is_reply { ct_state::REPLY } else { 0 };
         let state = match query.role {
             Role::Error => ct_state::RELATED | direction,
-            role => match connection.follow(&role, is_reply, query.now) {
+            role => match connection.follow(role, is_reply, query.now) {
                 Progress::Unanswered => ct_state::NEW,
                 Progress::Established => ct_state::ESTABLISHED | direction,
                 Progress::Invalid => ct_state::INVALID,
                 Progress::Reopened => {
-                    self.remove(&forward);
+                    self.remove(place);
                     return self.open(query);
                 }
             },
@@ -87,80 +99,92 @@ impl Zone {
         conclude(connection, query, state, is_reply)
     }
 
-    /// The forward tuple of the packet's connection, and whether the packet is a reply.
-    fn connection_of(&mut self, query: &Query) -> Option<(Tuple, bool)> {
-        let Some((forward, is_reply)) = self.find(&query.tuple, query.now) else {
+    /// The packet's connection, and whether the packet is a reply.
+    #[inline]
+    fn connection_of(&mut self, query: &Query) -> Option<(Place, bool)> {
+        let Some((place, is_reply)) = self.find(query.tuple, query.now) else {
             // Once translated, a packet no longer looks like its connection.
-            let earlier = query.translated.filter(|_| query.action.nat.is_none())?;
-            let (forward, _) = self.find(&earlier.original?, query.now)?;
-            return Some((forward, earlier.state & ct_state::REPLY != 0));
+            let earlier = query.translated.filter(|_| query.action.nat().is_none())?;
+            let (place, _) = self.find(&earlier.original?, query.now)?;
+            return Some((place, earlier.state & ct_state::REPLY != 0));
         };
         if is_reply && query.action.force {
-            self.remove(&forward);
+            self.remove(place);
             return None;
         }
-        Some((forward, is_reply))
+        Some((place, is_reply))
     }
 
-    fn find(&mut self, tuple: &Tuple, now: Duration) -> Option<(Tuple, bool)> {
-        let (connection, is_reply) = match self.connections.get(tuple) {
-            Some(connection) => (connection, false),
-            None => (self.connections.get(self.replies.get(tuple)?)?, true),
-        };
-        let forward = connection.forward;
+    #[inline]
+    fn find(&mut self, tuple: &Tuple, now: Duration) -> Option<(Place, bool)> {
+        let place = self.place_of(tuple)?;
+        let connection = self.connections.get_bucket(place)?;
         if connection.has_expired(now) {
-            self.remove(&forward);
+            self.remove(place);
             return None;
         }
-        Some((forward, is_reply))
+        Some((place, connection.forward != *tuple))
     }
 
-    fn remove(&mut self, forward: &Tuple) {
-        if let Some(gone) = self.connections.remove(forward) {
-            self.replies.remove(&gone.reverse);
+    /// The connection that has this tuple in either direction.
+    #[inline]
+    fn place_of(&self, tuple: &Tuple) -> Option<Place> {
+        let among_those_like = |forward: &Tuple| {
+            let has_tuple = |it: &Connection| it.forward == *tuple || it.reverse == *tuple;
+            self.connections.find_bucket_index(forward.symmetric_hash(&self.hashing), has_tuple)
+        };
+        among_those_like(tuple).or_else(|| among_those_like(self.replies.get(tuple)?))
+    }
+
+    fn remove(&mut self, place: Place) {
+        if let Ok(entry) = self.connections.get_bucket_entry(place) {
+            self.replies.remove(&entry.remove().0.reverse);
         }
     }
 
+    #[inline(never)]
     fn open(&mut self, query: &Query) -> (Finding, Option<Rewrite>) {
-        let alone = |state| (Finding::alone(state, Some(query.tuple)), None);
-        let Some(mut connection) = Connection::open(query.tuple, &query.role, query.now) else {
+        let alone = |state| (Finding::alone(state, Some(*query.tuple)), None);
+        let Some(mut connection) = Connection::open(*query.tuple, query.role, query.now) else {
             return alone(ct_state::INVALID);
         };
         if !query.action.commit || !query.has_room {
             return alone(ct_state::NEW);
         }
-        let is_free = |tuple: &Tuple| {
-            !self.connections.contains_key(tuple) && !self.replies.contains_key(tuple)
-        };
+        let is_free = |tuple: &Tuple| self.place_of(tuple).is_none();
         if let Some(nat @ Nat { kind: NatKind::Source | NatKind::Destination, .. }) =
-            query.action.nat
+            query.action.nat()
         {
-            let Some(reverse) = nat::choose(query.tuple, &nat, is_free) else {
+            let Some(reverse) = nat::choose(*query.tuple, &nat, is_free) else {
                 return alone(ct_state::NEW);
             };
             (connection.reverse, connection.nat) = (reverse, Some(nat.kind));
+            self.replies.insert(reverse, connection.forward);
         } else if !is_free(&connection.reverse) {
             // Its replies would look like the packets of a translated connection.
             return alone(ct_state::NEW);
         }
         let outcome = conclude(&mut connection, query, ct_state::NEW, false);
-        self.replies.insert(connection.reverse, connection.forward);
-        self.connections.insert(connection.forward, connection);
+        let hash = |connection: &Connection| connection.forward.symmetric_hash(&self.hashing);
+        self.connections.insert_unique(hash(&connection), connection, hash);
         outcome
     }
 }
 
+#[inline]
 fn conclude(
     connection: &mut Connection,
     query: &Query,
     state: u8,
     is_reply: bool,
 ) -> (Finding, Option<Rewrite>) {
-    let CtAction { mark, label, nat, .. } = *query.action;
+    let (mark, mut rewrite) = (query.action.mark, None);
     connection.mark = connection.mark & !mark.1 | mark.0 & mark.1;
-    connection.label = connection.label & !label.1 | label.0 & label.1;
-    let rewrite = Rewrite::of(connection, is_reply, matches!(query.role, Role::Error))
-        .filter(|_| nat.is_some() && query.translated.is_none());
+    if let Some(rare) = &query.action.rare {
+        connection.label = connection.label & !rare.label.1 | rare.label.0 & rare.label.1;
+        rewrite = Rewrite::of(connection, is_reply, matches!(query.role, Role::Error))
+            .filter(|_| rare.nat.is_some() && query.translated.is_none());
+    }
     let nat_state = rewrite.map(|it| it.state()).or(query.translated.map(|it| it.nat_state()));
     let finding = Finding {
         state: state | nat_state.unwrap_or(0),

@@ -1,13 +1,18 @@
 //! The Internet checksum.
 
 /// The ones' complement sum of `bytes`, which start at an even offset, added to `sum`.
+#[inline]
 pub(crate) fn add(sum: u16, bytes: &[u8]) -> u16 {
-    let word = |pair: &[u8]| u64::from(pair[0]) << 8 | u64::from(pair.get(1).copied().unwrap_or(0));
-    let mut total = u64::from(sum) + bytes.chunks(2).map(word).sum::<u64>();
-    while total > 0xffff {
+    // The sum is the same in any width and byte order (RFC 1071), so this takes the fastest.
+    let (words, rest) = bytes.as_chunks();
+    let rest = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let words = words.iter().map(|word| u64::from(u32::from_le_bytes(*word)));
+    let mut total = u64::from(sum.swap_bytes()) + rest + words.sum::<u64>();
+    total = (total >> 32) + (total & 0xffff_ffff);
+    for _ in 0..3 {
         total = (total >> 16) + (total & 0xffff);
     }
-    total as u16
+    (total as u16).swap_bytes()
 }
 
 /// Whether data that holds its own checksum has this sum.

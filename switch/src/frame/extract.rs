@@ -70,12 +70,13 @@ fn arp(packet: &[u8], key: &mut Key) {
 /// These count even if an extension header after them is damaged.
 fn addresses(frame: &[u8], link: &Ethernet, key: &mut Key) -> Option<()> {
     let ip = Ip::fixed_header(frame, link.payload, link.family()?, Extent::Whole)?;
-    let fields = match ip.family {
-        Family::Ipv4 => [Field::Ipv4Src, Field::Ipv4Dst],
-        Family::Ipv6 => [Field::Ipv6Src, Field::Ipv6Dst],
-    };
-    for (field, at) in fields.into_iter().zip(ip.addresses()) {
-        key.set(field, number(&frame[at]));
+    let [source, destination] = ip.addresses().map(|at| number(&frame[at]));
+    if ip.family == Family::Ipv4 {
+        key.set(Field::Ipv4Src, source);
+        key.set(Field::Ipv4Dst, destination);
+    } else {
+        key.set(Field::Ipv6Src, source);
+        key.set(Field::Ipv6Dst, destination);
     }
     Some(())
 }

@@ -45,6 +45,7 @@ pub(crate) enum Extent {
 
 impl Ip {
     /// The packet at `start`, unless its headers are cut or contradict each other.
+    #[inline]
     pub(crate) fn parse(
         frame: &[u8],
         start: usize,
@@ -56,6 +57,7 @@ impl Ip {
     }
 
     /// The packet at `start`, with any IPv6 extension headers left in its payload.
+    #[inline]
     pub(super) fn fixed_header(
         frame: &[u8],
         start: usize,

@@ -25,10 +25,21 @@ const NO_ETH_TYPE: u16 = 0x5ff;
 const SNAP: [u8; 6] = [0xaa, 0xaa, 0x03, 0, 0, 0];
 
 /// A big-endian number of up to 16 bytes.
+#[inline(always)]
 pub(super) fn number(bytes: &[u8]) -> u128 {
-    bytes.iter().fold(0, |number, &byte| number << 8 | u128::from(byte))
+    // The usual lengths are one load each.
+    match *bytes {
+        [a, b] => u16::from_be_bytes([a, b]).into(),
+        [a, b, c, d] => u32::from_be_bytes([a, b, c, d]).into(),
+        [a, b, c, d, e, f] => u64::from_be_bytes([0, 0, a, b, c, d, e, f]).into(),
+        _ => bytes.try_into().map_or_else(
+            |_| bytes.iter().fold(0, |number, &byte| number << 8 | u128::from(byte)),
+            u128::from_be_bytes,
+        ),
+    }
 }
 
+#[inline]
 fn word(frame: &[u8], at: usize) -> Option<u16> {
     Some(u16::from_be_bytes(*frame.get(at..)?.first_chunk()?))
 }
@@ -42,6 +53,7 @@ pub(super) struct Ethernet {
 }
 
 impl Ethernet {
+    #[inline]
     pub(super) fn parse(frame: &[u8]) -> Option<Self> {
         let outer = word(frame, ADDRESSES)?;
         let mut link = match (outer, word(frame, HEADER), word(frame, ADDRESSES + TAG)) {
@@ -66,6 +78,7 @@ impl Ethernet {
         }
     }
 
+    #[inline]
     pub(super) fn ip(&self, frame: &[u8]) -> Option<Ip> {
         Ip::parse(frame, self.payload, self.family()?, Extent::Whole)
     }

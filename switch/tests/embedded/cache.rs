@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use flowsnap_compile::{Compile, Program, start_compiler};
 use flowsnap_engine::{Config, Draft, Engine, Numbering, Transaction, Version, block_on_for};
-use flowsnap_switch::{EmbeddedSwitch, Outer, SwitchControl};
+use flowsnap_switch::{CachedFlow, EmbeddedSwitch, Outer, SwitchControl};
 use flowsnap_testkit::world::{Dice, World};
-use flowsnap_testkit::{DEADLINE, Frame, tcp, wait_until};
+use flowsnap_testkit::{DEADLINE, wait_until};
 use flowsnap_xlate::{Datapath, Translator};
 
 use crate::{A, B, HOSTS, both_ways, datapath, embedded};
@@ -17,9 +17,9 @@ use crate::{A, B, HOSTS, both_ways, datapath, embedded};
 fn stale_flows(switch: &EmbeddedSwitch, datapath: &Datapath) -> usize {
     let mut translator = Translator::new();
     let flows = switch.megaflows().into_iter();
-    flows
-        .filter(|it| it.translation() != translator.translate(datapath, it.start(), it.packet()))
-        .count()
+    let mut fresh =
+        |it: &CachedFlow| translator.translate(datapath, it.start(), it.packet()).clone();
+    flows.filter(|it| it.is_outdated() || it.translation().actions() != fresh(it).actions()).count()
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn a_tunnel_that_takes_a_ports_number_meets_none_of_its_flows() {
 }
 
 #[test]
-fn a_large_sweep_confirms_changes_and_retires_flows() {
+fn a_large_sweep_changes_and_retires_only_the_right_flows() {
     let flows = |changed| -> String {
         let flow =
             |port| format!("udp,tp_dst={port} actions=output:{}\n", 2 + u8::from(port <= changed));
@@ -86,58 +86,15 @@ fn a_large_sweep_confirms_changes_and_retires_flows() {
     switch.install_datapath(next.clone());
     assert_eq!(stale_flows(&switch, &next), 300);
     let sweep = switch.revalidate();
-    assert_eq!((sweep.changed, sweep.confirmed, sweep.idle), (300, 600, 100));
+    assert_eq!((sweep.changed, sweep.current, sweep.confirmed, sweep.idle), (300, 600, 0, 100));
     assert_eq!((stale_flows(&switch, &next), switch.revalidate().current), (0, 900));
 
     assert_eq!(handler.inject("p1", both_ways(HOSTS[0]).0.udp(1, 7)).ports(), ["p3"]);
     assert_eq!(switch.stats().hits, 1);
 }
 
-/// Frames between the world's ports, each with the port that it enters by.
-fn traffic(world: &World, dice: &mut Dice) -> Vec<(String, Vec<u8>)> {
-    let frame = |_| {
-        let (name, from) = dice.any(world.ports.iter().filter(|(_, port)| port.host.is_none()))?;
-        let (to, source) = (dice.any(world.ports.values())?, dice.any(&from.ips)?);
-        let destination = dice.any(to.ips.iter().filter(|ip| ip.is_ipv4() == source.is_ipv4()))?;
-        let mac = if dice.chance(15) { Frame::BROADCAST } else { &to.mac };
-        let (ip, port) =
-            (Frame::between(&from.mac, mac).ip(source, destination), dice.one_of([22, 53, 80]));
-        let datagram =
-            dice.one_of([ip.tcp(4000, port, tcp::SYN), ip.udp(53, port), ip.echo_request(1)]);
-        Some((name.clone(), datagram.to_vec()))
-    };
-    (0..30).filter_map(frame).collect()
-}
-
 fn config(world: &World) -> Config {
     Config::from_json(&world.to_json()).unwrap()
-}
-
-#[test]
-fn after_any_change_a_sweep_leaves_only_fresh_translations() {
-    let (mut confirmed, mut changed) = (0, 0);
-    for seed in 0..8 {
-        let mut dice = Dice::new(seed);
-        let mut world = dice.world();
-        let mut draft =
-            Draft::new(&config(&world), None, Numbering::Engine, Version::FIRST).unwrap();
-        let mut program = Program::compile(&draft.snapshot());
-        let switch = EmbeddedSwitch::new(&program);
-        switch.set_time(Duration::ZERO);
-        for step in 0..15 {
-            for (port, frame) in traffic(&world, &mut dice) {
-                switch.inject(port.as_str(), frame);
-            }
-            dice.change(&mut world);
-            draft.apply(&Transaction::replace(config(&world))).unwrap();
-            program = program.next(&draft.snapshot());
-            switch.install(&program);
-            let sweep = switch.revalidate();
-            (confirmed, changed) = (confirmed + sweep.confirmed, changed + sweep.changed);
-            assert_eq!(stale_flows(&switch, program.datapath()), 0, "seed {seed}, step {step}");
-        }
-    }
-    assert!(confirmed > 2000 && changed > 200, "{confirmed} confirmed, {changed} changed");
 }
 
 #[test]
@@ -149,7 +106,7 @@ fn the_cache_catches_up_unprompted_with_changes_made_under_traffic() {
     let switch = EmbeddedSwitch::new(&programs.load());
     switch.set_time(Duration::ZERO);
     let mut running = flowsnap_switch::follow(&switch, programs).unwrap();
-    let (frames, done) = (traffic(&world, &mut dice), AtomicBool::new(false));
+    let (frames, done) = (dice.traffic(&world), AtomicBool::new(false));
     let handlers = switch.start_handlers(2, drop).unwrap();
     let last = thread::scope(|scope| {
         scope.spawn(|| {

@@ -5,6 +5,7 @@ mod cache;
 mod conntrack;
 mod extraction;
 mod lifetimes;
+mod outdating;
 mod tcp;
 
 use flowsnap_flow::OfPort;

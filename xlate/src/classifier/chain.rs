@@ -59,6 +59,11 @@ impl Chain {
         }
     }
 
+    /// The flows that `other` does not have as they are.
+    pub(super) fn without(&self, other: &Self) -> impl Iterator<Item = &Arc<Flow>> {
+        self.iter().filter(|&flow| !other.place(&flow.key).is_ok_and(|at| other[at] == *flow))
+    }
+
     fn place(&self, key: &FlowKey) -> Result<usize, usize> {
         self.binary_search_by(|flow| {
             key.priority.cmp(&flow.key.priority).then_with(|| flow.key.matches.cmp(&key.matches))

@@ -6,7 +6,7 @@ use flowsnap_flow::{Action, Conjunction, Flow};
 #[derive(Clone, Copy)]
 pub(crate) struct Satisfied {
     pub(crate) id: u32,
-    pub(super) priority: u16,
+    pub(crate) priority: u16,
 }
 
 impl Satisfied {

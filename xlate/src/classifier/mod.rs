@@ -16,6 +16,7 @@
 //! Threading: a lookup writes nothing but the caller's own mask and scratch space.
 
 mod chain;
+mod comparison;
 mod conjunction;
 mod consensus;
 mod prefix_trie;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 use flowsnap_flow::{Field, Flow, FlowKey, Key};
 use smallvec::SmallVec;
 
+pub(super) use comparison::compare;
 pub(super) use conjunction::{Satisfied, Tally};
 use prefixes::{Addresses, Prefixes};
 use subtable::Subtable;
@@ -38,6 +40,8 @@ pub(super) struct Classifier {
     /// By falling top priority, then by mask. They lie side by side, as a lookup reads them.
     subtables: Arc<[Subtable]>,
     prefixes: Prefixes,
+    /// A bit for each word of a key that a flow has ever matched on.
+    words: u64,
 }
 
 /// The result of a lookup.
@@ -46,6 +50,8 @@ pub(super) struct Hit<'a> {
     pub(super) flow: Option<&'a Arc<Flow>>,
     /// The conjunction that led to the flow.
     pub(super) conjunction: Option<Satisfied>,
+    /// Some conjunction was satisfied, but led to no flow.
+    pub(super) met_dead_end: bool,
 }
 
 /// For each subtable whose best match is a clause: that flow, and the flows below it.
@@ -60,6 +66,11 @@ impl Classifier {
         self.subtables.iter().position(|subtable| subtable.shape.fits(&key.matches))
     }
 
+    #[inline]
+    pub(super) fn words(&self) -> u64 {
+        self.words
+    }
+
     pub(super) fn flows(&self) -> impl Iterator<Item = &Arc<Flow>> {
         self.subtables.iter().flat_map(|subtable| subtable.flows())
     }
@@ -68,6 +79,7 @@ impl Classifier {
     pub(super) fn insert(&mut self, flow: &Arc<Flow>) -> Option<Arc<Flow>> {
         let index = self.position(&flow.key).unwrap_or_else(|| {
             self.rearrange(|subtables| subtables.push(Subtable::new(&flow.key.matches)));
+            flow.key.matches.terms().iter().for_each(|term| self.words |= 1 << term.word());
             self.subtables.len() - 1
         });
         let subtable = &mut Arc::make_mut(&mut self.subtables)[index];
@@ -122,7 +134,7 @@ impl Classifier {
         let mut clauses = Clauses::new();
         let best = self.scan(key, mask, |chain| clauses.push(chain));
         if clauses.is_empty() {
-            return Hit { flow: best, conjunction: None };
+            return Hit { flow: best, ..Hit::default() };
         }
         self.conjoin(key, mask, tally, best, &mut clauses)
     }
@@ -167,10 +179,11 @@ impl Classifier {
         mut best: Option<&'a Arc<Flow>>,
         clauses: &mut Clauses<'a>,
     ) -> Hit<'a> {
+        let mut met_dead_end = false;
         loop {
             clauses.retain(|chain| chain.first().is_some_and(|flow| beats(flow, best)));
             let Some(priority) = clauses.iter().map(|chain| chain[0].key.priority).max() else {
-                return Hit { flow: best, conjunction: None };
+                return Hit { flow: best, conjunction: None, met_dead_end };
             };
             let level = || {
                 clauses.iter().map(|chain| &*chain[0]).filter(|flow| flow.key.priority == priority)
@@ -182,8 +195,13 @@ impl Classifier {
                 let flow = self.scan(key, mask, |_| {});
                 key.set(Field::ConjId, outer);
                 if flow.is_some() {
-                    return Hit { flow, conjunction: Some(Satisfied { id, priority }) };
+                    return Hit {
+                        flow,
+                        conjunction: Some(Satisfied { id, priority }),
+                        met_dead_end,
+                    };
                 }
+                met_dead_end = true;
             }
             // These clauses led nowhere, which uncovers the flows with their matches below them.
             for chain in clauses.iter_mut().filter(|chain| chain[0].key.priority == priority) {

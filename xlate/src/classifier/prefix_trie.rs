@@ -107,6 +107,12 @@ impl PrefixTrie {
         found
     }
 
+    /// The least stored value.
+    pub(super) fn first(&self) -> Option<u128> {
+        let node = self.0.as_ref()?;
+        node.children.iter().find_map(Self::first).or(Some(node.prefix))
+    }
+
     /// The greatest stored value.
     pub(super) fn last(&self) -> Option<u128> {
         let node = self.0.as_ref()?;

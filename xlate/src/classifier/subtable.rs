@@ -180,6 +180,20 @@ impl Subtable {
         self.flows.values().flat_map(|chain| chain.iter())
     }
 
+    pub(super) fn lowest_priority(&self) -> u16 {
+        self.priorities.first().map_or(0, |lowest| (lowest >> 112) as u16)
+    }
+
+    /// Gives `changed` the key of each flow that the two do not have alike.
+    pub(super) fn compare(&self, other: &Self, changed: &mut impl FnMut(&FlowKey)) {
+        self.flows.compare(&other.flows, &mut |one, other| {
+            let [one, other] = [one, other].map(|chain| chain.unwrap_or(&Chain::Empty));
+            if one[..] != other[..] {
+                one.without(other).chain(other.without(one)).for_each(|flow| changed(&flow.key));
+            }
+        });
+    }
+
     /// The hashes at the end of each early stage, and the whole match's.
     fn hashes(&self, matches: &Match) -> ([u64; 3], u64) {
         let early = |stage: &Stage| hash(&matches.terms()[..stage.span.end.into()]);

@@ -6,7 +6,7 @@ use super::action_set::REASON_GROUP;
 use super::tables::Next;
 use super::{Halt, Suspension, Walk};
 use crate::select::InstalledGroup;
-use crate::{DropReason, Event, Observer};
+use crate::{DropReason, Event, Observer, Subject};
 
 /// Groups that name groups can fan out without ever resubmitting; this bounds that work.
 const MAX_BUCKETS: usize = 1 << 16;
@@ -18,7 +18,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         if !self.within_limits() {
             return Next::Continue;
         }
-        let Some(installed) = self.place.bridge.group(id) else {
+        let Some(installed) = self.installed_group(id) else {
             self.give_up(&format!("the buckets of `group:{id}` were not given"));
             return Next::EndList;
         };
@@ -38,6 +38,11 @@ impl<'a, O: Observer> Walk<'a, O> {
         };
         chosen.into_iter().for_each(|bucket| self.run_bucket(id, bucket));
         Next::Continue
+    }
+
+    fn installed_group(&mut self, id: GroupId) -> Option<&'a InstalledGroup> {
+        self.observer.consult(Subject::Group(self.place.bridge.id(), id));
+        self.place.bridge.group(id)
     }
 
     fn select(&mut self, installed: &'a InstalledGroup, how: &Selection) -> Option<&'a Bucket> {
@@ -74,11 +79,12 @@ impl<'a, O: Observer> Walk<'a, O> {
         if depth == MAX_LIVENESS_DEPTH || self.spent.buckets > MAX_BUCKETS {
             return false;
         }
-        let bridge = self.place.bridge;
+        let watched = bucket.watch_group.and_then(|id| self.installed_group(id));
         let port_is_live = |port| {
-            port == OfPort::CONTROLLER || bridge.port(port).is_some() || bridge.assumes_port(port)
+            port == OfPort::CONTROLLER
+                || self.port(port).is_some()
+                || self.place.bridge.assumes_port(port)
         };
-        let watched = bucket.watch_group.and_then(|id| bridge.group(id));
         let watched = watched.map_or(&[][..], |installed| &installed.group.buckets);
         bucket.watch_port.is_none() && bucket.watch_group.is_none()
             || bucket.watch_port.is_some_and(port_is_live)

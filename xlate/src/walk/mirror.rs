@@ -16,12 +16,12 @@ impl<O: Observer> Walk<'_, O> {
 
     #[inline(never)]
     fn send_copies(&mut self, mirrors: &Mirrors, side: Side, port: OfPort) {
-        let (bridge, watchers) = (self.place.bridge, mirrors.watchers(side, port));
+        let watchers = mirrors.watchers(side, port);
         while let Some(place) = watchers.first_outside(self.mirrored) {
             // In either direction, the frame is taken as if it had come in on the watched port.
             let Ok(tags) = self.tags_from(port) else { return };
             self.mirrored.insert(place);
-            if let Some(output) = bridge.port(mirrors.output(place)) {
+            if let Some(output) = self.port(mirrors.output(place)) {
                 self.send_tagged(output, tags);
             }
         }

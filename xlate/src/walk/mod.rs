@@ -5,6 +5,8 @@
 //!
 //! Invariant: whatever decides the result is read through [`Packet`], which marks the bits in the
 //! megaflow mask. A bit too many costs a cache entry; a bit too few sends a packet the wrong way.
+//! Likewise, the observer hears of each part of the datapath that is read, or a cached result would
+//! outlive a change to it. So ports and groups are read only through the walk's own functions.
 //!
 //! Cost: one classifier lookup for each table visit. A walk borrows the datapath and the
 //! translator's buffers, and owns nothing on the heap.
@@ -28,12 +30,13 @@ use super::classifier::Tally;
 use super::continuation::Pending;
 use super::mirror::OutputSet;
 use super::{
-    Bridge, Continuation, Datapath, DatapathAction, DropReason, Event, MacTable, Observer, PortId,
-    Side, Sighting, Start, Translation, Translator, Verdict,
+    Bridge, Continuation, Datapath, DatapathAction, DropReason, Event, MacTable, Observer, Port,
+    PortId, Side, Sighting, Start, Subject, Translation, Translator, Verdict,
 };
 use crate::DatapathParts;
 use action_set::ActionSet;
 use commit::Wire;
+pub(crate) use packet::PIPELINE;
 use packet::Packet;
 
 /// Why the walk is not going on to the next action.
@@ -137,6 +140,7 @@ pub(super) fn translate(
         Start::Bridge(bridge) => bridge,
         Start::Resume(continuation) => continuation.bridge,
     };
+    observer.consult(Subject::Bridge(bridge));
     let Some(bridge) = datapath.bridge(bridge) else {
         *verdict = Verdict::Drop(DropReason::NoSuchBridge);
         return;
@@ -228,7 +232,7 @@ impl<'a, O: Observer> Walk<'a, O> {
     fn is_for_bfd(&mut self) -> bool {
         const BFD_PORT: u16 = 3784;
         let port = self.port_id(self.packet.in_port());
-        let taken = self.place.bridge.port(port.number).is_some_and(|port| port.has_bfd())
+        let taken = self.port(port.number).is_some_and(|port| port.has_bfd())
             && self.packet.has(Prerequisite::Ipv4)
             && self.packet.get(Field::IpProto) == ip_proto::UDP.into()
             && !self.packet.is_later_fragment()
@@ -255,6 +259,13 @@ impl<'a, O: Observer> Walk<'a, O> {
         actions.clear();
         continuations.clear();
         verdict
+    }
+
+    /// A port of the bridge that the walk is in. This also covers what mirrors do with it.
+    #[inline]
+    fn port(&mut self, number: OfPort) -> Option<&'a Port> {
+        self.observer.consult(Subject::Port(self.port_id(number)));
+        self.place.bridge.port(number)
     }
 
     fn port_id(&self, number: OfPort) -> PortId {

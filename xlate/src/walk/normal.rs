@@ -40,12 +40,12 @@ impl<'a, O: Observer> Walk<'a, O> {
         };
         self.place.is_last = false;
         let vlan = tags[0].tci & vlan::VID;
-        if !source.is_multicast() && bridge.port(ingress.number).is_some() {
+        if !source.is_multicast() && self.port(ingress.number).is_some() {
             self.output.sightings.push(Sighting { port: ingress, vlan, mac: source });
         }
         let learned = self.macs.port_of(bridge.id(), vlan, destination);
         // An address may have been learned on a port that has since gone, or left the VLAN.
-        match learned.and_then(|number| bridge.port(number)).filter(|port| takes(port, tags)) {
+        match learned.and_then(|number| self.port(number)).filter(|port| takes(port, tags)) {
             Some(port) if port.number() == ingress.number => {
                 self.refuse(DropReason::IngressPort(ingress));
             }
@@ -70,7 +70,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             self.packet.mark_tags();
         }
         let id = tags[0].tci & vlan::VID;
-        let mode = match bridge.port(ingress.number) {
+        let mode = match self.port(ingress.number) {
             Some(port) => Some(port.vlans()),
             None if is_made_up(port) => return Ok(tags),
             None if bridge.assumes_port(ingress.number) => None,

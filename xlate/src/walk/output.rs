@@ -8,7 +8,7 @@ use super::tables::Jump;
 use super::{Halt, Suspension, Walk};
 use crate::{
     Bridge, ControllerAction, DatapathAction, DropReason, Event, Observer, Port, PortId, PortKind,
-    Side,
+    Side, Subject,
 };
 
 impl<'a, O: Observer> Walk<'a, O> {
@@ -29,6 +29,7 @@ impl<'a, O: Observer> Walk<'a, O> {
     pub(super) fn flood(&mut self, mut offer: impl FnMut(&mut Self, &'a Port)) {
         let (bridge, in_port) = (self.place.bridge, self.packet.in_port());
         self.place.is_last = false;
+        self.observer.consult(Subject::Ports(bridge.id()));
         self.observe(Event::Flood(bridge.id()));
         self.output.blame = DropReason::NobodyToFloodTo;
         let _ = bridge.ports.try_for_each(&mut |port| {
@@ -40,7 +41,7 @@ impl<'a, O: Observer> Walk<'a, O> {
     }
 
     fn send_to(&mut self, number: OfPort) {
-        match self.place.bridge.port(number) {
+        match self.port(number) {
             Some(port) => self.send(port),
             None if self.place.bridge.assumes_port(number) => self.transmit(number),
             None => self.refuse(DropReason::NoSuchPort(self.port_id(number))),
@@ -55,12 +56,18 @@ impl<'a, O: Observer> Walk<'a, O> {
                 Some(()) => self.transmit(id.number),
                 None => self.refuse(DropReason::NoTunnelDestination(id)),
             },
-            PortKind::Patch { .. } => match self.datapath.peer(port) {
+            PortKind::Patch { .. } => match self.peer(port) {
                 Some((bridge, _)) if bridge.external => self.transmit(id.number),
                 Some((bridge, peer)) => self.cross(id, bridge, peer.number()),
                 None => self.refuse(DropReason::NoPeer(id)),
             },
         }
+    }
+
+    fn peer(&mut self, port: &Port) -> Option<(&'a Bridge, &'a Port)> {
+        // That covers the settings of the peer's bridge too.
+        self.observer.consult(Subject::Patches);
+        self.datapath.peer(port)
     }
 
     #[inline(never)]

@@ -10,7 +10,7 @@ const ALWAYS: Key =
     Key::mask_of(&[Field::RecircId, Field::PacketType, Field::InPort, Field::EthType]);
 
 /// What exists only within the pipeline.
-const PIPELINE: Key = {
+pub(crate) const PIPELINE: Key = {
     use Field::{ActsetOutput, ConjId, Metadata, Xxreg0, Xxreg1, Xxreg2, Xxreg3};
     Key::mask_of(&[Xxreg0, Xxreg1, Xxreg2, Xxreg3, Metadata, ConjId, ActsetOutput])
 };

@@ -124,7 +124,7 @@ impl<'a, O: Observer> Walk<'a, O> {
     fn visit(&mut self, jump: Jump) -> Option<&'a Flow> {
         self.place.table = jump.table;
         let plain = jump.port.is_none() && !jump.original_tuple && !self.packet.is_fragment();
-        let flow = if plain { self.lookup() } else { self.lookup_disguised(jump) };
+        let flow = if plain { self.lookup(false) } else { self.lookup_disguised(jump) };
         self.place.depth += 1;
         self.place.cookie = flow.map_or(0, |flow| flow.cookie);
         self.place.in_miss_flow =
@@ -133,7 +133,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         flow
     }
 
-    fn lookup(&mut self) -> Option<&'a Flow> {
+    fn lookup(&mut self, is_swapped: bool) -> Option<&'a Flow> {
         let (bridge, table) = (self.place.bridge, self.place.table);
         let hit = bridge.table(table).map_or_else(Hit::default, |classifier| {
             classifier.lookup(&mut self.packet.key, self.packet.mask, self.tally)
@@ -142,7 +142,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             Some(_) => DropReason::Flow(bridge.id(), table),
             None => DropReason::Miss(bridge.id(), table),
         };
-        let visit = Visit { bridge, table, packet: &self.packet.key, hit };
+        let visit = Visit { bridge, table, packet: &self.packet.key, is_swapped, hit };
         self.observer.observe(self.place.depth, Event::Visit(visit));
         hit.flow.map(|flow| &**flow)
     }
@@ -166,7 +166,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             self.packet.key.set(Field::TcpSrc, 0u8);
             self.packet.key.set(Field::TcpDst, 0u8);
         }
-        let flow = self.lookup();
+        let flow = self.lookup(jump.original_tuple);
         if jump.original_tuple {
             self.packet.swap_tuple();
         }

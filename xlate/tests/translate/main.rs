@@ -9,6 +9,7 @@ mod dumps;
 mod lab;
 mod limits;
 mod oracle;
+mod outdating;
 mod ovn;
 mod patch_ports;
 mod programs;

@@ -111,7 +111,7 @@ fn the_classifier_equals_a_linear_scan_after_any_history() {
 }
 
 /// The fields that another packet like this one could differ in.
-fn variable_fields(packet: &Key) -> Vec<Field> {
+pub(crate) fn variable_fields(packet: &Key) -> Vec<Field> {
     use Field::{
         ActsetOutput, ConjId, DpHash, InnerVlanTci, InnerVlanTpid, Metadata, VlanPcp, VlanTci,
         VlanTpid, VlanVid,
@@ -133,7 +133,7 @@ fn variable_fields(packet: &Key) -> Vec<Field> {
 }
 
 /// `packet` with other values in the bits outside `mask`: those of `donor`, or random ones.
-fn sibling(packet: &Key, mask: &Key, donor: &Key, random: &mut Random) -> Key {
+pub(crate) fn sibling(packet: &Key, mask: &Key, donor: &Key, random: &mut Random) -> Key {
     let mut other = packet.clone();
     let share = *[0.1, 0.5, 1.0].choose(&mut random.rng).unwrap();
     for field in variable_fields(packet) {
@@ -158,7 +158,7 @@ fn sibling(packet: &Key, mask: &Key, donor: &Key, random: &mut Random) -> Key {
 
 /// The actions, with each masked write widened to the whole field that it leaves `packet` with.
 /// A write's mask may also cover bits that stay as they were.
-fn effects(translation: &Translation, packet: &Key) -> Vec<DatapathAction> {
+pub(crate) fn effects(translation: &Translation, packet: &Key) -> Vec<DatapathAction> {
     let mut actions = translation.actions().to_vec();
     for action in &mut actions {
         if let DatapathAction::Set { field, value, mask, .. } = action {

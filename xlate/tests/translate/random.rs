@@ -13,7 +13,7 @@ use rand::{Rng, SeedableRng};
 use crate::lab;
 use crate::oracle::Probe;
 
-const TABLES: u8 = 5;
+pub(crate) const TABLES: u8 = 5;
 
 const VALUES: &[(&str, &str)] = &[
     ("n", "0 1 2 3"),
@@ -176,7 +176,7 @@ impl Random {
         format!("{},{last}", changes.join(","))
     }
 
-    fn flow(&mut self, head: &str, table: u8, floods: bool) -> Flow {
+    pub(crate) fn flow(&mut self, head: &str, table: u8, floods: bool) -> Flow {
         let mut candidates: Vec<_> =
             (0..self.rng.random_range(0..8)).map(|_| self.action(table, floods, 0)).collect();
         let instructions = [
@@ -205,7 +205,7 @@ impl Random {
     }
 
     /// Priorities differ but within a conjunction, so no tie is left to the switch.
-    fn table(&mut self, table: u8, floods: bool) -> Vec<Flow> {
+    pub(crate) fn table(&mut self, table: u8, floods: bool) -> Vec<Flow> {
         let mut priorities: Vec<u16> = (1..60).collect();
         priorities.shuffle(&mut self.rng);
         let mut flows = Vec::new();
@@ -230,7 +230,7 @@ impl Random {
         flows
     }
 
-    fn groups(&mut self) -> String {
+    pub(crate) fn groups(&mut self) -> String {
         let mut bucket = |options: &str| loop {
             let text =
                 format!("bucket={}actions={}", self.pick(options).replace('-', ""), self.set());

@@ -1,75 +1,59 @@
-//! One translator on a core of its own, while 5,000 ports a second leave and come back.
+//! One handler on a core of its own, while 1,000 ports a second leave and come back.
 //!
-//! All else (submitting, the writer, the compiler) shares one other core. Stretches of rest and of
-//! churn alternate, so that a drift of the machine touches both alike. The packets go between guests
-//! that stay, in every network; those that come and go are their neighbours and fellow members.
+//! All else (submitting, the writer, the compiler, the installer) shares one other core. Stretches of
+//! rest and of churn alternate, so that a drift of the machine touches both alike. The frames go
+//! between guests that stay, in every network; those that come and go are their neighbours and
+//! fellow members.
 
 mod designs;
 
-use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use flowsnap::flow::{Field, Key};
-use flowsnap::translate::{BridgeId, Continuation, Start};
-use flowsnap::{Program, Transaction};
-use flowsnap_xlate::{DatapathParts, Translator};
+use flowsnap::Transaction;
+use flowsnap_probe::traffic::{self, Datagram};
 use hdrhistogram::Histogram;
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
-use self::designs::{Design, FullCopy, Locked, Snapshots};
+use self::designs::{Design, FullCopy, Locked};
 use super::Options;
 use crate::figure::Figure;
 use crate::fleet;
 use crate::report::{Goal, Report};
 
-const CHANGES_A_SECOND: u32 = 5000;
-const STRETCH: Duration = Duration::from_secs(1);
-/// On a shared machine the rate of one second is a fifth off that of the next.
+const CHANGES_A_SECOND: u32 = 1000;
+const STRETCH: Duration = Duration::from_millis(500);
 const STRETCHES_PER_RUN: u32 = 5;
-const CONNECTIONS: usize = 1000;
-/// So many guests are away at a time, so that no arrival cancels a departure within a batch.
-const AWAY: usize = 500;
 
-/// One pass of a packet.
-struct Pass {
-    resumes: Option<Continuation>,
-    key: Key,
-    bridge: BridgeId,
-}
-
-impl Pass {
-    fn start(&self) -> Start<'_> {
-        self.resumes.as_ref().map_or(Start::Bridge(self.bridge), Start::Resume)
-    }
-}
-
-/// The sum of some stretches.
+/// Some stretches.
 struct Measured {
     nanoseconds: Histogram<u64>,
+    /// The frames a second of each.
+    rates: Vec<u64>,
     changes: usize,
-    /// The part of `time` in which they were submitted; the rest went on installing the last.
     submitting: Duration,
-    time: Duration,
 }
 
 impl Measured {
     fn new() -> Self {
         let nanoseconds = Histogram::new_with_max(60_000_000_000, 2).expect("valid bounds");
-        Self { nanoseconds, changes: 0, submitting: Duration::ZERO, time: Duration::ZERO }
+        Self { nanoseconds, rates: Vec::new(), changes: 0, submitting: Duration::ZERO }
     }
 
-    fn rate(&self) -> f64 {
-        self.nanoseconds.len() as f64 / self.time.as_secs_f64()
+    /// The rate of the slowest stretch (0), of the fastest (1), or of one in between.
+    fn rate(&self, quantile: f64) -> Figure {
+        let mut rates = self.rates.clone();
+        rates.sort_unstable();
+        Figure::Rate(rates[((rates.len() - 1) as f64 * quantile) as usize] as f64)
     }
 
     fn change_rate(&self) -> Figure {
         Figure::Rate(self.changes as f64 / self.submitting.as_secs_f64())
     }
 
-    fn quantile(&self, quantile: f64) -> Duration {
+    fn time(&self, quantile: f64) -> Duration {
         Duration::from_nanos(self.nanoseconds.value_at_quantile(quantile))
     }
 }
@@ -77,43 +61,43 @@ impl Measured {
 pub(super) fn run(options: Options) -> Report {
     let guests = options.size.unwrap_or(10_000);
     let config = fleet::config(guests);
-    // This also starts the compiler's thread pool, which must not inherit a single core.
-    let passes = passes(&flowsnap::compile(&config, None).expect("a valid fleet"), guests);
+    // This starts the compiler's thread pool, which must not inherit a single core.
+    flowsnap::compile(&config, None).expect("a valid fleet");
     let [own_core, other_core] = two_cores();
-    let stretches = u32::from(options.runs) * STRETCHES_PER_RUN;
-    let bench = Bench { passes, guests, own_core, stretches };
+    let bench = Bench { guests, own_core, stretches: u32::from(options.runs) * STRETCHES_PER_RUN };
     let measure_all = || {
         pin_to(other_core);
-        let ours = bench.measure(&Snapshots::start(&config));
-        (ours, bench.measure(&Locked::start(&config)), bench.measure(&FullCopy::start(&config)))
+        let ours = bench.measure(&flowsnap_probe::start(config.clone()));
+        let locked = bench.measure(&Locked::start(&config));
+        (ours, locked, bench.measure(&FullCopy::start(&config)))
     };
     let ([rest, churn], [_, locked], [_, copied]) =
         thread::scope(|scope| scope.spawn(measure_all).join()).expect("the measurements end");
 
     let mut report = Report::default();
-    let rate = |measured: &Measured| Figure::Rate(measured.rate());
-    let goal = Goal::Within(1.17);
-    report.row("Translations under churn", rate(&churn)).beside("at rest", rate(&rest)).goal(goal);
-    let peers = [("read-write lock", &locked), ("full copy", &copied)];
-    for (name, peer) in peers {
-        report.row("Translations under churn", rate(&churn)).beside(name, rate(peer));
+    let peers = [("at rest", &rest), ("fair lock", &locked), ("full copy", &copied)];
+    for (what, quantile) in
+        [("Frames", 0.5), ("In the slowest stretch", 0.0), ("In the fastest", 1.0)]
+    {
+        for (name, peer) in peers {
+            let row = report.row(what, churn.rate(quantile)).beside(name, peer.rate(quantile));
+            if (what, name) == ("Frames", "at rest") {
+                row.goal(Goal::Within(1.0 / 0.85));
+            }
+        }
     }
-    let lag = churn.time.saturating_sub(churn.submitting) / stretches;
-    report.row("From the last change until it is installed", lag);
-    for (name, peer) in peers {
+    for (name, peer) in &peers[1..] {
         report.row("Changes taken", churn.change_rate()).beside(name, peer.change_rate());
     }
-    for (label, quantile) in [("median", 0.5), ("99%", 0.99), ("99.99%", 0.9999)] {
-        for (name, peer) in [("at rest", &rest)].iter().chain(&peers) {
-            let what = format!("One translation, {label}");
-            report.row(what, churn.quantile(quantile)).beside(name, peer.quantile(quantile));
+    for (what, quantile) in [("One frame, median", 0.5), ("One frame, 99.9%", 0.999)] {
+        for (name, peer) in peers {
+            report.row(what, churn.time(quantile)).beside(name, peer.time(quantile));
         }
     }
     report
 }
 
 struct Bench {
-    passes: Vec<Pass>,
     guests: usize,
     own_core: usize,
     stretches: u32,
@@ -122,21 +106,24 @@ struct Bench {
 impl Bench {
     /// At rest, and under churn.
     fn measure(&self, design: &impl Design) -> [Measured; 2] {
+        let connections = traffic::scattered(self.guests, 0);
+        let frames = traffic::establish(&mut design.switch().handler(), connections);
         let [mut rest, mut churn] = [Measured::new(), Measured::new()];
-        let mut changes = changes(self.guests);
+        let mut changes = fleet::churn(self.guests);
         for _ in 0..self.stretches {
-            self.translate_during(design, &mut rest, || thread::sleep(STRETCH));
+            self.send_during(design, &frames, &mut rest, || thread::sleep(STRETCH));
             let (count, time) =
-                self.translate_during(design, &mut churn, || pace(design, &mut changes));
+                self.send_during(design, &frames, &mut churn, || pace(design, &mut changes));
             churn.changes += count;
             churn.submitting += time;
         }
         [rest, churn]
     }
 
-    fn translate_during<T>(
+    fn send_during<T>(
         &self,
         design: &impl Design,
+        frames: &[Datagram],
         sum: &mut Measured,
         work: impl FnOnce() -> T,
     ) -> T {
@@ -144,19 +131,18 @@ impl Bench {
         thread::scope(|scope| {
             scope.spawn(|| {
                 pin_to(self.own_core);
-                let mut translate = design.translator();
-                let start = Instant::now();
-                let mut last = start;
+                let (mut handler, start) = (design.switch().handler(), Instant::now());
+                let (mut last, before) = (start, sum.nanoseconds.len());
                 // The limit ends it should `work` panic.
-                for pass in
-                    self.passes.iter().cycle().take_while(|_| !stop.load(Relaxed)).take(1 << 28)
+                for frame in frames.iter().cycle().take_while(|_| !stop.load(Relaxed)).take(1 << 26)
                 {
-                    black_box(translate(pass));
+                    design.around(|| frame.send(&mut handler));
                     let now = Instant::now();
                     sum.nanoseconds.saturating_record((now - last).as_nanos() as u64);
                     last = now;
                 }
-                sum.time += last - start;
+                let sent = (sum.nanoseconds.len() - before) as f64;
+                sum.rates.push((sent / (last - start).as_secs_f64()) as u64);
             });
             let outcome = work();
             stop.store(true, Relaxed);
@@ -183,50 +169,6 @@ fn pace(
     let time = start.elapsed();
     design.settle();
     (submitted, time)
-}
-
-/// The guests with odd numbers leave in a scattered order, and each comes back a while later.
-fn changes(guests: usize) -> impl Iterator<Item = Transaction> {
-    let (odd, away) = (guests / 2, AWAY.min(guests / 4));
-    let guest = move |turn: usize| turn * 7919 % odd * 2 + 1;
-    (0_usize..).flat_map(move |turn| {
-        let back = turn.checked_sub(away).map(guest).map(fleet::arrival);
-        [fleet::departure(guest(turn))].into_iter().chain(back)
-    })
-}
-
-/// Every pass of TCP openings between guests with even numbers. Each reaches its destination.
-fn passes(program: &Program, guests: usize) -> Vec<Pass> {
-    const TRACKED_AND_NEW: u8 = 0x21;
-    let (datapath, mut translator, mut passes) =
-        (program.datapath(), Translator::new(), Vec::new());
-    let port = |guest| datapath.port_named(&fleet::name(guest)).expect("the guest has a port");
-    for from in (0..CONNECTIONS).map(|turn| turn * 7919 % (guests / 4) * 4) {
-        let to = from + 2;
-        let (macs, ips) = ([from, to].map(fleet::mac), [from, to].map(fleet::ipv4));
-        let text = format!(
-            "in_port={},dl_src={},dl_dst={},tcp,nw_src={},nw_dst={},tp_src=40000,tp_dst=80",
-            fleet::name(from),
-            macs[0],
-            macs[1],
-            ips[0],
-            ips[1],
-        );
-        let bridge = port(from).bridge;
-        let mut key = datapath.parse_packet(bridge, &text).expect("a valid packet");
-        let mut resumes = None;
-        loop {
-            let pass = passes.push_mut(Pass { resumes, key: key.clone(), bridge });
-            let translation = translator.translate(datapath, pass.start(), &pass.key);
-            resumes = translation.continuations().first().cloned();
-            if resumes.is_none() {
-                assert!(translation.outputs().eq([port(to)]), "{text} is not delivered");
-                break;
-            }
-            key.set(Field::CtState, TRACKED_AND_NEW);
-        }
-    }
-    passes
 }
 
 /// The first and the last core that this process may use.

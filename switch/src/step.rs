@@ -1,0 +1,97 @@
+//! A megaflow's actions, in the form in which a handler runs them.
+//!
+//! A hit mostly waits for memory. So the usual actions are small, and come with all that they would
+//! otherwise look up in the datapath. That stays right because a change to a port outdates every
+//! megaflow that sends to it.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use flowsnap_engine::Name;
+use flowsnap_xlate::{
+    BridgeId, Continuation, Datapath, DatapathAction, DatapathParts, PortId, PortKind, Translation,
+    bridge_number,
+};
+
+use crate::cache::Way;
+use crate::conntrack::Request;
+
+/// One for each datapath action.
+#[derive(Debug)]
+pub(crate) enum Step {
+    Track(Request),
+    /// To the translation's continuation with this index.
+    Recirculate(PassId, usize),
+    Output(Egress),
+    /// Runs this many of the following steps on a copy of the packet.
+    Clone(usize),
+    Other(Box<DatapathAction>),
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Egress {
+    pub(crate) port: PortId,
+    pub(crate) name: Name,
+    pub(crate) is_tunnel: bool,
+    pub(crate) is_mirror_output: bool,
+}
+
+impl Step {
+    pub(crate) fn new(action: &DatapathAction, of: &Translation, datapath: &Datapath) -> Self {
+        match *action {
+            DatapathAction::Ct(ref ct) => Self::Track(ct.into()),
+            DatapathAction::Recirculate(index) => {
+                Self::Recirculate(PassId::resuming(&of.continuations()[index]), index)
+            }
+            DatapathAction::Output(port) => Self::Output(Egress::new(port, datapath)),
+            DatapathAction::Clone(length) => Self::Clone(length),
+            other => Self::Other(Box::new(other)),
+        }
+    }
+
+    /// Whether its action would become the same step on `datapath`.
+    pub(crate) fn is_current(&self, datapath: &Datapath) -> bool {
+        !matches!(self, Self::Output(egress) if *egress != Egress::new(egress.port, datapath))
+    }
+}
+
+impl Egress {
+    fn new(port: PortId, datapath: &Datapath) -> Self {
+        let listed = datapath.port(port);
+        Self {
+            port,
+            name: listed.map_or_else(|| datapath.port_name(port).into(), |it| it.name().into()),
+            is_tunnel: listed.is_some_and(|it| matches!(it.kind(), PortKind::Tunnel(_))),
+            is_mirror_output: datapath.is_mirror_output(port),
+        }
+    }
+}
+
+/// Stands for where a pass begins: a bridge, or a continuation.
+///
+/// A continuation's is 96 bits of a hash with a secret key. So it needs no table and outlives every
+/// flow, and neither accident nor a guest can make two meet.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct PassId {
+    hash: u64,
+    /// Zero for a first pass, and only for that.
+    pub(crate) recirculation: u32,
+}
+
+impl PassId {
+    pub(crate) fn first(bridge: BridgeId) -> Self {
+        Self { hash: bridge_number(bridge), recirculation: 0 }
+    }
+
+    fn resuming(continuation: &Continuation) -> Self {
+        static HASHING: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let [hash, more] = [0u8, 1].map(|part| HASHING.hash_one((part, continuation)));
+        Self { hash, recirculation: (more as u32).max(1) }
+    }
+
+    /// The way into this pass of a packet with this [ingress](crate::packet::Packet::ingress).
+    #[inline]
+    pub(crate) fn way(self, ingress: u32) -> Way {
+        [self.hash, u64::from(self.recirculation) << 32 | u64::from(ingress)]
+    }
+}
