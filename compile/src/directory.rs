@@ -51,6 +51,11 @@ impl<'a> Directory<'a> {
         self.network(packet.get(NETWORK) as u32)
     }
 
+    /// The port that `packet` came in on.
+    pub fn in_port(packet: &Key) -> OfPort {
+        OfPort::new(packet.get(Field::InPort) as u16)
+    }
+
     /// The address that `packet`, which asks [`Question::NextHop`], waits for.
     pub fn next_hop(packet: &Key, family: Family) -> IpAddr {
         let bits = packet.get(address_register(family));
@@ -68,7 +73,7 @@ impl<'a> Directory<'a> {
 
     /// The actions that send a frame straight to the guest that `packet` came in from.
     pub fn back_to_guest(self, packet: &Key) -> Option<Vec<Action>> {
-        let number = in_port(packet);
+        let number = Self::in_port(packet);
         self.compiled.zones.contains_key(&number).then(|| vec![Action::output(number)])
     }
 
@@ -76,7 +81,7 @@ impl<'a> Directory<'a> {
     pub fn back_to_provider(self, packet: &Key) -> Option<Vec<Action>> {
         let scope = Scope { snapshot: self.snapshot, local: &self.compiled.local };
         let uplink = scope.uplink(self.snapshot.networks().get(self.network_of(packet)?)?)?;
-        (uplink.patch == in_port(packet)).then(|| provider::send(uplink))
+        (uplink.patch == Self::in_port(packet)).then(|| provider::send(uplink))
     }
 
     /// The next hop that `flow` is for, if it is a learned one's on a network that is still here.
@@ -95,8 +100,4 @@ impl<'a> Directory<'a> {
         };
         actions.filter_map(asker).collect()
     }
-}
-
-fn in_port(packet: &Key) -> OfPort {
-    OfPort::new(packet.get(Field::InPort) as u16)
 }

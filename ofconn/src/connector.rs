@@ -13,6 +13,8 @@ use crate::reconcile::{self, Context, Feed, Reconciler};
 use crate::waits::Topic;
 use crate::{Counters, Error, Options, Plan, Status};
 
+const THREAD: &str = "flowsnap-conn";
+
 /// Keeps one switch equal to the newest program.
 ///
 /// Dropping it closes its connections and frees the switch's lock. The flows stay.
@@ -37,7 +39,7 @@ impl Connector {
         let context = Arc::new(Context::new(options));
         let (reconciler, status) = Reconciler::new(context.clone(), Feed::new(programs, report));
         let (started, outcome) = oneshot::channel();
-        let worker = Worker::spawn(async move || reconciler.run(started).await)?;
+        let worker = Worker::spawn(THREAD, async move || reconciler.run(started).await)?;
         outcome.await.unwrap_or(Err(Error::Stopped))?;
         Ok(Self { context, status, _worker: worker })
     }
@@ -133,17 +135,21 @@ pub async fn plan(
 ) -> Result<Plan, Error> {
     let (context, feed) = (Context::new(options), Feed::new(programs, report));
     let (done, outcome) = oneshot::channel();
-    let _worker =
-        Worker::spawn(async move || _ = done.send(reconcile::preview(&context, feed).await))?;
+    let _worker = Worker::spawn(THREAD, async move || {
+        _ = done.send(reconcile::preview(&context, feed).await)
+    })?;
     outcome.await.unwrap_or(Err(Error::Stopped))
 }
 
 /// A thread with a runtime of its own: encoding a large bundle must not stall the embedder's.
 #[derive(Debug)]
-struct Worker(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
+pub(crate) struct Worker(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
 
 impl Worker {
-    fn spawn(work: impl AsyncFnOnce() + Send + 'static) -> Result<Self, Error> {
+    pub(crate) fn spawn(
+        name: &str,
+        work: impl AsyncFnOnce() + Send + 'static,
+    ) -> Result<Self, Error> {
         let (stop, stopped) = oneshot::channel();
         let run = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => {
@@ -158,7 +164,7 @@ impl Worker {
             }
             Err(error) => tracing::error!(%error, "cannot start the connector's runtime"),
         };
-        let thread = thread::Builder::new().name("flowsnap-conn".into()).spawn(run);
+        let thread = thread::Builder::new().name(name.into()).spawn(run);
         let thread = thread.inspect_err(|error| tracing::error!(%error, "cannot start a thread"));
         Ok(Self(Some((stop, thread.map_err(|_| Error::Stopped)?))))
     }

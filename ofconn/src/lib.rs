@@ -10,6 +10,7 @@
 //!
 //! It works on a thread of its own, so its futures need no particular runtime.
 
+mod answering;
 mod connector;
 mod control;
 mod counters;

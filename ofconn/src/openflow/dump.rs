@@ -5,7 +5,7 @@ use flowsnap_flow::{Flow, FlowFlags, FlowKey, TableId};
 
 use super::decode::read_instructions;
 use super::encode::put_instructions;
-use super::message::FlowClass;
+use super::message::{FlowClass, read_statistic};
 use super::oxm::{put_match, read_match};
 use super::wire::{Decoded, Reader};
 
@@ -48,6 +48,7 @@ pub(crate) struct Entry<'a> {
     flags: FlowFlags,
     importance: u16,
     pub(super) matches: &'a [u8],
+    statistics: Reader<'a>,
     instructions: &'a [u8],
 }
 
@@ -62,8 +63,8 @@ impl<'a> Entry<'a> {
         let from_match = body.0;
         body.item()?;
         let matches = &from_match[..from_match.len() - body.0.len()];
-        let _statistics = body.item()?;
-        Ok(Self { class, timeouts, flags, importance, matches, instructions: body.0 })
+        let (_, statistics) = body.item()?;
+        Ok(Self { class, timeouts, flags, importance, matches, statistics, instructions: body.0 })
     }
 
     /// `None` if it matches on a field that is not known here.
@@ -78,6 +79,12 @@ impl<'a> Entry<'a> {
         [flow.idle_timeout, flow.hard_timeout] = self.timeouts;
         (flow.flags, flow.importance) = (self.flags, self.importance);
         Some(flow)
+    }
+
+    /// How many packets have matched it.
+    pub(crate) fn packets(&self) -> Option<u64> {
+        const PACKET_COUNT: u8 = 4;
+        read_statistic(self.statistics, PACKET_COUNT).ok()
     }
 
     /// Whether adding `flow`, which has this entry's key, would change nothing.

@@ -162,8 +162,12 @@ pub(super) fn read_software(mut body: Reader<'_>) -> Decoded<String> {
 
 /// Asks for all flows, or for their number.
 pub(super) fn put_flow_query(out: &mut Vec<u8>, multipart: u16) {
+    put_table_query(out, multipart, ALL_TABLES);
+}
+
+pub(super) fn put_table_query(out: &mut Vec<u8>, multipart: u16, table: u8) {
     let start = open_multipart(out, multipart);
-    out.put_slice(&[ALL_TABLES, 0, 0, 0]);
+    out.put_slice(&[table, 0, 0, 0]);
     out.put_u32(ANY);
     out.put_u32(ANY);
     out.put_zeros(20);
@@ -187,13 +191,16 @@ pub(super) fn put_monitor(out: &mut Vec<u8>) {
 }
 
 pub(super) fn read_flow_count(mut body: Reader<'_>) -> Decoded<usize> {
-    const FLOW_COUNT: [u8; 3] = [0x80, 0x02, 3 << 1];
-    let (_, mut statistics) = body.item()?;
+    const FLOW_COUNT: u8 = 3;
+    read_statistic(body.item()?.1, FLOW_COUNT)?.try_into().map_err(|_| Undecodable)
+}
+
+pub(super) fn read_statistic(mut statistics: Reader<'_>, number: u8) -> Decoded<u64> {
     loop {
         let (name, length) = (statistics.take(3)?, statistics.u8()?);
-        let mut value = Reader(statistics.take(length.into())?);
-        if name == FLOW_COUNT {
-            return value.u32()?.try_into().map_err(|_| Undecodable);
+        let value = statistics.number(length.into())?;
+        if name == [0x80, 0x02, number << 1] {
+            return value.try_into().map_err(|_| Undecodable);
         }
     }
 }

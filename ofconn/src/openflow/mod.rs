@@ -13,6 +13,7 @@ mod message;
 mod numbers;
 mod old_monitor;
 mod oxm;
+mod packets;
 mod ports;
 mod session;
 #[cfg(test)]

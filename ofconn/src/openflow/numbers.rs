@@ -15,6 +15,7 @@ pub(super) mod kind {
     pub(crate) const EXPERIMENTER: u8 = 4;
     pub(crate) const SET_CONFIG: u8 = 9;
     pub(crate) const PORT_STATUS: u8 = 12;
+    pub(crate) const PACKET_OUT: u8 = 13;
     pub(crate) const FLOW_MOD: u8 = 14;
     pub(crate) const GROUP_MOD: u8 = 15;
     pub(crate) const MULTIPART_REQUEST: u8 = 18;
@@ -44,6 +45,7 @@ pub(super) mod xid {
     pub(crate) const OTHER: u32 = 1;
     pub(crate) const COMMIT: u32 = 2;
     pub(crate) const DISCARD: u32 = 3;
+    pub(crate) const PACKET: u32 = 4;
     /// The flow-mods of a bundle count up from here, so an error names its flow.
     pub(crate) const FIRST_FLOW_MOD: u32 = 16;
 }

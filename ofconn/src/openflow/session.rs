@@ -12,12 +12,15 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
+use flowsnap_flow::TableId;
+use flowsnap_responder::Outgoing;
 
 use super::bundle::{Bundle, MeterMod};
 use super::definitions::{Listed, read_listing};
 use super::dump::Dump;
 use super::message::{self, BundleControl, FlowClass, Fragments};
 use super::numbers::{BUNDLE_FAILED, VERSION, describe_error, kind, multipart, xid};
+use super::packets::{self, PacketIn};
 use super::ports::{self, PortNews};
 use super::wire::{HEADER_LEN, Reader};
 use crate::session::{Fault, Liveness, Outbox, Session};
@@ -42,8 +45,13 @@ pub(crate) enum Request {
     SetFragments(Fragments),
     /// Has every port named in an [`Event::Ports`], before the next request's answer.
     ListPorts,
+    /// Starts [`Event::Packet`]. Has no answer.
+    Subscribe,
+    /// Has the bridge send a frame. Has no answer.
+    Packet(Outgoing),
     Count,
     Dump,
+    DumpTable(TableId),
     /// Asks for the groups and meters.
     List,
     /// Makes each change that the switch takes. The answer names the others.
@@ -72,6 +80,7 @@ pub(crate) enum Event {
     Changed(Vec<Option<FlowClass>>),
     /// Comes at any time, once the session listens.
     Ports(Vec<PortNews>),
+    Packet(Box<PacketIn>),
 }
 
 #[derive(Debug)]
@@ -156,6 +165,9 @@ impl OpenFlowSession {
             (_, kind::PORT_STATUS) => {
                 self.events.push_back(Event::Ports(ports::read_status(body)?));
             }
+            (_, kind::EXPERIMENTER) => {
+                self.events.extend(PacketIn::read(body)?.map(|it| Event::Packet(Box::new(it))));
+            }
             (_, kind::BARRIER_REPLY) => self.handle_barrier()?,
             (State::Closing { confirmed }, kind::BUNDLE_CONTROL) => {
                 *confirmed |= xid == xid::COMMIT;
@@ -171,6 +183,11 @@ impl OpenFlowSession {
         match xid.checked_sub(xid::FIRST_FLOW_MOD) {
             Some(index) if updating && kind != BUNDLE_FAILED => {
                 self.rejected.push((index as usize, describe_error(kind, code)));
+                Ok(())
+            }
+            // One frame that the bridge will not send is no reason to lose the others.
+            None if xid == xid::PACKET => {
+                tracing::debug!("a frame was not sent: {}", describe_error(kind, code));
                 Ok(())
             }
             // A commit that fails names the cause first, and then itself.
@@ -286,6 +303,14 @@ impl Session for OpenFlowSession {
             Request::Dump => {
                 self.state = State::Dumping(Dump::default());
                 self.send(|out| message::put_flow_query(out, multipart::FLOWS));
+            }
+            Request::DumpTable(table) => {
+                self.state = State::Dumping(Dump::default());
+                self.send(|out| message::put_table_query(out, multipart::FLOWS, table.get()));
+            }
+            Request::Subscribe => self.send(packets::put_subscription),
+            Request::Packet(packet) => {
+                self.outbox.push(packets::packet_out(&packet).unwrap_or_default())
             }
             Request::Revalidate => self.send(message::put_idle_flow_mod),
             Request::Flush(zones) => {

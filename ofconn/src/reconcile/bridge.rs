@@ -8,9 +8,10 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use flowsnap_compile::{Compile, FirstFlow, FlowTable, Program, ZoneOwner, definitions};
-use flowsnap_engine::{Map, Name, ObjectId, PortCause};
+use flowsnap_compile::{Compile, Directory, FirstFlow, FlowTable, Program, ZoneOwner, definitions};
+use flowsnap_engine::{Map, Name, Neighbour, NeighbourId, ObjectId, PortCause};
 use flowsnap_flow::{OfPort, TableId};
+use flowsnap_responder::announce;
 
 use super::Context;
 use super::channel::{Channel, Survey};
@@ -91,6 +92,12 @@ fn guests_of<'a>(program: Option<&'a Program>, bridge: &Name) -> &'a Map<OfPort,
 pub(super) fn guests_in(dump: &Dump) -> Vec<FirstFlow> {
     let firsts = dump.entries().filter(|entry| entry.class.table == TableId::FIRST);
     firsts.filter_map(|entry| FirstFlow::read(&entry.flow()?)).collect()
+}
+
+/// The next hops that a networks' bridge has flows for.
+pub(super) fn neighbours_in(dump: &Dump, program: &Program) -> Vec<(NeighbourId, Neighbour)> {
+    let entries = dump.entries().filter(|entry| entry.class.table == Directory::NEIGHBOURS);
+    entries.filter_map(|entry| program.directory().neighbour_in(&entry.flow()?)).collect()
 }
 
 impl Bridge {
@@ -190,6 +197,14 @@ impl Bridge {
     pub(super) fn surveyed_guests(&self) -> Vec<FirstFlow> {
         match &self.knowledge {
             Knowledge::Surveyed(survey) => guests_in(&survey.dump),
+            Knowledge::Doubt | Knowledge::Confirmed => Vec::new(),
+        }
+    }
+
+    /// The next hops in those flows.
+    pub(super) fn surveyed_neighbours(&self, program: &Program) -> Vec<(NeighbourId, Neighbour)> {
+        match &self.knowledge {
+            Knowledge::Surveyed(survey) => neighbours_in(&survey.dump, program),
             Knowledge::Doubt | Knowledge::Confirmed => Vec::new(),
         }
     }
@@ -322,6 +337,8 @@ impl Bridge {
             Outcome::Undeletable => return Ok(Attempt::StraysRemain),
         };
         self.inventory.committed((new, &steps), &hold, channel).await?;
+        let added = edits.iter().filter(|_| networks).filter_map(|edit| edit.want);
+        channel.send_frames(added.filter_map(|flow| announce(program, flow)).collect()).await?;
         if let Some(survey) = survey {
             if old.is_some() && (flow_mods > 0 || !steps.is_empty()) {
                 let more = if steps.is_empty() { "" } else { ", and groups or meters" };

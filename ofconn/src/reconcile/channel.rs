@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use flowsnap_engine::Map;
 use flowsnap_flow::OfPort;
+use flowsnap_responder::Outgoing;
 
 use super::Context;
 use crate::link::Link;
@@ -188,6 +189,16 @@ impl Channel {
     /// Has the switch check its cached flows now, and not at its next regular round.
     pub(super) fn revalidate(&self) {
         self.link.send(Request::Revalidate);
+    }
+
+    /// Returns once the switch has sent them.
+    pub(super) async fn send_frames(&mut self, frames: Vec<Outgoing>) -> Result<(), Error> {
+        if frames.is_empty() {
+            return Ok(());
+        }
+        frames.into_iter().for_each(|frame| self.link.send(Request::Packet(frame)));
+        self.link.send(Request::Describe);
+        self.answer().await.map(drop)
     }
 
     pub(super) async fn flush(&mut self, zones: Vec<u16>) -> Result<(), Error> {

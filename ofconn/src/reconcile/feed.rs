@@ -25,6 +25,10 @@ impl Feed {
         Self { reports: newest.snapshot().reports(), newest, programs, intake: Box::new(intake) }
     }
 
+    pub(super) fn programs(&self) -> Watcher<Program> {
+        self.programs.clone()
+    }
+
     pub(super) fn newest(&mut self) -> Arc<Program> {
         self.newest = self.programs.load();
         self.newest.clone()

@@ -64,6 +64,7 @@ pub(crate) use self::problems::Problem;
 use self::problems::Problems;
 use self::reporter::Reporter;
 use self::wiring::Wiring;
+use crate::answering::Answering;
 use crate::counters::Tally;
 use crate::ovsdb::{Access, Replica, Uuid};
 use crate::waits::{Publisher, Waits};
@@ -110,6 +111,7 @@ pub(crate) struct Reconciler {
     feed: Feed,
     wiring: Wiring,
     reporter: Reporter,
+    answering: Answering,
     /// The networks' bridge whose record of zones has been taken in.
     zones_read_from: Option<Uuid>,
     record_pacer: Pacer,
@@ -141,6 +143,7 @@ impl Reconciler {
         let reconciler = Self {
             wiring: Wiring::new(context.options.adopt.clone()),
             reporter: Reporter::default(),
+            answering: Answering::new(feed.programs()),
             zones_read_from: None,
             record_pacer: Pacer::default(),
             unrecordable: None,

@@ -7,7 +7,7 @@ use flowsnap_compile::FlowTable;
 use flowsnap_engine::{Device, DeviceId, LinkState, Name};
 use flowsnap_flow::OfPort;
 
-use super::bridge::{guests_in, table_of};
+use super::bridge::{guests_in, neighbours_in, table_of};
 use super::changes::Changes;
 use super::channel::{Channel, Survey};
 use super::database::Database;
@@ -48,7 +48,11 @@ pub(crate) async fn preview(context: &Context, mut feed: Feed) -> Result<Plan, E
     });
     zone_record::read(&mut reporter.zones, found, &context.options, &replica)?;
     let findings = findings_with_guesses(&wiring, &replica);
-    let report = reporter.report(wiring.snapshot(), findings, &mut problems);
+    let mut report = reporter.report(wiring.snapshot(), findings, &mut problems);
+    if let Some(survey) = wiring.networks_bridge().and_then(|(name, _)| surveys.get(name)) {
+        let known = neighbours_in(&survey.dump, &feed.newest());
+        known.into_iter().for_each(|(id, neighbour)| report.set_neighbour(id, Some(neighbour)));
+    }
     let mut program = feed.exchange(report).await?;
     if reporter.shortage == Some(Shortage::Retiring) {
         reporter.zones.free_retired();

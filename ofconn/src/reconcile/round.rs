@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use flowsnap_compile::Program;
+use flowsnap_compile::{Compile, Program};
 use flowsnap_engine::{Kind, Name, Snapshot, Version};
 
 use super::Reconciler;
@@ -324,6 +324,11 @@ impl Reconciler {
             return Ok(true);
         };
         if is_prepared {
+            if program.directory().has_questions()
+                && bridge.resolve_doubt(name, &self.context).await
+            {
+                self.answering.prepare(name, program, &self.context).await?;
+            }
             bridge.install(name, program, &self.context).await;
         }
 

@@ -22,7 +22,8 @@ impl Reconciler {
         let findings =
             unreported.into_iter().map(|id| (id.clone(), self.wiring.find(&id, &database.replica)));
         let findings = findings.collect();
-        let report = self.reporter.report(self.wiring.snapshot(), findings, &mut self.problems);
+        let mut report = self.reporter.report(self.wiring.snapshot(), findings, &mut self.problems);
+        self.answering.report(&self.feed.newest(), &mut report);
         self.feed.exchange(report).await
     }
 
@@ -40,6 +41,7 @@ impl Reconciler {
             let (found, options) =
                 (Some((record, bridge.surveyed_guests())), &self.context.options);
             zone_record::read(&mut self.reporter.zones, found, options, &database.replica)?;
+            self.answering.inherit(bridge.surveyed_neighbours(&self.feed.newest()));
             self.zones_read_from = Some(uuid);
         }
         Ok(())

@@ -1,0 +1,230 @@
+//! Answers the packets that come up from the networks' bridge.
+//!
+//! They have a connection and a thread of their own, so a flood of them delays no bundle, and encoding
+//! a bundle delays no lease. Both exist only while the program has a flow that sends packets up.
+//!
+//! Answers follow the newest program, and not the installed one: a guest's first request can come
+//! before we hear that its flows are in. What is learned goes to the engine through the reconciler,
+//! which must be the only one to report.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use flowsnap_compile::{Compile, Directory, Program};
+use flowsnap_engine::cell::Watcher;
+use flowsnap_engine::{Name, Neighbour, NeighbourId, Report, neighbours};
+use flowsnap_responder::Responder;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::connector::Worker;
+use crate::link::Link;
+use crate::openflow::{Event, OpenFlowSession, Request};
+use crate::reconcile::Context;
+use crate::{Endpoint, Error, Mode};
+
+const BETWEEN_DIALS: Duration = Duration::from_millis(250);
+/// Each report may cost a bundle, so a neighbour that keeps changing its MAC must not set their pace.
+const BETWEEN_REPORTS: Duration = Duration::from_millis(50);
+
+type News = BTreeMap<NeighbourId, Option<Neighbour>>;
+/// Someone who waits for the next try to connect. Dropping it ends the wait.
+type Waiter = oneshot::Sender<()>;
+
+#[derive(Debug, Default)]
+struct Shared {
+    is_connected: AtomicBool,
+    news: Mutex<News>,
+}
+
+impl Shared {
+    fn news(&self) -> MutexGuard<'_, News> {
+        self.news.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The reconciler's end.
+pub(crate) struct Answering {
+    programs: Watcher<Program>,
+    shared: Arc<Shared>,
+    running: Option<(Name, mpsc::UnboundedSender<Waiter>, Worker)>,
+}
+
+impl Answering {
+    pub(crate) fn new(programs: Watcher<Program>) -> Self {
+        Self { programs, shared: Arc::default(), running: None }
+    }
+
+    /// Has `known` in the next report.
+    pub(crate) fn inherit(&self, known: Vec<(NeighbourId, Neighbour)>) {
+        self.shared.news().extend(known.into_iter().map(|(id, neighbour)| (id, Some(neighbour))));
+    }
+
+    /// Adds what was learned to `report`. If `program` has no use for that, it all ends instead.
+    pub(crate) fn report(&mut self, program: &Program, report: &mut Report) {
+        if !program.directory().has_questions() {
+            self.running = None;
+            let known = neighbours(program.snapshot()).keys();
+            *self.shared.news() = known.map(|id| (id.clone(), None)).collect();
+        }
+        for (id, neighbour) in mem::take(&mut *self.shared.news()) {
+            report.set_neighbour(id, neighbour);
+        }
+    }
+
+    /// Tries to be listening before `bridge` gets the flows of `program`, so that the first packet
+    /// after `installed` is answered.
+    pub(crate) async fn prepare(
+        &mut self,
+        bridge: &Name,
+        program: &Program,
+        context: &Arc<Context>,
+    ) -> Result<(), Error> {
+        let is_wanted = program.directory().has_questions()
+            && program.snapshot().networks_bridge() == Some(bridge)
+            && context.options.mode != Mode::Once;
+        if !is_wanted {
+            return Ok(());
+        }
+        self.running.take_if(|(served, ..)| served != bridge);
+        if self.running.is_none() {
+            // Installing the flows will fail likewise, and say why.
+            let Ok(endpoint) = context.options.target.openflow(bridge) else { return Ok(()) };
+            self.start(bridge, endpoint, context)?;
+        }
+        if let Some((_, waiters, _)) = &self.running
+            && !self.shared.is_connected.load(Ordering::Acquire)
+        {
+            let (waiter, tried) = oneshot::channel();
+            waiters.send(waiter).ok();
+            tried.await.ok();
+        }
+        Ok(())
+    }
+
+    fn start(
+        &mut self,
+        bridge: &Name,
+        endpoint: Endpoint,
+        context: &Arc<Context>,
+    ) -> Result<(), Error> {
+        self.shared.is_connected.store(false, Ordering::Release);
+        let (sender, waiters) = mpsc::unbounded_channel();
+        let server = Server {
+            context: context.clone(),
+            shared: self.shared.clone(),
+            programs: self.programs.clone(),
+            responder: Responder::default(),
+            epoch: Instant::now(),
+            ring_at: None,
+            rung: None,
+            endpoint,
+            waiters,
+        };
+        let worker = Worker::spawn("flowsnap-answer", async move || server.run().await)?;
+        self.running = Some((bridge.clone(), sender, worker));
+        Ok(())
+    }
+}
+
+/// The thread's end.
+struct Server {
+    context: Arc<Context>,
+    shared: Arc<Shared>,
+    endpoint: Endpoint,
+    programs: Watcher<Program>,
+    waiters: mpsc::UnboundedReceiver<Waiter>,
+    responder: Responder,
+    epoch: Instant,
+    /// When the reconciler is to be told that there is news, and when it last was.
+    ring_at: Option<Instant>,
+    rung: Option<Instant>,
+}
+
+impl Server {
+    async fn run(mut self) {
+        let (mut waiter, mut last_error) = (None, None);
+        loop {
+            let link = self.subscribe().await;
+            self.shared.is_connected.store(link.is_ok(), Ordering::Release);
+            drop(waiter.take());
+            let was_connected = link.is_ok();
+            let Err(error) = async { self.serve(link?).await }.await;
+            self.shared.is_connected.store(false, Ordering::Release);
+            if error == Error::Stopped {
+                return;
+            }
+            if was_connected || last_error.as_ref() != Some(&error) {
+                tracing::warn!("leases and other answers stop for now: {error}");
+            }
+            last_error = Some(error);
+            waiter = tokio::time::timeout(BETWEEN_DIALS, self.waiters.recv()).await.ok().flatten();
+        }
+    }
+
+    async fn subscribe(&self) -> Result<Link<OpenFlowSession>, Error> {
+        let lost = |fault| Error::unreachable(&self.endpoint, fault);
+        let session = OpenFlowSession::new(self.context.options.patience(), Instant::now());
+        let mut link = Link::dial(&self.endpoint, session, Arc::default()).await.map_err(lost)?;
+        link.send(Request::Subscribe);
+        link.send(Request::Describe);
+        while !matches!(link.next().await.map_err(lost)?, Event::Described(_)) {}
+        Ok(link)
+    }
+
+    async fn serve(&mut self, mut link: Link<OpenFlowSession>) -> Result<Infallible, Error> {
+        let mut is_counting = false;
+        self.responder.follow(&self.programs.latest(), self.epoch.elapsed());
+        loop {
+            let due = self.responder.deadline().map(|due| self.epoch + due);
+            let due = due.into_iter().chain(self.ring_at).min();
+            let timer = tokio::time::sleep_until(due.unwrap_or(self.epoch).into());
+            // Programs come first, so that a packet is never judged by one older than its flows.
+            tokio::select! {
+                biased;
+                program = self.programs.changed() => {
+                    self.responder.follow(&*program.ok_or(Error::Stopped)?, self.epoch.elapsed());
+                }
+                Some(_) = self.waiters.recv() => {}
+                () = timer, if due.is_some() => {
+                    if self.responder.tick(self.epoch.elapsed()) && !mem::replace(&mut is_counting, true) {
+                        link.send(Request::DumpTable(Directory::NEIGHBOURS));
+                    }
+                }
+                event = link.next() => {
+                    let event = event.map_err(|fault| Error::unreachable(&self.endpoint, fault))?;
+                    is_counting &= !matches!(event, Event::Dumped(_));
+                    self.hear(event);
+                }
+            }
+            self.responder.take_frames().into_iter().for_each(|it| link.send(Request::Packet(it)));
+            self.pass_on_news();
+        }
+    }
+
+    fn hear(&mut self, event: Event) {
+        match event {
+            Event::Packet(packet) => self.responder.hear(packet.asked(), self.epoch.elapsed()),
+            Event::Dumped(dump) => {
+                let flows = dump.entries().filter_map(|entry| entry.flow().zip(entry.packets()));
+                self.responder.count(flows, self.epoch.elapsed());
+            }
+            _ => {}
+        }
+    }
+
+    fn pass_on_news(&mut self) {
+        let (news, now) = (self.responder.take_news(), Instant::now());
+        if !news.is_empty() {
+            self.shared.news().extend(news);
+            self.ring_at = Some(self.rung.map_or(now, |rung| rung + BETWEEN_REPORTS));
+        }
+        if self.ring_at.take_if(|due| *due <= now).is_some() {
+            self.rung = Some(now);
+            self.context.bell.notify_one();
+        }
+    }
+}

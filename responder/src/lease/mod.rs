@@ -1,0 +1,93 @@
+//! A port's own addresses, by DHCP, router advertisements and DHCPv6.
+//!
+//! The configuration says who has which address, and the switch says who asks. So nothing is
+//! remembered between two requests, and a restart loses no lease.
+
+mod advertisement;
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use etherparse::ArpOperation;
+use flowsnap_compile::{Compile, DHCP_SERVER, GATEWAY_MAC, Program, leased};
+use flowsnap_engine::{Dhcp, Family, Name, Network, Port, Snapshot, Subnet};
+use flowsnap_flow::OfPort;
+
+use crate::frame::{self, Datagram, Station};
+
+const USUAL_MTU: u16 = 1500;
+/// What VXLAN adds to a packet, over each IP version.
+const VXLAN_OVER_IPV4: u16 = 50;
+const VXLAN_OVER_IPV6: u16 = 70;
+
+/// All that one guest is told.
+pub(crate) struct Lease<'a> {
+    port: &'a Port,
+    network: &'a Network,
+    dhcp: &'a Dhcp,
+    /// Whether the gateways of its subnets are flowsnap's.
+    is_routed: bool,
+    mtu: u16,
+}
+
+impl<'a> Lease<'a> {
+    /// The lease of the guest that has this port number.
+    pub(crate) fn of(program: &'a Program, number: OfPort) -> Option<Self> {
+        let (snapshot, directory) = (program.snapshot(), program.directory());
+        let port = snapshot.ports().get(directory.lessees().get(&number)?)?;
+        let network = snapshot.networks().get(port.network()?)?;
+        let dhcp = network.dhcp()?;
+        let is_routed = directory.routers().contains_key(port.network()?);
+        let mtu = dhcp.mtu().unwrap_or_else(|| carried_by(network, snapshot));
+        Some(Self { port, network, dhcp, is_routed, mtu })
+    }
+
+    pub(crate) fn is_on(&self, network: &Name) -> bool {
+        self.port.network() == Some(network)
+    }
+
+    pub(crate) fn answer(&self, frame: &[u8]) -> Option<Vec<u8>> {
+        if let Some(asker) = frame::arp_sender(frame) {
+            return frame::arp(ArpOperation::REPLY, (GATEWAY_MAC, DHCP_SERVER), asker);
+        }
+        let request = Datagram::read(frame)?;
+        request.udp_payload().is_none().then(|| advertisement::answer(self, &request))?
+    }
+
+    /// A router advertisement that nobody has asked for.
+    pub(crate) fn advertise(&self) -> Option<Vec<u8>> {
+        advertisement::write(self, frame::all_nodes())
+    }
+
+    pub(crate) fn addresses(&self, family: Family) -> impl Iterator<Item = (IpAddr, &'a Subnet)> {
+        leased(self.port, self.network, family)
+    }
+
+    /// The domains to search, as DNS writes them.
+    fn search_list(&self) -> Vec<u8> {
+        self.dhcp.search().iter().flat_map(|domain| labels(domain).chain([0])).collect()
+    }
+}
+
+fn carried_by(network: &Network, snapshot: &Snapshot) -> u16 {
+    let vtep = || snapshot.vtep().or_else(|| snapshot.hosts().values().find_map(|it| it.vtep()));
+    match network.vni().map(|_| vtep()) {
+        None => USUAL_MTU,
+        Some(Some(IpAddr::V6(_))) => USUAL_MTU - VXLAN_OVER_IPV6,
+        Some(_) => USUAL_MTU - VXLAN_OVER_IPV4,
+    }
+}
+
+/// Each label after its length. dhcproto would compress them, which IPv6 forbids.
+fn labels(domain: &str) -> impl Iterator<Item = u8> {
+    let labels = domain.split('.').filter(|label| !label.is_empty());
+    labels.flat_map(|label| [label.len() as u8].into_iter().chain(label.bytes()))
+}
+
+/// Who speaks to guests over IPv6.
+fn ipv6_server() -> Station {
+    (GATEWAY_MAC, GATEWAY_MAC.link_local().into())
+}
+
+fn ipv6(address: IpAddr) -> Option<Ipv6Addr> {
+    if let IpAddr::V6(it) = address { Some(it) } else { None }
+}
