@@ -202,13 +202,10 @@ impl Status {
     }
 
     fn stop(&self, device: &Device, number: OfPort) -> Option<&'static str> {
-        match self.stopped.get(&device.bridge)?.get(&number)? {
-            Stop::NoReceive => Some("`ovs-ofctl mod-port` has set `no-receive` on it"),
-            Stop::NoForward => Some("`ovs-ofctl mod-port` has set `no-forward` on it"),
-            // The switch makes these down, and their users set them up once they are active.
-            Stop::Down if matches!(&*device.device_type, "internal" | "tap") => None,
-            Stop::Down => Some("its device has been set down"),
-        }
+        Some(match self.stopped.get(&device.bridge)?.get(&number)? {
+            Stop::NoReceive => "`ovs-ofctl mod-port` has set `no-receive` on it",
+            Stop::NoForward => "`ovs-ofctl mod-port` has set `no-forward` on it",
+        })
     }
 
     /// The state of every port, by name.

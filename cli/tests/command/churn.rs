@@ -153,3 +153,13 @@ fn an_empty_script_plays_nothing() {
     let report = Scratch::new().run_on_input("churn --script - --json", "# nothing\n").json();
     assert_eq!((&report["transactions"], &report["snapshots"]), (&0.into(), &0.into()));
 }
+
+#[test]
+fn labels_are_a_column_of_every_table() {
+    let too_long = "v".repeat(5000);
+    let script = format!(
+        "set port web labels:tier=front\ncreate address_set name=s\nadd address_set s labels a=b\n\
+         add address_set s labels c={too_long}\nset network blue labels:c={too_long}\n"
+    );
+    assert_eq!(refused_lines(&play(script, "--json").json()), [4, 5]);
+}

@@ -252,3 +252,10 @@ fn on_random_pairs_it_lists_exactly_the_connections_whose_verdict_differs_on_the
     }
     assert!(totals.iter().all(|total| *total >= 40), "{totals:?}");
 }
+
+#[test]
+fn a_label_changes_its_object_and_no_flow() {
+    let scratch = Scratch::with("old.toml", PAIR);
+    scratch.write("new.toml", PAIR.replace("[ports.web]", "[ports.web]\nlabels.tier = 'front'"));
+    scratch.run("diff old.toml new.toml").says(&["change port web", "0 flows added, 0 removed"]);
+}

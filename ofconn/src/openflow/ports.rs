@@ -1,4 +1,4 @@
-//! What `ovs-ofctl mod-port` can do to a port. The database shows little of it.
+//! What `ovs-ofctl mod-port` can do to a port. The database shows only whether it is down.
 
 use bytes::BufMut;
 use flowsnap_flow::OfPort;
@@ -12,7 +12,6 @@ use super::wire::{Decoded, Reader, Writer};
 pub(crate) enum Stop {
     NoReceive,
     NoForward,
-    Down,
 }
 
 /// A port's number, and what stops it now.
@@ -25,8 +24,7 @@ pub(super) fn put_query(out: &mut Vec<u8>) {
 }
 
 pub(super) fn read_listing(mut body: Reader<'_>) -> Decoded<Vec<PortNews>> {
-    const BITS: [(u32, Stop); 3] =
-        [(1 << 2, Stop::NoReceive), (1 << 5, Stop::NoForward), (1 << 0, Stop::Down)];
+    const BITS: [(u32, Stop); 2] = [(1 << 2, Stop::NoReceive), (1 << 5, Stop::NoForward)];
     const MAC_AND_NAME: usize = 26;
     let mut ports = Vec::new();
     while !body.is_empty() {

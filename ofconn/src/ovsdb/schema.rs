@@ -56,6 +56,7 @@ impl Table {
                 BfdStatus,
                 Ifindex,
                 Mtu,
+                AdminState,
                 LinkState,
                 PolicingRate,
                 PolicingBurst,
@@ -109,6 +110,7 @@ macro_rules! columns {
 }
 
 columns! {
+    AdminState "admin_state" Optional,
     Bfd "bfd" Map,
     BfdStatus "bfd_status" Map,
     Bridges "bridges" Set,

@@ -153,14 +153,14 @@ impl<'a> Placement<'a> {
         }
     }
 
-    /// Why an interface that someone else has plugged cannot be relied on, though it has a number.
+    /// Why the interface cannot be relied on, though it has a number.
     pub(super) fn hindrance(
         &self,
         device: &Device,
         replica: &Replica,
         is_named: impl Fn(&str) -> bool,
     ) -> Option<(PortCause, String)> {
-        let &Self::Found(plug, Role::Borrowed) = self else { return None };
+        let &Self::Found(plug, _) = self else { return None };
         let name = number_of(plug).map(|_| plug.interface.name())?;
         if has_vanished(plug) {
             return Some((PortCause::NoDevice, format!("the device `{name}` has been deleted")));
@@ -175,14 +175,18 @@ impl<'a> Placement<'a> {
         let rivals = candidates(device, replica, is_named).filter(is_alive);
         let mut rivals = Vec::from_iter(rivals.map(|plug| plug.interface.name()));
         rivals.sort_unstable();
-        (rivals.len() > 1).then(|| {
+        if rivals.len() > 1 {
             let reason = format!(
                 "the interfaces `{}` have the same iface-id, and only `{name}` has its flows; \
                  remove all but the guest's",
                 rivals.join("`, `")
             );
-            (PortCause::DuplicateDevice, reason)
-        })
+            return Some((PortCause::DuplicateDevice, reason));
+        }
+        // The switch makes these down, and cannot see them once they move to another namespace.
+        let is_own_device = matches!(plug.interface.text(Column::Type), "internal" | "tap");
+        (plug.interface.text(Column::AdminState) == "down" && !is_own_device)
+            .then(|| (PortCause::Stopped, format!("the device `{name}` has been set down")))
     }
 }
 

@@ -162,3 +162,18 @@ fn a_port_that_changes_its_type_or_bridge_keeps_the_rate_limits_that_others_gave
     }
     assert_eq!(switch.vsctl("port-to-br p -- get interface p type"), "b\n\"\"\n");
 }
+
+#[test]
+#[ignore = "needs Open vSwitch and root: run scripts/test"]
+fn an_internal_interface_is_active_before_its_user_sets_it_up_whoever_has_plugged_it() {
+    let host = Namespace::create();
+    let switch = Switch::start_in(&host);
+    let ports = "ports.vm.type = 'internal'\nports.pod = { bridge = 'br0', iface_id = 'it' }";
+    let rig = Rig::start(&switch, &format!("{OWN_AND_GUEST}\n{ports}"));
+    switch.vsctl("add-port br0 pod -- set interface pod type=internal external_ids:iface-id=it");
+    for port in ["vm", "pod"] {
+        rig.await_port(port);
+        wait_until("its link's state", || rig.connector.status().is_link_up(port) == Some(false));
+        assert_eq!(rig.port(port), PortState::Active);
+    }
+}
