@@ -10,6 +10,7 @@ mod default_group;
 mod fleet;
 mod fleet_writes;
 mod frames;
+mod no_products;
 mod overlay;
 mod port_burst;
 mod repair;
@@ -53,6 +54,11 @@ pub const ALL: &[Benchmark] = &[
         name: "default-group",
         about: "120 and 1,000 ports in a group that admits its own members, beside OVN",
         run: default_group::run,
+    },
+    Benchmark {
+        name: "no-products",
+        about: "1,000 ports that share 1,000 rules; 400 claims among 4,000 ports on 200 hosts",
+        run: no_products::run,
     },
     Benchmark {
         name: "revalidation",

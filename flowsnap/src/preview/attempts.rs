@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use super::connection::{Connection, Station};
 use super::fleet::unused_name;
 use super::journey::End;
+use super::owners::Owners;
 use crate::{Config, Endpoint, Expectation, Kind, MacAddr, Name, Port, Protocol};
 
 /// The first of the ports that clients choose for themselves.
@@ -25,6 +26,7 @@ pub(super) struct Attempt {
 /// reached only through a router, so it gets a port without port security to play that part.
 pub(super) struct Scene {
     pub(super) config: Config,
+    owners: Owners,
     /// By network and host.
     routers: HashMap<(Name, Option<Name>), (Name, MacAddr)>,
 }
@@ -39,7 +41,7 @@ struct Party {
 
 impl Scene {
     pub(super) fn new(config: &Config) -> Self {
-        Self { config: config.clone(), routers: HashMap::new() }
+        Self { config: config.clone(), owners: Owners::of(config), routers: HashMap::new() }
     }
 
     /// Every pair of the ends' addresses, or why there is none.
@@ -93,7 +95,7 @@ impl Scene {
                 }
             }
             &Endpoint::Address(address) => {
-                let owners = self.config.ports().iter().filter_map(|(name, port)| {
+                let owners = self.owners.of_address(address).iter().filter_map(|(name, port)| {
                     let own = port.mac().filter(|_| port.ips().contains(&address));
                     let mut pairs = port.address_pairs().iter();
                     let paired =

@@ -32,7 +32,8 @@ impl Upheld {
 /// that fails gives an error of the kind [`BrokenClaim`](crate::ConfigErrorKind::BrokenClaim), with
 /// its place and the deciding rule; further ones are the error's [`others`](ConfigError::others).
 ///
-/// It compiles the program of each host that has an end of a claim. With no claims it is free.
+/// Of each host that has an end of a claim, it compiles the flows that the claim can meet.
+/// With no claims it is free.
 pub fn check_claims(config: &Config, host: Option<&str>) -> Result<Vec<Upheld>, ConfigError> {
     if config.expectations().is_empty() {
         return Ok(Vec::new());
@@ -47,10 +48,16 @@ pub fn check_claims(config: &Config, host: Option<&str>) -> Result<Vec<Upheld>, 
         plans.push((name, claim, scene.attempts(claim).map_err(unfit)?));
     }
     let mut fleet = Fleet::new(&scene.config, host);
+    // Claims between the same hosts go together, while those hosts' flows are at hand.
+    plans.sort_by_cached_key(|(_, _, attempts)| {
+        let host = |end: &End| scene.config.ports().get(end.port()?)?.host();
+        attempts.first().map(|attempt| (host(&attempt.from), host(&attempt.to)))
+    });
     let mut outcomes = Vec::new();
     for (name, claim, attempts) in plans {
         outcomes.push((name, claim, furthest(&mut fleet, &attempts)?));
     }
+    outcomes.sort_by_key(|&(name, ..)| name);
     let verdicts = outcomes.iter().map(|(name, claim, outcome)| judge(name, claim, outcome));
     gather_faults(verdicts).map_err(|error| config.locate(error))?;
     let upheld =
@@ -59,14 +66,11 @@ pub fn check_claims(config: &Config, host: Option<&str>) -> Result<Vec<Upheld>, 
 }
 
 fn furthest(fleet: &mut Fleet, attempts: &[Attempt]) -> Result<Outcome, ConfigError> {
-    let network = |end: &End, fleet: &Fleet| match end {
-        End::Port(name) => fleet.config().ports().get(name)?.network().cloned(),
-        End::Outside => None,
-    };
+    let network =
+        |end: &End, fleet: &Fleet| fleet.config().ports().get(end.port()?)?.network().cloned();
     let mut furthest: Option<Outcome> = None;
     for Attempt { from, to, connection } in attempts {
-        let mut outcome =
-            fleet.connect((from, to), &connection.request(), connection.reply().as_ref())?;
+        let mut outcome = fleet.connect((from, to), connection)?;
         if let (Reach::Blocked, Some(a), Some(b)) =
             (outcome.reach, network(from, fleet), network(to, fleet))
             && a != b

@@ -1,7 +1,8 @@
-//! Every host's program for one configuration. Each is compiled when first needed, and never
-//! published.
+//! Every host's program for one configuration, as far as the connections that were judged need it.
+//! None is ever published.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::mem;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
@@ -9,15 +10,37 @@ use flowsnap_compile::Compile;
 use flowsnap_engine::MAX_DEVICE_NAME;
 use flowsnap_xlate::BridgeId;
 
+use super::Connection;
+use super::excerpt::{Excerpt, Needs, Source};
 use crate::trace::Tracer;
 use crate::{Config, ConfigError, Host, Kind, Name, Network, Port, Program, Snapshot};
 
+/// With more flows than this on more hosts than this, the host that was used least lately is dropped.
+const FLOWS_KEPT: usize = 30_000;
+const HOSTS_KEPT: usize = 16;
+
 #[derive(Debug)]
 pub(super) struct Fleet {
-    config: Config,
+    source: Source,
     /// The host that ports with no `host` are on.
     home: Name,
-    sites: HashMap<Name, Arc<Site>>,
+    /// Those of the connection that is being judged.
+    needs: Needs,
+    pub(super) hosts: HashMap<Name, Kept>,
+    /// How many connections have been begun.
+    clock: u64,
+    /// How many flows have been derived.
+    pub(super) work: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Kept {
+    excerpt: Excerpt,
+    /// The provider bridges that traces do not enter.
+    dead_ends: Vec<BridgeId>,
+    pub(super) program: Program,
+    site: Option<Arc<Site>>,
+    last_used: u64,
 }
 
 /// One host's switch.
@@ -51,11 +74,12 @@ impl Fleet {
             config.remove(Kind::Mirror, name);
             config.remove(Kind::Port, mirror.output());
         }
-        Self { config, home, sites: HashMap::new() }
+        let (source, needs) = (Source::new(config), Needs::default());
+        Self { source, home, needs, hosts: HashMap::new(), clock: 0, work: 0 }
     }
 
     pub(super) fn config(&self) -> &Config {
-        &self.config
+        &self.source.config
     }
 
     pub(super) fn host_of(&self, port: &Port) -> Name {
@@ -63,27 +87,62 @@ impl Fleet {
     }
 
     pub(super) fn network_of(&self, port: &Port) -> Option<&Arc<Network>> {
-        self.config.networks().get(port.network()?)
+        self.config().networks().get(port.network()?)
+    }
+
+    /// From now on, sites have all the flows that `connection` can meet between the ports `ends`.
+    pub(super) fn begin(&mut self, ends: &[&Name], connection: &Connection) {
+        self.needs = self.source.needs(ends.iter().copied(), connection);
+        self.clock += 1;
     }
 
     pub(super) fn site(&mut self, host: &Name) -> Result<Arc<Site>, ConfigError> {
-        if let Some(site) = self.sites.get(host) {
-            return Ok(Arc::clone(site));
+        if !self.hosts.contains_key(host) {
+            self.add(host)?;
         }
-        let snapshot = Snapshot::new(&self.config, Some(host))?;
-        let mut tracer = Tracer::new(Program::compile(&snapshot));
-        // With no port to the outside in the configuration, someone else has added one.
-        for bridge in snapshot.networks().values().filter_map(|it| Some(it.provider()?.bridge())) {
-            let is_on_it =
-                |port: &Arc<Port>| port.bridge() == Some(bridge) && snapshot.is_local(port);
-            if !snapshot.ports().values().any(is_on_it) {
-                tracer.stop_at(BridgeId::of(bridge));
-            }
+        let kept = self.hosts.get_mut(host).expect("it has just been added");
+        if mem::replace(&mut kept.last_used, self.clock) != self.clock
+            && kept.excerpt.grow(&self.needs, &self.source)?
+        {
+            kept.site = None;
         }
-        let site = Arc::new(Site { host: host.clone(), snapshot, tracer });
-        self.sites.insert(host.clone(), Arc::clone(&site));
-        Ok(site)
+        let site = kept.site.get_or_insert_with(|| {
+            let snapshot = kept.excerpt.snapshot();
+            kept.program = kept.program.next(&snapshot);
+            self.work += kept.program.work();
+            let mut tracer = Tracer::new(kept.program.clone());
+            kept.dead_ends.iter().for_each(|&bridge| tracer.stop_at(bridge));
+            Arc::new(Site { host: host.clone(), snapshot, tracer })
+        });
+        Ok(Arc::clone(site))
     }
+
+    fn add(&mut self, host: &Name) -> Result<(), ConfigError> {
+        if self.hosts.is_empty() {
+            // No excerpt would show a fault between two objects that it does not have.
+            Snapshot::new(self.config(), Some(&self.home))?;
+        }
+        while self.hosts.len() > HOSTS_KEPT
+            && self.hosts.values().map(|it| it.program.flow_count()).sum::<usize>() > FLOWS_KEPT
+            && let Some((_, oldest)) =
+                self.hosts.iter().map(|(name, it)| (it.last_used, name)).min()
+        {
+            self.hosts.remove(&oldest.clone());
+        }
+        let excerpt = self.source.excerpt(host)?;
+        let (dead_ends, program) = (dead_ends(&excerpt.snapshot()), Program::default());
+        self.hosts
+            .insert(host.clone(), Kept { excerpt, dead_ends, program, site: None, last_used: 0 });
+        Ok(())
+    }
+}
+
+/// The provider bridges with no port to the outside in the configuration. Someone else has added one.
+fn dead_ends(snapshot: &Snapshot) -> Vec<BridgeId> {
+    let providers = snapshot.networks().values().filter_map(|it| Some(it.provider()?.bridge()));
+    let local = snapshot.ports().values().filter(|port| snapshot.is_local(port));
+    let with_ports = BTreeSet::from_iter(local.filter_map(|port| port.bridge()));
+    BTreeSet::from_iter(providers).difference(&with_ports).map(|it| BridgeId::of(it)).collect()
 }
 
 fn is_bare(port: &Port) -> bool {

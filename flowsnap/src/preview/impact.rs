@@ -95,10 +95,9 @@ impl Impact {
         if !self.sides.iter().zip(&ends).any(|(side, ends)| has_way_in(side, ends)) {
             return Ok(Effect::Unknown("no port has its source MAC".to_owned()));
         }
-        let (request, reply) = (connection.request(), connection.reply());
         let mut judge = |side: usize| {
             let [from, to] = &ends[side];
-            self.sides[side].0.connect((from, to), &request, reply.as_ref())
+            self.sides[side].0.connect((from, to), connection)
         };
         Ok(compare(judge(0)?, judge(1)?))
     }

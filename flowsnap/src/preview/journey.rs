@@ -14,6 +14,7 @@ use flowsnap_xlate::{
     Bridge, BridgeId, DatapathAction, DatapathParts, PortId, PortKind, Trace, TunnelHeader,
 };
 
+use super::Connection;
 use super::fleet::{Fleet, Site};
 use crate::{ConfigError, Name, Packet, Port, Verdict};
 
@@ -23,6 +24,15 @@ pub(super) enum End {
     Port(Name),
     /// Something that the configuration does not describe.
     Outside,
+}
+
+impl End {
+    pub(super) fn port(&self) -> Option<&Name> {
+        match self {
+            Self::Port(name) => Some(name),
+            Self::Outside => None,
+        }
+    }
 }
 
 /// How far a connection gets, from the least.
@@ -76,8 +86,19 @@ struct Journey<'a> {
 }
 
 impl Fleet {
-    /// Sends `request` from one end to the other, and then `reply`, if there is one, back.
+    /// Sends the first packet of `connection` from one end to the other, and then its reply, if it has
+    /// one, back.
     pub(super) fn connect(
+        &mut self,
+        (from, to): (&End, &End),
+        connection: &Connection,
+    ) -> Result<Outcome, ConfigError> {
+        let ports = [from, to].into_iter().filter_map(End::port);
+        self.begin(&Vec::from_iter(ports), connection);
+        self.follow((from, to), &connection.request(), connection.reply().as_ref())
+    }
+
+    pub(super) fn follow(
         &mut self,
         (from, to): (&End, &End),
         request: &Key,
@@ -123,8 +144,7 @@ impl Leg {
 
 impl Journey<'_> {
     fn port(&self, end: &End) -> Option<Port> {
-        let End::Port(name) = end else { return None };
-        self.fleet.config().ports().get(name).map(|port| Port::clone(port))
+        self.fleet.config().ports().get(end.port()?).map(|port| Port::clone(port))
     }
 
     /// Every way in which a packet of `from` may come into a switch.

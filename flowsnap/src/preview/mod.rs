@@ -34,11 +34,14 @@
 mod attempts;
 mod claims;
 mod connection;
+mod excerpt;
 mod fleet;
 mod impact;
 mod journey;
 mod owners;
 mod programs;
+#[cfg(test)]
+mod tests;
 mod traffic;
 
 pub use claims::{Upheld, check_claims};

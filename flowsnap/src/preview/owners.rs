@@ -1,6 +1,7 @@
-//! Which ports a captured connection runs between.
+//! Which ports a connection runs between.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::connection::{Connection, Station};
@@ -8,20 +9,35 @@ use crate::{Config, MacAddr, Name, Port};
 
 type Owner = (Name, Arc<Port>);
 
-/// The ports that may use each MAC.
-#[derive(Debug)]
-pub(super) struct Owners(HashMap<MacAddr, Vec<Owner>>);
+/// The ports that may use each MAC, and those that have each address as a member of groups.
+#[derive(Debug, Default)]
+pub(super) struct Owners {
+    by_mac: HashMap<MacAddr, Vec<Owner>>,
+    by_address: HashMap<IpAddr, Vec<Owner>>,
+}
 
 impl Owners {
     pub(super) fn of(config: &Config) -> Self {
-        let mut owners = HashMap::<_, Vec<Owner>>::new();
+        let mut owners = Self::default();
         for (name, port) in config.ports().iter() {
+            let owner = || (name.clone(), Arc::clone(port));
             for mac in port.mac().into_iter().chain(port.address_pairs().iter().map(|it| it.mac()))
             {
-                owners.entry(mac).or_default().push((name.clone(), Arc::clone(port)));
+                owners.by_mac.entry(mac).or_default().push(owner());
+            }
+            for address in BTreeSet::from_iter(port.member_addresses()) {
+                owners.by_address.entry(address).or_default().push(owner());
             }
         }
-        Self(owners)
+        owners
+    }
+
+    pub(super) fn of_mac(&self, mac: MacAddr) -> &[Owner] {
+        self.by_mac.get(&mac).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn of_address(&self, address: IpAddr) -> &[Owner] {
+        self.by_address.get(&address).map_or(&[], Vec::as_slice)
     }
 
     /// The opener's port and the receiver's.
@@ -49,8 +65,8 @@ impl Owners {
 
     /// The owners of the station's MAC, or one `None` if it has none.
     fn candidates(&self, station: Station) -> impl Iterator<Item = Option<&Owner>> {
-        let owners = self.0.get(&station.mac);
-        owners.into_iter().flatten().map(Some).chain(owners.is_none().then_some(None))
+        let owners = self.of_mac(station.mac);
+        owners.iter().map(Some).chain(owners.is_empty().then_some(None))
     }
 }
 
