@@ -18,6 +18,14 @@ const LARGEST_DUMP: u64 = 512 << 20;
 /// The longest line of a file that is read as a stream, and so may be endless.
 const LONGEST_LINE: usize = 64 << 10;
 
+/// How large a configuration may turn out.
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub(crate) struct Limit {
+    /// Refuse a configuration for which a host would need more flows than this
+    #[arg(long, value_name = "N", default_value_t = flowsnap_compile::USUAL_MAX_FLOWS)]
+    pub(crate) max_flows: usize,
+}
+
 /// Which machine a configuration is read for.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Host {

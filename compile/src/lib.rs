@@ -7,6 +7,7 @@
 //! `features` has one file for each thing that the pipeline does. `pipeline` has what they share, and
 //! runs them. `incremental` makes a change cost what it changes, and knows nothing of networks.
 
+mod budget;
 mod compiler;
 mod digest;
 mod directory;
@@ -22,6 +23,7 @@ mod program_datapath;
 mod question;
 mod zone;
 
+pub use budget::{Budget, USUAL_MAX_FLOWS};
 pub use compiler::start_compiler;
 pub use digest::Digest;
 pub use directory::Directory;

@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use crate::cell::Watcher;
 use crate::concurrent::writer::{Intake, Machine, writer};
 use crate::{
-    Answer, CommitError, Config, ConfigError, Draft, Name, Numbering, Report, Snapshot,
+    Answer, CommitError, Config, ConfigError, Draft, Meter, Name, Numbering, Report, Snapshot,
     Transaction, Version, block_on,
 };
 
@@ -48,6 +48,7 @@ pub struct EngineBuilder {
     version: Version,
     capacity: usize,
     admit: Admit,
+    meter: Option<Box<dyn Meter>>,
     persist: Persist,
 }
 
@@ -81,6 +82,11 @@ impl EngineBuilder {
         Self { admit: Box::new(admit), ..self }
     }
 
+    /// Sets what refuses a transaction for its cost. The starting configuration may cost more.
+    pub fn meter(self, meter: impl Meter + 'static) -> Self {
+        Self { meter: Some(Box::new(meter)), ..self }
+    }
+
     /// Sets the step that stores each batch before anyone sees it. It gets the snapshots before and
     /// after. If it fails, the whole batch is undone.
     pub fn persist(
@@ -96,8 +102,9 @@ impl EngineBuilder {
     ///
     /// If the system cannot start a thread.
     pub fn start(self) -> Result<Engine, ConfigError> {
-        let Self { config, host, numbering, version, capacity, mut admit, persist } = self;
+        let Self { config, host, numbering, version, capacity, mut admit, meter, persist } = self;
         let draft = Draft::admitted(&config, host.as_deref(), numbering, version, &mut admit)?;
+        let draft = meter.into_iter().fold(draft, Draft::metered);
         let (first, counters) = (draft.snapshot(), Arc::<Counters>::default());
         let keeper = Keeper {
             committed: first.clone(),
@@ -192,6 +199,7 @@ impl Engine {
             version: Version::FIRST,
             capacity: DEFAULT_CAPACITY,
             admit: Box::new(|_, _| Ok(())),
+            meter: None,
             persist: Box::new(|_, _| Ok(())),
         }
     }

@@ -22,6 +22,8 @@ pub enum ConfigErrorKind {
     Unreadable,
     /// The input is valid, but does not do what one of its claims says.
     BrokenClaim,
+    /// The input is valid, but a host would need more flows for it than it may have.
+    TooManyFlows,
 }
 
 /// A place in a text.
@@ -241,6 +243,11 @@ impl std::error::Error for ConfigError {}
 /// The refusal of a configuration whose claim `name` does not hold.
 pub fn broken_claim(name: &str, cause: String) -> ConfigError {
     ConfigError::at(Kind::Expectation, name, cause).of_kind(ConfigErrorKind::BrokenClaim)
+}
+
+/// Makes `refusal` one for the number of flows.
+pub fn too_many_flows(refusal: ConfigError) -> ConfigError {
+    refusal.of_kind(ConfigErrorKind::TooManyFlows)
 }
 
 /// Fails with the first fault among `checks`, which carries the next ones.

@@ -31,5 +31,6 @@ pub fn excesses(snapshot: &Snapshot) -> impl Iterator<Item = String> {
         let fault = bfd::check_values(name, snapshot.ports().get(name)?, None).err()?;
         Some(format!("the switch ignores {fault}"))
     });
-    sharing::excesses(snapshot).chain(unmet).chain(ignored)
+    let overload = crate::overload(snapshot).map(String::from);
+    overload.into_iter().chain(sharing::excesses(snapshot)).chain(unmet).chain(ignored)
 }

@@ -46,9 +46,11 @@ pub use device::{Binding, Device, DeviceId, Incarnation, MAX_DEVICE_NAME};
 pub use document::cost::memory_to_read;
 pub use document::schema::json_schema;
 pub use document::{load_part, read_part};
-pub use draft::{Draft, Numbering, is_restated};
+pub use draft::{Draft, Meter, Numbering, is_restated, overload};
 pub use engine::{Engine, EngineBuilder, EngineStats};
-pub use error::{ConfigError, ConfigErrorKind, Location, broken_claim, gather_faults};
+pub use error::{
+    ConfigError, ConfigErrorKind, Location, broken_claim, gather_faults, too_many_flows,
+};
 pub use format::{format_of, format_of_config};
 pub use kinds::flow_set::names::{by_number, stored_json};
 pub use kinds::*;

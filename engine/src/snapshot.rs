@@ -104,6 +104,8 @@ pub struct Snapshot {
     /// The local ports that have a BFD value which the switch ignores.
     pub(crate) odd_bfd: Set<Name>,
     pub(crate) restated: Map<Restated, Versions>,
+    /// Why it is too costly to be compiled.
+    pub(crate) overload: Option<Arc<str>>,
     pub(crate) devices: Map<DeviceId, Arc<Device>>,
     pub(crate) links: Map<DeviceId, Link>,
     pub(crate) router_zones: Map<Name, u16>,

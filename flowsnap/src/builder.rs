@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use flowsnap_compile::{admit, start_compiler};
+use flowsnap_compile::{Budget, USUAL_MAX_FLOWS, admit, start_compiler};
 use flowsnap_engine::cell::Watcher;
-use flowsnap_engine::{Engine, Numbering};
+use flowsnap_engine::{Engine, Numbering, overload};
 use flowsnap_ofconn::{Connector, Options};
 
+use crate::compile::check_cost;
 use crate::embedded::EmbeddedSwitch;
 use crate::handle::Switch;
 use crate::ovs::{Mode, Plan, Target};
@@ -53,6 +54,9 @@ pub(crate) struct Start {
     pub(crate) version: Version,
     pub(crate) host: Option<Name>,
     pub(crate) allow_empty: bool,
+    pub(crate) max_flows: usize,
+    /// Whether `config` comes from a store, where only a running flowsnap can mend it.
+    pub(crate) is_stored: bool,
     /// The steps that store each batch, in order.
     pub(crate) persist: Vec<Persist>,
     #[cfg(feature = "state")]
@@ -108,6 +112,8 @@ impl Builder {
                 version: Version::FIRST,
                 host: None,
                 allow_empty: false,
+                max_flows: USUAL_MAX_FLOWS,
+                is_stored: false,
                 persist: Vec::new(),
                 #[cfg(feature = "state")]
                 state: None,
@@ -154,6 +160,16 @@ impl Builder {
         Self { start: Start { allow_empty, ..self.start }, ..self }
     }
 
+    /// Refuses each change after which this host would need more flows than this. The default is
+    /// 2,000,000.
+    ///
+    /// A starting configuration that needs more is an error, unless it comes from a state folder or
+    /// there is a [`persist`](Self::persist) step. Then flowsnap starts, leaves the switch as it is,
+    /// shows a [problem](crate::Status::problems), and takes only changes that need no more flows.
+    pub fn max_flows(self, max_flows: usize) -> Self {
+        Self { start: Start { max_flows, ..self.start }, ..self }
+    }
+
     /// Says what happens when Open vSwitch goes away or refuses something.
     pub fn mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
@@ -184,14 +200,14 @@ impl Builder {
         + Send
         + 'static,
     ) -> Self {
-        Self { start: Start { persist: vec![Box::new(persist)], ..self.start }, ..self }
+        let persist: Vec<Persist> = vec![Box::new(persist)];
+        Self { start: Start { persist, is_stored: true, ..self.start }, ..self }
     }
 
     /// Validates and compiles the configuration on the calling thread, then connects to the switch.
     ///
     /// It returns once nothing on the switch is in the way; [`Flowsnap::installed`] waits for the
     /// flows.
-    #[cfg_attr(not(feature = "state"), expect(unused_mut))]
     pub async fn start(mut self) -> Result<Flowsnap, StartError> {
         let numbering = match self.choice.as_ref().ok_or(StartError::NoSwitch)? {
             Choice::Embedded => Numbering::Engine,
@@ -202,6 +218,8 @@ impl Builder {
         #[cfg(feature = "etcd")]
         let member = self.start.member()?;
         let options = self.ovs_options();
+        // A single attempt cannot wait for a mend.
+        self.start.is_stored &= self.mode != Mode::Once;
         let (engine, programs) = start_stages(self.start, numbering)?;
         let switch = match options {
             Some(options) => {
@@ -235,10 +253,11 @@ impl Builder {
 
     /// Says what [`start`](Self::start) would change on Open vSwitch, and writes nothing. It works
     /// beside another flowsnap that manages the switch. It reads a state folder, and does not ask etcd.
-    #[cfg_attr(not(feature = "state"), expect(unused_mut))]
     pub async fn plan(mut self) -> Result<Plan, StartError> {
         #[cfg(feature = "state")]
         self.start.read_state()?;
+        // Without flows there is no plan.
+        self.start.is_stored = false;
         let options = self.ovs_options().ok_or(StartError::NoSwitch)?;
         let (engine, programs) = start_stages(self.start, Numbering::Switch)?;
         Ok(flowsnap_ofconn::plan(options, programs, move |report| engine.report(report)).await?)
@@ -255,14 +274,18 @@ impl Builder {
 }
 
 fn start_stages(
-    Start { config, version, host, mut persist, .. }: Start,
+    Start { config, version, host, max_flows, is_stored, mut persist, .. }: Start,
     numbering: Numbering,
 ) -> Result<(Arc<Engine>, Watcher<Program>), StartError> {
-    let engine = Engine::builder(config).version(version).numbering(numbering).admission(admit);
+    let engine = Engine::builder(config.clone()).version(version).numbering(numbering);
+    let engine = engine.admission(admit).meter(Budget::new(max_flows));
     let engine = host.into_iter().fold(engine, |engine, host| engine.host(host));
     let engine = engine
         .persist(move |before, after| persist.iter_mut().try_for_each(|step| step(before, after)))
         .start()?;
+    if !is_stored && overload(&engine.snapshot()).is_some() {
+        check_cost(&engine.snapshot(), &config, max_flows)?;
+    }
     let programs = start_compiler(engine.watch()).map_err(StartError::Thread)?;
     Ok((Arc::new(engine), programs))
 }

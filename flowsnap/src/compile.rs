@@ -1,6 +1,6 @@
 //! Compiling outside a running flowsnap.
 
-use flowsnap_compile::Compile;
+use flowsnap_compile::{Budget, Compile, USUAL_MAX_FLOWS};
 use flowsnap_engine::check_as_change;
 
 use crate::{Config, ConfigError, Program, Snapshot};
@@ -18,10 +18,29 @@ use crate::{Config, ConfigError, Program, Snapshot};
 /// # Ok::<(), flowsnap::ConfigError>(())
 /// ```
 pub fn compile(config: &Config, host: Option<&str>) -> Result<Program, ConfigError> {
+    compile_within(config, host, USUAL_MAX_FLOWS)
+}
+
+/// [`compile`], with another [limit on flows](crate::Builder::max_flows).
+pub fn compile_within(
+    config: &Config,
+    host: Option<&str>,
+    max_flows: usize,
+) -> Result<Program, ConfigError> {
     let snapshot = Snapshot::new(config, host)?;
     check_as_change(config, host, Config::new)?;
     admit_whole(&snapshot, config)?;
+    check_cost(&snapshot, config, max_flows)?;
     Ok(Program::compile(&snapshot))
+}
+
+/// Checks that `snapshot`, which was made from `config`, needs at most `max_flows`.
+pub(crate) fn check_cost(
+    snapshot: &Snapshot,
+    config: &Config,
+    max_flows: usize,
+) -> Result<(), ConfigError> {
+    Budget::of(snapshot, max_flows).check(snapshot).map_err(|refusal| config.locate(refusal))
 }
 
 /// Checks every network of `snapshot`, which was made from `config`, against the switch's limits.

@@ -113,7 +113,7 @@ impl Start {
     pub(crate) fn member(&self) -> Result<Option<Member>, Error> {
         let Some(etcd) = &self.etcd else { return Ok(None) };
         let host = self.host.clone().ok_or(Error::NoHost)?;
-        Member::new(Cluster::new(etcd)?, host, &self.config).map(Some)
+        Member::new(Cluster::new(etcd)?, host, &self.config, self.max_flows).map(Some)
     }
 }
 

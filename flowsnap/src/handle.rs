@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use flowsnap_engine::Engine;
 use flowsnap_engine::cell::Watcher;
+use flowsnap_engine::{Engine, overload};
 use flowsnap_ofconn::Connector;
 
 use crate::embedded::EmbeddedSwitch;
@@ -135,7 +135,10 @@ impl Flowsnap {
             Switch::Ovs(connector) => connector.installed(version).await,
             Switch::Embedded { running, .. } => {
                 let mut running = running.clone();
-                let installed = running.until(|program| program.snapshot().version() >= version);
+                let installed = running.until(|program| {
+                    let snapshot = program.snapshot();
+                    snapshot.version() >= version && overload(snapshot).is_none()
+                });
                 installed.await.map(drop).ok_or(SwitchError::Stopped)
             }
         }

@@ -72,7 +72,7 @@ pub mod translate;
 mod translator;
 
 pub use builder::{Builder, StartError};
-pub use compile::compile;
+pub use compile::{compile, compile_within};
 pub use flowsnap_compile::Program;
 pub use flowsnap_engine::{
     AddressPair, AddressSet, Affinity, Answer, Backend, Balancer, BfdState, BfdStatus, Bridge,

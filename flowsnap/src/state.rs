@@ -165,7 +165,7 @@ impl Start {
     fn resume(&mut self, Stored { config, version }: Stored) {
         self.version = self.version.max(version);
         if let Some(config) = config {
-            (self.config, self.allow_empty) = (config, true);
+            (self.config, self.allow_empty, self.is_stored) = (config, true, true);
         }
     }
 }

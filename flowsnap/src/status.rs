@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::{Arc, OnceLock};
 
 use flowsnap_engine::cell::Watcher;
-use flowsnap_engine::excesses;
+use flowsnap_engine::{excesses, overload};
 use flowsnap_ofconn as ofconn;
 
 use crate::ovs::Repair;
@@ -58,7 +58,9 @@ impl Status {
     pub fn installed_version(&self) -> Option<Version> {
         match &self.source {
             Source::Ovs(status) => status.installed_version(),
-            Source::Embedded(program) => Some(program.snapshot().version()),
+            Source::Embedded(program) => {
+                overload(program.snapshot()).is_none().then(|| program.snapshot().version())
+            }
         }
     }
 
@@ -77,7 +79,11 @@ impl Status {
             Source::Embedded(program) => {
                 let snapshot = program.snapshot();
                 let is_local = snapshot.is_local(snapshot.ports().get(name)?);
-                Some(if is_local { PortState::Active } else { PortState::Remote })
+                Some(match overload(snapshot) {
+                    _ if !is_local => PortState::Remote,
+                    Some(reason) => PortState::Pending(reason.into()),
+                    None => PortState::Active,
+                })
             }
         }
     }

@@ -124,6 +124,7 @@ pub enum Error {
         flows: Vec<RejectedFlow>,
     },
     /// The configuration was stored before a limit that it is past. It runs, and fails no wait.
+    /// Only one that needs too many flows does not run: waits then last until it is mended.
     #[error("{reason}")]
     #[non_exhaustive]
     PastLimit {

@@ -35,14 +35,17 @@ pub(crate) struct Compile {
     bridge: Option<String>,
     #[command(flatten)]
     host: input::Host,
+    #[command(flatten)]
+    limit: input::Limit,
 }
 
 impl Compile {
     pub(crate) fn run(self, output: &mut Output) -> Result {
         output.begin(format!("Compiling {}", input::name_of(&self.config)));
-        let program = flowsnap::compile(
+        let program = flowsnap::compile_within(
             &self.host.read_config(&self.config, output)?,
             self.host.name.as_deref(),
+            self.limit.max_flows,
         )?;
         let (bridge, flows) = self.choose_bridge(&program)?;
         let listing = Listing { program: &program, bridge, flows };

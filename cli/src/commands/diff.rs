@@ -39,6 +39,8 @@ pub(crate) struct Diff {
     default_port: Option<String>,
     #[command(flatten)]
     host: input::Host,
+    #[command(flatten)]
+    limit: input::Limit,
     /// List every flow that would change, however many
     #[arg(long)]
     all: bool,
@@ -67,7 +69,8 @@ impl Diff {
         output.begin("Compiling both configurations");
         let (old, new) =
             (self.host.read_config(&self.old, output)?, self.host.read_config(&self.new, output)?);
-        let [before, after] = flowsnap::preview::programs(&old, &new, self.host.name.as_deref())?;
+        let (host, max_flows) = (self.host.name.as_deref(), self.limit.max_flows);
+        let [before, after] = flowsnap::preview::programs_within(&old, &new, host, max_flows)?;
         let (objects, flows) = (Vec::from_iter(old.diff(&new)), flow_changes(&before, &after));
         let judged = self.judge(&old, &new, output)?;
         if output.wants_json() {

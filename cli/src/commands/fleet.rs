@@ -29,15 +29,16 @@ impl Handover<'_> {
         &self,
         cluster: &Cluster,
         wait: bool,
+        limit: input::Limit,
         output: &mut Output,
     ) -> Result {
         let start = Instant::now();
         let (file, layout) = (self.read(output)?, &cluster.layout);
-        let document = Document { config: &file, owner: self.owner };
+        let document = Document { config: &file, owner: self.owner, max_flows: limit.max_flows };
         output.begin("Checking it for every host");
         let config = match self.owner {
             Some(_) => Plan::make(document, &cluster.connect().await?, layout).await?.config,
-            None => check::fleet(&file).map(|()| file.clone())?,
+            None => check::fleet(&file, limit.max_flows).map(|()| file.clone())?,
         };
         self.check_claims(&file, &config, None, output)?;
         output.begin("Comparing it with etcd");

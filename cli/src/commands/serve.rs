@@ -43,6 +43,8 @@ pub(crate) struct Serve {
     socket: Option<PathBuf>,
     #[command(flatten)]
     host: input::Host,
+    #[command(flatten)]
+    limit: input::Limit,
     /// Take over a bridge that flowsnap did not make, replacing all its flows
     #[arg(long, value_name = "BRIDGE", conflicts_with = "embedded")]
     adopt: Vec<String>,
@@ -69,6 +71,7 @@ impl Serve {
             embedded: _,
             socket,
             host,
+            limit: input::Limit { max_flows },
             adopt,
             zones,
             metrics,
@@ -88,6 +91,7 @@ impl Serve {
             metrics,
             log_level,
             limits,
+            max_flows,
             following,
         };
         runtime::block_on(daemon::serve(&settings, output))

@@ -69,9 +69,11 @@ fn print(status: &Value, output: &mut Output) -> Result {
     output.item("sent", list(sent.map(|(key, noun)| count(number(key), noun))))?;
     print_ports(status, output)?;
     print_fleet(&status["etcd"], output)?;
-    let mut problems =
-        status["problems"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    problems.try_for_each(|problem| output.item("problem", problem))
+    for (key, label) in [("problems", "problem"), ("warnings", "warning")] {
+        let mut lines = status[key].as_array().into_iter().flatten().filter_map(Value::as_str);
+        lines.try_for_each(|line| output.item(label, line))?;
+    }
+    Ok(())
 }
 
 fn print_fleet(etcd: &Value, output: &mut Output) -> Result {

@@ -20,6 +20,8 @@ pub(super) struct Target {
     pub(super) ovs: Option<PathBuf>,
     #[command(flatten)]
     pub(super) host: input::Host,
+    #[command(flatten)]
+    pub(super) limit: input::Limit,
     /// Take over a bridge that flowsnap did not make, replacing all its flows
     #[arg(long, value_name = "BRIDGE", requires = "ovs")]
     adopt: Vec<String>,
@@ -50,6 +52,7 @@ impl Target {
 
     pub(super) fn builder(&self, config: Config) -> Builder {
         let builder = Flowsnap::builder(config).allow_empty(self.allow_empty);
+        let builder = builder.max_flows(self.limit.max_flows);
         let builder = self.host.name.iter().fold(builder, Builder::host);
         let builder = self.adopt.iter().fold(builder, Builder::adopt);
         let builder = self.zones.clone().into_iter().fold(builder, Builder::zones);

@@ -14,6 +14,7 @@ mod log;
 mod metrics;
 mod observer;
 mod socket;
+mod warnings;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
@@ -58,6 +59,7 @@ pub(crate) struct Settings {
     pub(crate) host: Host,
     pub(crate) adopt: Vec<String>,
     pub(crate) zones: Option<RangeInclusive<u16>>,
+    pub(crate) max_flows: usize,
     pub(crate) metrics: Option<SocketAddr>,
     pub(crate) log_level: Level,
     pub(crate) limits: LimitFlags,
@@ -126,6 +128,7 @@ pub(crate) async fn serve(settings: &Settings, output: &mut Output) -> Result {
     daemon.announce(settings, metrics_address, output)?;
 
     tokio::spawn(observer::observe(daemon.clone()));
+    tokio::spawn(warnings::log(daemon.clone()));
     let server =
         tokio::spawn(connections::serve(daemon.clone(), listener, api::router(daemon.clone())));
     let outcome = tokio::select! {
@@ -149,6 +152,7 @@ impl Daemon {
         let writes = metrics.store_writes();
         let folder = folder.on_write(move |time| writes.observe(time.as_secs_f64()));
         let mut builder = Flowsnap::builder(Config::new()).state_in(folder).mode(Mode::Patient);
+        builder = builder.max_flows(settings.max_flows);
         builder = following.iter().map(|it| it.etcd.clone()).fold(builder, Builder::etcd);
         builder = settings.adopt.iter().fold(builder, Builder::adopt);
         builder = settings.zones.clone().into_iter().fold(builder, Builder::zones);

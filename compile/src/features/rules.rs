@@ -37,17 +37,17 @@ const REMOTE: u8 = 1;
 const SERVICE: u8 = 2;
 
 /// A changing collection of addresses that a rule names as its remote.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Addresses {
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Addresses {
     Group(Name),
     Set(Name),
 }
 
 /// What all rules share that say the same about the same addresses. The addresses are one clause,
 /// and the rules' groups, protocols and ports the other, so the two are never multiplied.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Conjunction {
-    addresses: Addresses,
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Conjunction {
+    pub(crate) addresses: Addresses,
     direction: Direction,
     priority: u16,
     verdict: Verdict,
@@ -55,7 +55,7 @@ struct Conjunction {
 
 impl Conjunction {
     /// `None` for a rule whose remote is fixed.
-    fn of(rule: &Rule) -> Option<Self> {
+    pub(crate) fn of(rule: &Rule) -> Option<Self> {
         let addresses = match rule.remote() {
             Remote::Any | Remote::Prefix(_) => return None,
             Remote::Group(group) => Addresses::Group(group.clone()),

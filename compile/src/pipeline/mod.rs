@@ -10,7 +10,7 @@ mod sink;
 mod stage;
 
 pub(crate) use feature::{Feature, NoUnit, features};
-use flowsnap_engine::{Map, Name, Snapshot};
+use flowsnap_engine::{Map, Name, Snapshot, overload};
 use flowsnap_flow::OfPort;
 pub(crate) use guests::{Change, Exit, Guest, Local, Scope, Seat, Tunnel, Uplink};
 pub(crate) use profiles::{Place, Profile, Profiles, SLOTS};
@@ -34,9 +34,13 @@ pub(crate) struct Compiled {
     pub(crate) work: usize,
 }
 
-/// What is derived from `new`, given what was `compiled` from `old`.
+/// What is derived from `new`, given what was `compiled` from `old`. That is nothing if `new` is past
+/// its [budget](crate::Budget).
 pub(crate) fn advance(old: &Snapshot, compiled: &Compiled, new: &Snapshot) -> Compiled {
-    try_advance(old, compiled, new)
+    if overload(new).is_some() {
+        return Compiled::default();
+    }
+    (overload(old).is_none().then(|| try_advance(old, compiled, new)).flatten())
         .unwrap_or_else(|| advance(&Snapshot::default(), &Compiled::default(), new))
 }
 

@@ -2,6 +2,7 @@
 //! is tested in the `flowsnap` crate.
 
 mod budgets;
+mod costs;
 mod histories;
 mod limits;
 mod sharing;

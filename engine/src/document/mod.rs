@@ -162,6 +162,7 @@ impl Config {
         let warnings = kinds.flat_map(|&kind| self.objects(kind)).filter_map(|(name, object)| {
             Some(object.warning(self)?.in_object(object.kind(), name))
         });
+        let warnings = warnings.chain(crate::kinds::group::overlap::warnings(self));
         let empty_files = self.source.iter().flat_map(|source| source.empty_files());
         let doubts = self.source.iter().flat_map(|source| source.doubts.clone());
         let dangling = self.dangling.iter().filter_map(|id| loose_ends::fault(self, id));

@@ -13,6 +13,7 @@
 mod afterwards;
 mod devices;
 mod index;
+mod meter;
 mod numbers;
 mod relations;
 mod restating;
@@ -22,6 +23,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use index::Index;
+pub use meter::{Meter, overload};
 use numbers::Numbers;
 pub(crate) use relations::Candidate;
 pub(crate) use restating::Restated;
@@ -35,7 +37,7 @@ use crate::spec::{ObjectId, loose_ends};
 use crate::transaction::{Edit, Recipe};
 use crate::{
     AddressSet, Config, ConfigError, ConfigErrorKind, Device, DeviceId, Kind, Link, Map, Name,
-    Object, Prefix, Set, Snapshot, Transaction, Version, Versions, with_owned,
+    Object, ObjectChange, Prefix, Set, Snapshot, Transaction, Version, Versions, with_owned,
 };
 
 /// Who chooses port numbers.
@@ -60,6 +62,9 @@ pub struct Draft {
     numbering: Numbering,
     numbers: Numbers,
     reported: HashMap<DeviceId, (Arc<Device>, Link)>,
+    meter: Option<Box<dyn Meter>>,
+    /// Set while the meter counts, and refuses nothing.
+    spares_no_cost: bool,
     /// How to return to the last state that was kept.
     journal: Vec<Undo>,
 }
@@ -103,6 +108,7 @@ enum Undo {
     Link(DeviceId, Option<Link>),
     RouterZone(Name, Option<u16>),
     Version(Version),
+    Measured(Vec<ObjectChange>),
     Restated(Restated, Option<Versions>),
 }
 
@@ -131,6 +137,8 @@ impl Draft {
             numbering,
             numbers: Numbers::default(),
             reported: HashMap::new(),
+            meter: None,
+            spares_no_cost: false,
             journal: Vec::new(),
         };
         let mut edits = Vec::new();
@@ -223,6 +231,7 @@ impl Draft {
                 Undo::Device(id, old) => _ = self.snapshot.devices.set(&id, old),
                 Undo::Link(id, old) => _ = self.set_link(&id, old),
                 Undo::RouterZone(name, old) => _ = self.snapshot.router_zones.set(&name, old),
+                Undo::Measured(changes) => self.unmeasure(changes),
                 Undo::Version(version) => self.snapshot.version = version,
                 Undo::Restated(what, old) => _ = self.snapshot.restated.set(&what, old),
             }
@@ -244,7 +253,8 @@ impl Draft {
             .and_then(|()| before.map_or(Ok(()), |before| before.bind(&candidate, &edits)))
             .and_then(|()| self.settle_devices(&edits, bridge_moved))
             .and_then(|()| self.settle_router_zones(&edits))
-            .and_then(|()| admit(&self.snapshot, &self.networks_concerned(&edits)));
+            .and_then(|()| admit(&self.snapshot, &self.networks_concerned(&edits)))
+            .and_then(|()| self.measure(&edits));
         self.journal.push(Undo::Objects(edits));
         outcome
     }

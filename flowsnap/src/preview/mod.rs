@@ -47,5 +47,5 @@ mod traffic;
 pub use claims::{Upheld, check_claims};
 pub use connection::Connection;
 pub use impact::{Effect, Impact};
-pub use programs::programs;
+pub use programs::{programs, programs_within};
 pub use traffic::Traffic;

@@ -1,11 +1,12 @@
 //! Whether a configuration is valid on every host of its fleet.
 //!
 //! Validating all of it for each host would cost hosts × ports. So it is validated once, and each
-//! host then checks only what depends on the host: its devices, and what its switch can flood.
+//! host then checks only what depends on the host: its devices, what its switch can flood, and how many
+//! flows it needs.
 
 use std::collections::{BTreeMap, HashMap};
 
-use flowsnap_compile::admit;
+use flowsnap_compile::{Budget, admit};
 use flowsnap_engine::fleet::{anchors, check_placed, hosts_of, references};
 use flowsnap_engine::{Config, ConfigError, Hosts, Kind, Name, Snapshot};
 
@@ -14,12 +15,12 @@ use super::{Id, own_ports};
 /// A flood to fewer other hosts than this is far from any limit of the switch.
 const MANY_HOSTS: usize = 200;
 
-/// Checks a whole document that is to go into etcd.
-pub fn fleet(config: &Config) -> Result<(), ConfigError> {
-    on_every_host(config).map_err(|error| config.locate(error))
+/// Checks a whole document that is to go into etcd. No host may need more than `max_flows`.
+pub fn fleet(config: &Config, max_flows: usize) -> Result<(), ConfigError> {
+    on_every_host(config, max_flows).map_err(|error| config.locate(error))
 }
 
-fn on_every_host(config: &Config) -> Result<(), ConfigError> {
+fn on_every_host(config: &Config, max_flows: usize) -> Result<(), ConfigError> {
     for (kind, name) in super::ids(config) {
         config.get(kind, &name).map_or(Ok(()), |object| check_placed(&name, &object))?;
     }
@@ -33,7 +34,9 @@ fn on_every_host(config: &Config) -> Result<(), ConfigError> {
     let spread =
         config.networks().keys().map(|network| (network, one_for_each_host(network, &whole)));
     let crowds: HashMap<_, _> = spread.filter(|(_, ports)| ports.len() > MANY_HOSTS).collect();
+    let mut budget = Budget::of(&whole, max_flows);
     config.hosts().keys().try_for_each(|host| {
+        budget.check_host(host, &whole)?;
         let own = Vec::from_iter(whole.ports_of(host).iter().chain(own_ports(&whole)));
         let networks = own.iter().filter_map(|name| config.ports().get(*name)?.network().cloned());
         let mut networks = Vec::from_iter(networks);

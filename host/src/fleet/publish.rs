@@ -29,11 +29,13 @@ pub struct Document<'a> {
     pub config: &'a Config,
     /// Whose they are, if they replace only that owner's.
     pub owner: Option<&'a str>,
+    /// How many flows a host may need for them together with the other owners'.
+    pub max_flows: usize,
 }
 
 impl<'a> From<&'a Config> for Document<'a> {
     fn from(config: &'a Config) -> Self {
-        Self { config, owner: None }
+        Self { config, owner: None, max_flows: flowsnap_compile::USUAL_MAX_FLOWS }
     }
 }
 
@@ -95,7 +97,7 @@ impl Plan {
         let found = Found::read(etcd, layout).await?;
         let config = &match document.owner {
             Some(owner) => with_owned(&found.readable(), document.config, owner)
-                .and_then(|whole| check::fleet(&whole).map(|()| whole))?,
+                .and_then(|whole| check::fleet(&whole, document.max_flows).map(|()| whole))?,
             None => document.config.clone(),
         };
         check_as_change(config, None, || found.readable())?;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::mem;
 
 use flowsnap_engine::fleet::{hosts_of, references};
-use flowsnap_engine::{Config, ConfigError, Hosts, Kind, Name};
+use flowsnap_engine::{Config, ConfigError, ConfigErrorKind, Hosts, Kind, Name, overload};
 
 use super::etcd::{Entry, Etcd};
 use super::keyspace::Keyspace;
@@ -48,6 +48,11 @@ impl Replica {
             written: Vec::new(),
             is_blind: host.is_some() && stored.is_empty(),
         })
+    }
+
+    /// Has it take no value after which the host would need more than `max_flows`.
+    pub(super) fn within(self, max_flows: usize) -> Self {
+        Self { sieve: self.sieve.within(max_flows), ..self }
     }
 
     /// Forgets all but the last good objects, ahead of a complete listing.
@@ -105,6 +110,16 @@ impl Replica {
         self.sieve.settle();
         self.view.follow(&before, &self.sieve.snapshot());
         self.digest.follow(self.view.config(), mem::take(&mut self.written), &self.sieve);
+        // The stored copy was past the limit, or what stands in for bad values has taken it there.
+        if let Some(reason) = overload(&self.sieve.snapshot()) {
+            return Err(reason.to_owned());
+        }
+        let is_costly = |fault: &&ConfigError| fault.kind() == ConfigErrorKind::TooManyFlows;
+        if self.is_blind
+            && let Some(fault) = self.sieve.faults().values().find(is_costly)
+        {
+            return Err(format!("this host has no copy, so the switch is left as it is: {fault}"));
+        }
         if self.is_blind
             && let Some(id) = self.sieve.uncontained_fault(self.view.config())
         {

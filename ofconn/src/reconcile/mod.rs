@@ -49,7 +49,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use flowsnap_engine::{DeviceId, Name};
+use flowsnap_engine::{DeviceId, Name, overload};
 use tokio::sync::{Notify, oneshot, watch};
 
 use self::bridge::Bridge;
@@ -199,7 +199,7 @@ impl Reconciler {
         zone_record::range(&self.context.options, &Replica::default())?;
         let mut database = Database::open(&self.context, Access::Exclusive).await?;
         let mode = self.context.options.mode;
-        if mode == Mode::Patient {
+        if mode == Mode::Patient || overload(self.feed.newest().snapshot()).is_some() {
             return Ok(database);
         }
         self.wiring.follow(self.feed.newest().snapshot(), &mut self.problems);
@@ -223,6 +223,7 @@ impl Reconciler {
     /// Reconciles for as long as the database is connected. Without it neither the lock nor any
     /// port's number is certain, so no flow is touched either.
     async fn serve(&mut self, mut database: Database) -> Result<Infallible, Error> {
+        self.await_mend(&mut database).await?;
         self.wiring.forget_database();
         self.may_be_miswired = true;
         if matches!(self.leftovers, Leftovers::None) {
@@ -238,6 +239,19 @@ impl Reconciler {
                 () = retry, if retry_at.is_some() => {}
             }
         }
+    }
+
+    /// A stored configuration that is too costly to compile has no flows, and must not touch the
+    /// switch. None becomes so later, since such a change is refused.
+    async fn await_mend(&mut self, database: &mut Database) -> Result<(), Error> {
+        while let Some(reason) = overload(self.feed.newest().snapshot()) {
+            self.report_outage(Error::past_limit(reason.into()), false);
+            tokio::select! {
+                changed = self.feed.changed() => changed?,
+                () = self.context.bell.notified() => database.catch_up()?,
+            }
+        }
+        Ok(())
     }
 
     fn report_outage(&mut self, error: Error, is_final: bool) {

@@ -45,7 +45,7 @@ pub(crate) struct Apply {
     #[command(flatten)]
     target: Target,
     /// Hand the file to the daemon that listens here
-    #[arg(long, value_name = "PATH", conflicts_with_all = ["ovs", "host", "adopt", "zones"])]
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["ovs", "host", "adopt", "zones", "max_flows"])]
     socket: Option<PathBuf>,
     /// Show what would change, and change nothing
     #[arg(long)]
@@ -74,7 +74,12 @@ impl Apply {
             return runtime::block_on(self.handover().via_daemon(socket, output));
         }
         if let Some(cluster) = self.etcd.cluster()? {
-            return runtime::block_on(self.handover().via_etcd(&cluster, self.wait, output));
+            return runtime::block_on(self.handover().via_etcd(
+                &cluster,
+                self.wait,
+                self.target.limit,
+                output,
+            ));
         }
         if self.owner.is_some() {
             let cause = "--owner needs a stored configuration, and a switch keeps none: \

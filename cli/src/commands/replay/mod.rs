@@ -54,6 +54,8 @@ pub(crate) struct Replay {
     list: bool,
     #[command(flatten)]
     host: input::Host,
+    #[command(flatten)]
+    limit: input::Limit,
 }
 
 impl Replay {
@@ -61,7 +63,8 @@ impl Replay {
         input::check_one_stdin([&*self.config, &*self.pcap])?;
         output.begin(format!("Compiling {}", input::name_of(&self.config)));
         let config = self.host.read_config(&self.config, output)?;
-        let program = flowsnap::compile(&config, self.host.name.as_deref())?;
+        let program =
+            flowsnap::compile_within(&config, self.host.name.as_deref(), self.limit.max_flows)?;
         let switch = EmbeddedSwitch::new(&program);
         let switch = if self.verify_checksums { switch } else { switch.trusting_checksums() };
 

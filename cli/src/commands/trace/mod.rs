@@ -64,6 +64,8 @@ pub(crate) struct Trace {
     bridge: Option<String>,
     #[command(flatten)]
     host: input::Host,
+    #[command(flatten)]
+    limit: input::Limit,
 }
 
 fn fragment_modes() -> impl TypedValueParser<Value = FragmentMode> {
@@ -100,7 +102,8 @@ impl Trace {
 
     fn of_config(&self, path: &str, output: &mut Output) -> Result<Tracer> {
         let config = self.host.read_config(Path::new(path), output)?;
-        let program = flowsnap::compile(&config, self.host.name.as_deref())?;
+        let program =
+            flowsnap::compile_within(&config, self.host.name.as_deref(), self.limit.max_flows)?;
         let bridges = some_of(&program.tables().keys().collect::<Vec<_>>());
         let tracer = Tracer::new(program);
         let Some(bridge) = &self.bridge else { return Ok(tracer) };

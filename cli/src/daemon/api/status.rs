@@ -36,6 +36,7 @@ fn describe(daemon: &Daemon) -> Value {
         "connected": status.is_connected(),
         "outage": status.outage().map(ToString::to_string),
         "problems": Vec::from_iter(problems(&status, fleet.as_ref())),
+        "warnings": Vec::from_iter(snapshot.config().warnings().iter().map(ToString::to_string)),
         "flows": status.flows(),
         "flow_mods": stats.ovs.flow_mods,
         "bundles": stats.ovs.bundles,

@@ -1,6 +1,7 @@
 //! Security groups.
 
 mod check;
+pub(crate) mod overlap;
 mod rule;
 
 pub use rule::{Direction, Remote, Rule, Verdict};

@@ -61,7 +61,8 @@ pub(super) async fn run(
         member,
         engine,
         switch,
-        replica: Replica::new(&member.cluster.layout, Some(&member.name), stored.config())?,
+        replica: Replica::new(&member.cluster.layout, Some(&member.name), stored.config())?
+            .within(member.max_flows),
         position: None,
         handed: (stored.config().clone(), stored.version()),
         queued: Vec::new(),

@@ -26,13 +26,20 @@ use super::{JoinError, Revision};
 pub struct Member {
     cluster: Cluster,
     name: Name,
+    max_flows: usize,
     progress: watch::Sender<Progress>,
     leaving: watch::Sender<bool>,
 }
 
 impl Member {
-    /// The host `name`, which starts from its `stored` copy.
-    pub fn new(cluster: Cluster, name: Name, stored: &Config) -> Result<Self, JoinError> {
+    /// The host `name`, which starts from its `stored` copy, and takes no value that needs more than
+    /// `max_flows`.
+    pub fn new(
+        cluster: Cluster,
+        name: Name,
+        stored: &Config,
+        max_flows: usize,
+    ) -> Result<Self, JoinError> {
         // Under another name, a host would take the ports of its copy for remote, and remove them.
         let mut guests = stored.ports().values().filter(|port| port.network().is_some()).peekable();
         let all_placed = guests.peek().is_some() && guests.all(|port| port.host().is_some());
@@ -40,7 +47,7 @@ impl Member {
             return Err(JoinError::OtherHost { host: name });
         }
         let (progress, leaving) = (watch::Sender::default(), watch::Sender::new(false));
-        Ok(Self { cluster, name, progress, leaving })
+        Ok(Self { cluster, name, max_flows, progress, leaving })
     }
 
     /// How far it has followed etcd.

@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::{iter, mem};
 
 use bytes::Bytes;
-use flowsnap_compile::admit;
+use flowsnap_compile::{Budget, admit};
 use flowsnap_engine::fleet::{hosts_of, references};
 use flowsnap_engine::{
     Config, ConfigError, Draft, Hosts, Kind, Name, Numbering, Object, Port, Snapshot, Version,
@@ -89,6 +89,11 @@ impl Sieve {
             remains: remains.collect(),
             covered,
         })
+    }
+
+    /// Has it hold each change after which the host would need more than `max_flows`.
+    pub(super) fn within(self, max_flows: usize) -> Self {
+        Self { draft: self.draft.metered(Box::new(Budget::new(max_flows))), ..self }
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
@@ -208,7 +213,7 @@ impl Sieve {
     fn force(&mut self, changes: &Changes) -> Result<(), ConfigError> {
         let mut change = transaction(changes.clone());
         mark_as_stored(&mut change);
-        self.draft.apply(&change).map(drop)
+        self.draft.apply_at_any_cost(&change).map(drop)
     }
 
     /// Orders values from the oldest. Those of one revision go by their keys.
