@@ -24,7 +24,7 @@ mod question;
 mod zone;
 
 pub use budget::{Budget, USUAL_MAX_FLOWS};
-pub use compiler::start_compiler;
+pub use compiler::{compile_after, start_compiler};
 pub use digest::Digest;
 pub use directory::Directory;
 pub use features::dhcp::{DHCP_SERVER, leased};

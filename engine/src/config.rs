@@ -58,6 +58,8 @@ macro_rules! config {
 
             /// The object of `kind` called `name`.
             pub fn get(&self, kind: Kind, name: &str) -> Option<Object> {
+                // Names compare faster than texts.
+                let name = &Name::from(name);
                 match kind {
                     $(Kind::$type => self.$field.get(name).cloned().map(Object::$type),)+
                 }
@@ -66,7 +68,7 @@ macro_rules! config {
             /// Whether an object of `kind` is called `name`.
             pub fn contains(&self, kind: Kind, name: &str) -> bool {
                 match kind {
-                    $(Kind::$type => self.$field.contains_key(name),)+
+                    $(Kind::$type => self.$field.contains_key(&Name::from(name)),)+
                 }
             }
 
@@ -96,6 +98,7 @@ macro_rules! config {
 
             /// Removes an object, and returns it.
             pub fn remove(&mut self, kind: Kind, name: &str) -> Option<Object> {
+                let name = &Name::from(name);
                 let old = match kind {
                     $(Kind::$type => self.$field.remove(name).map(Object::$type),)+
                 };

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use crate::draft::Candidate;
 use crate::error::Result;
+use crate::kinds::flow_set::{later_flows, rival_sets};
 use crate::{ConfigError, Draft, Hosts, Kind, Name, Object, ObjectId, Snapshot, Transaction};
 
 /// The hosts that objects of `kind` concern.
@@ -58,6 +59,10 @@ pub fn rivals(draft: &Draft, id: &ObjectId, object: &Object) -> Vec<ObjectId> {
             |holder: &&ObjectId| object.clash(unique, position, holder, snapshot).is_some();
         rivals.extend(others.filter(clashes).cloned());
     }
+    if let Object::FlowSet(set) = object {
+        let others = rival_sets(snapshot, set).into_iter().filter(|name| **name != id.1);
+        rivals.extend(others.map(|name| (Kind::FlowSet, name.clone())));
+    }
     rivals
 }
 
@@ -79,5 +84,11 @@ pub fn later_claims(
         }
         refusals.extend(refusal.map(|refusal| (id.clone(), refusal.in_object(*kind, name))));
     }
+    let sets = objects.iter().filter_map(|&((_, name), object)| match object {
+        Object::FlowSet(set) => Some((name, &**set)),
+        _ => None,
+    });
+    let clashes = later_flows(sets).into_iter();
+    refusals.extend(clashes.map(|(name, refusal)| ((Kind::FlowSet, name.clone()), refusal)));
     refusals
 }

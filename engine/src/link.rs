@@ -122,8 +122,10 @@ impl Link {
     pub fn new(state: LinkState, bfd: Option<BfdStatus>) -> Self {
         let link = Self { state, bfd, zone: None, is_up: None, cause: None, hindrance: None };
         // Past the usual range the zones go on, and around, so that each number has its own.
-        let zones = (*USUAL_ZONES.start()..=u16::MAX).chain(1..);
-        let zone = |number: OfPort| zones.clone().nth(usize::from(number.get()).checked_sub(1)?);
+        let zone = |number: OfPort| {
+            let (zone, wraps) = USUAL_ZONES.start().overflowing_add(number.get().checked_sub(1)?);
+            Some(zone + u16::from(wraps))
+        };
         Self { zone: link.number().and_then(zone), ..link }
     }
 

@@ -39,7 +39,10 @@ impl Name {
 impl Ord for Name {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        self.head.cmp(&other.head).then_with(|| self.text.cmp(&other.text))
+        self.head.cmp(&other.head).then_with(|| match (self.text.len(), other.text.len()) {
+            (one @ ..=HEAD, other @ ..=HEAD) => one.cmp(&other),
+            _ => self.text.cmp(&other.text),
+        })
     }
 }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use flowsnap_flow::{Flow, FlowKey};
+
 use crate::kinds::*;
 use crate::{Config, ConfigError, Kind, Name, Object, Prefix, Snapshot, Version};
 
@@ -36,6 +38,8 @@ pub(crate) enum Edit {
     DeleteIfExists(Kind, Name),
     AddAddresses(Name, Vec<Prefix>),
     RemoveAddresses(Name, Vec<Prefix>),
+    PutFlows(Name, Vec<Arc<Flow>>),
+    RemoveFlows(Name, Vec<FlowKey>),
     Replace(Box<Config>),
     ReplaceOwned(Name, Box<Config>),
     Compute(Recipe),
@@ -149,6 +153,27 @@ impl Transaction {
     ) -> &mut Self {
         let addresses = addresses.into_iter().map(Into::into).collect();
         self.push(Edit::RemoveAddresses(set.into(), addresses))
+    }
+
+    /// Adds flows to a flow set, which must exist. Each replaces the set's flow with the same
+    /// table, priority and match. It costs these flows, however many others the set has. A set
+    /// whose flows call ports by name can only be put whole.
+    pub fn put_flows(
+        &mut self,
+        set: impl Into<Name>,
+        flows: impl IntoIterator<Item = Flow>,
+    ) -> &mut Self {
+        self.push(Edit::PutFlows(set.into(), flows.into_iter().map(Arc::new).collect()))
+    }
+
+    /// Removes the flows with these keys from a flow set, which must exist. Those that it lacks are
+    /// no error.
+    pub fn remove_flows(
+        &mut self,
+        set: impl Into<Name>,
+        keys: impl IntoIterator<Item = FlowKey>,
+    ) -> &mut Self {
+        self.push(Edit::RemoveFlows(set.into(), keys.into_iter().collect()))
     }
 
     /// Has the transaction refused unless the configuration is at `version` when its turn comes.

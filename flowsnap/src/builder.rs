@@ -8,15 +8,13 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use flowsnap_compile::{Budget, USUAL_MAX_FLOWS, admit, start_compiler};
-use flowsnap_engine::cell::Watcher;
 use flowsnap_engine::{Engine, Numbering, overload};
-use flowsnap_ofconn::{Connector, Options};
+use flowsnap_ofconn::{Dialling, Options};
 
 use crate::compile::check_cost;
-use crate::embedded::EmbeddedSwitch;
 use crate::handle::Switch;
 use crate::ovs::{Mode, Plan, Target};
-use crate::{Config, ConfigError, Flowsnap, Name, Program, Snapshot, SwitchError, Version};
+use crate::{Config, ConfigError, Flowsnap, Name, Snapshot, SwitchError, Version};
 
 /// Why flowsnap did not start. The switch is as it was, unless a thread or the first write to a
 /// state folder failed.
@@ -204,7 +202,7 @@ impl Builder {
         Self { start: Start { persist, is_stored: true, ..self.start }, ..self }
     }
 
-    /// Validates and compiles the configuration on the calling thread, then connects to the switch.
+    /// Validates and compiles the configuration on the calling thread, while it connects to the switch.
     ///
     /// It returns once nothing on the switch is in the way; [`Flowsnap::installed`] waits for the
     /// flows.
@@ -217,21 +215,21 @@ impl Builder {
         let state = self.start.open_state()?;
         #[cfg(feature = "etcd")]
         let member = self.start.member()?;
-        let options = self.ovs_options();
         // A single attempt cannot wait for a mend.
         self.start.is_stored &= self.mode != Mode::Once;
-        let (engine, programs) = start_stages(self.start, numbering)?;
-        let switch = match options {
-            Some(options) => {
+        let dialling = self.ovs_options().map(Dialling::new).transpose()?;
+        let engine = start_engine(self.start, numbering)?;
+        let (switch, programs) = match dialling {
+            Some(dialling) => {
+                let programs = start_compiler(engine.watch()).map_err(StartError::Thread)?;
                 let engine = Arc::clone(&engine);
                 let report = move |report| engine.report(report);
-                Switch::Ovs(Connector::start(options, programs.clone(), report).await?)
+                (Switch::Ovs(dialling.start(programs.clone(), report).await?), programs)
             }
             None => {
-                let switch = EmbeddedSwitch::new(&programs.load());
-                let running = flowsnap_switch::follow(&switch, programs.clone())
-                    .map_err(StartError::Thread)?;
-                Switch::Embedded { switch, running }
+                let (switch, running) =
+                    flowsnap_switch::follow(engine.watch()).map_err(StartError::Thread)?;
+                (Switch::Embedded { switch, running: running.clone() }, running)
             }
         };
         let flowsnap = Flowsnap {
@@ -259,7 +257,8 @@ impl Builder {
         // Without flows there is no plan.
         self.start.is_stored = false;
         let options = self.ovs_options().ok_or(StartError::NoSwitch)?;
-        let (engine, programs) = start_stages(self.start, Numbering::Switch)?;
+        let engine = start_engine(self.start, Numbering::Switch)?;
+        let programs = start_compiler(engine.watch()).map_err(StartError::Thread)?;
         Ok(flowsnap_ofconn::plan(options, programs, move |report| engine.report(report)).await?)
     }
 
@@ -273,10 +272,10 @@ impl Builder {
     }
 }
 
-fn start_stages(
+fn start_engine(
     Start { config, version, host, max_flows, is_stored, mut persist, .. }: Start,
     numbering: Numbering,
-) -> Result<(Arc<Engine>, Watcher<Program>), StartError> {
+) -> Result<Arc<Engine>, StartError> {
     let engine = Engine::builder(config.clone()).version(version).numbering(numbering);
     let engine = engine.admission(admit).meter(Budget::new(max_flows));
     let engine = host.into_iter().fold(engine, |engine, host| engine.host(host));
@@ -286,8 +285,7 @@ fn start_stages(
     if !is_stored && overload(&engine.snapshot()).is_some() {
         check_cost(&engine.snapshot(), &config, max_flows)?;
     }
-    let programs = start_compiler(engine.watch()).map_err(StartError::Thread)?;
-    Ok((Arc::new(engine), programs))
+    Ok(Arc::new(engine))
 }
 
 impl fmt::Debug for Builder {

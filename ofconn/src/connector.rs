@@ -9,7 +9,7 @@ use flowsnap_engine::cell::Watcher;
 use flowsnap_engine::{Report, Version};
 use tokio::sync::{oneshot, watch};
 
-use crate::reconcile::{self, Context, Feed, Reconciler};
+use crate::reconcile::{self, Context, Feed, Reconciler, Started};
 use crate::waits::Topic;
 use crate::{Counters, Error, Options, Plan, Status};
 
@@ -36,12 +36,7 @@ impl Connector {
         programs: Watcher<Program>,
         report: impl Fn(Report) + Send + 'static,
     ) -> Result<Self, Error> {
-        let context = Arc::new(Context::new(options));
-        let (reconciler, status) = Reconciler::new(context.clone(), Feed::new(programs, report));
-        let (started, outcome) = oneshot::channel();
-        let worker = Worker::spawn(THREAD, async move || reconciler.run(started).await)?;
-        outcome.await.unwrap_or(Err(Error::Stopped))?;
-        Ok(Self { context, status, _worker: worker })
+        Dialling::new(options)?.start(programs, report).await
     }
 
     /// Waits until the switch has confirmed `version` or a later one, for every port whose device
@@ -109,6 +104,38 @@ impl Connector {
             context.may_remove.store(true, Ordering::Release);
             context.bell.notify_one();
         }
+    }
+}
+
+/// A connector that has no programs yet. Meanwhile it takes the lock and reads the switch's
+/// database, which for many ports takes as long as the first compile.
+#[derive(Debug)]
+pub struct Dialling {
+    context: Arc<Context>,
+    handover: oneshot::Sender<(Feed, oneshot::Sender<Started>)>,
+    worker: Worker,
+}
+
+impl Dialling {
+    /// Starts to connect. It changes nothing on the switch.
+    pub fn new(options: Options) -> Result<Self, Error> {
+        let (context, (handover, fed)) = (Arc::new(Context::new(options)), oneshot::channel());
+        let shared = context.clone();
+        let worker = Worker::spawn(THREAD, async move || Reconciler::run(shared, fed).await)?;
+        Ok(Self { context, handover, worker })
+    }
+
+    /// Does the rest of [`Connector::start`].
+    pub async fn start(
+        self,
+        programs: Watcher<Program>,
+        report: impl Fn(Report) + Send + 'static,
+    ) -> Result<Connector, Error> {
+        let (started, outcome) = oneshot::channel();
+        // If the worker has ended, this drops `started`, which says so.
+        drop(self.handover.send((Feed::new(programs, report), started)));
+        let status = outcome.await.unwrap_or(Err(Error::Stopped))?;
+        Ok(Connector { context: self.context, status, _worker: self.worker })
     }
 }
 

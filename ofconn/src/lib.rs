@@ -30,7 +30,7 @@ mod status;
 mod target;
 mod waits;
 
-pub use connector::{Connector, Subscription, plan};
+pub use connector::{Connector, Dialling, Subscription, plan};
 pub use counters::Counters;
 pub use error::{CutOff, Error, RejectedFlow};
 pub use news::{Repair, ports_that_differ};

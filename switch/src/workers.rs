@@ -1,4 +1,4 @@
-//! The threads of an embedded switch: handlers, the installer and the revalidators' leader.
+//! The threads of an embedded switch: handlers, the compiler and the revalidators' leader.
 
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
@@ -6,42 +6,32 @@ use std::time::{Duration, Instant};
 use std::{io, panic};
 
 use crossbeam_channel::Sender;
-use flowsnap_engine::block_on_for;
-use flowsnap_engine::cell::{self, Watcher};
+use flowsnap_engine::cell::Watcher;
+use flowsnap_engine::{Snapshot, block_on_for};
 
 use crate::cache::Installed;
 use crate::revalidation::{self, MAX_IDLE};
 use crate::switch::{Loaded, Shared};
 use crate::{EmbeddedSwitch, Entrance, Outcome, SwitchControl, frame, stable_hash};
-use flowsnap_compile::Program;
+use flowsnap_compile::{Compile, Program, compile_after};
 
 /// How many frames may wait for one handler.
 const QUEUE: usize = 1024;
 /// The shortest rest between two sweeps.
 const MIN_REST: Duration = Duration::from_millis(20);
 
-/// Installs the present program and each newer one, and keeps the cache revalidated, on threads
-/// of its own. The returned cell holds the newest program that frames meet; it closes after
-/// `programs` does.
-pub fn follow(
-    switch: &EmbeddedSwitch,
-    mut programs: Watcher<Program>,
-) -> io::Result<Watcher<Program>> {
-    let first = programs.latest();
-    switch.install(&first);
-    // Clones, since two cells that shared one `Arc` would each wait for the other to free it.
-    let (mut publisher, running) = cell::channel(Program::clone(&first));
+/// Starts a switch that runs the present snapshot and each newer one, and keeps its cache
+/// revalidated. The returned cell holds the newest program that frames meet; it closes after
+/// `snapshots` does.
+///
+/// The compiler's thread installs each program, which takes less time than waking another thread.
+pub fn follow(mut snapshots: Watcher<Snapshot>) -> io::Result<(EmbeddedSwitch, Watcher<Program>)> {
+    let first = Program::compile(&snapshots.latest());
+    let switch = EmbeddedSwitch::new(&first);
     let (shared, installed) = (Arc::downgrade(&switch.0), switch.0.cache.installed().clone());
     spawn("flowsnap-sweeper", move || keep_revalidated(&shared, installed))?;
-    let switch = switch.clone();
-    spawn("flowsnap-install", move || {
-        while let Some(program) = programs.wait_changed() {
-            if switch.install(&program) {
-                publisher.publish(Program::clone(&program));
-            }
-        }
-    })?;
-    Ok(running)
+    let handle = switch.clone();
+    Ok((switch, compile_after(first, snapshots, move |program| _ = handle.install(program))?))
 }
 
 impl EmbeddedSwitch {

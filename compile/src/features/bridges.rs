@@ -1,7 +1,9 @@
 //! What a bridge has by its mode, and users' own flows.
 
-use flowsnap_engine::{BridgeMode, Name};
-use flowsnap_flow::{Action, Definition, OfPort};
+use std::sync::Arc;
+
+use flowsnap_engine::{BridgeMode, Name, SetChange, flow_changes, has_flow};
+use flowsnap_flow::{Action, Definition, Flow, OfPort};
 
 use super::Features;
 use super::entry::ENTRY;
@@ -14,7 +16,10 @@ pub(crate) struct Bridges;
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Unit {
     Bridge(Name),
-    FlowSet(Name),
+    /// The groups and meters of a flow set.
+    Definitions(Name),
+    /// One flow of a flow set.
+    Flow(Name, Arc<Flow>),
 }
 
 impl Feature for Bridges {
@@ -23,7 +28,13 @@ impl Feature for Bridges {
     fn advance(&mut self, _: &Self, change: &Change<'_>, stale: &mut Vec<Unit>) -> Option<()> {
         let (old, new) = (change.before.snapshot, change.after.snapshot);
         stale.extend(old.bridges().diff(new.bridges()).map(|it| Unit::Bridge(it.key.clone())));
-        stale.extend(old.flow_sets().diff(new.flow_sets()).map(|it| Unit::FlowSet(it.key.clone())));
+        for set in old.flow_sets().diff(new.flow_sets()) {
+            stale.push(Unit::Definitions(set.key.clone()));
+            for (_, change) in flow_changes(set.old.map(|it| &**it), set.new.map(|it| &**it)) {
+                let (SetChange::Added(flow) | SetChange::Removed(flow)) = change;
+                stale.push(Unit::Flow(set.key.clone(), Arc::clone(flow)));
+            }
+        }
         Some(())
     }
 
@@ -38,10 +49,14 @@ impl Feature for Bridges {
                 BridgeMode::Flows => {}
                 other => unreachable!("no flows are defined for the mode {other}"),
             },
-            Unit::FlowSet(name) => {
+            Unit::Flow(name, flow) => {
+                if has_flow(scope.snapshot.flow_sets().get(name)?, flow) {
+                    sink.wish(Origin::FlowSet(name.clone()), Arc::clone(flow));
+                }
+            }
+            Unit::Definitions(name) => {
                 let (set, origin) =
                     (scope.snapshot.flow_sets().get(name)?, Origin::FlowSet(name.clone()));
-                set.flows().iter().for_each(|flow| sink.wish(origin.clone(), flow.clone()));
                 let groups = set.groups().iter().cloned().map(Definition::Group);
                 for definition in groups.chain(set.meters().iter().cloned().map(Definition::Meter))
                 {
@@ -55,7 +70,9 @@ impl Feature for Bridges {
     fn bridge<'a>(unit: &'a Unit, Scope { snapshot, .. }: Scope<'a>) -> Option<&'a Name> {
         match unit {
             Unit::Bridge(name) => (!snapshot.bridges().get(name)?.is_external()).then_some(name),
-            Unit::FlowSet(name) => Some(snapshot.flow_sets().get(name)?.bridge()),
+            Unit::Definitions(name) | Unit::Flow(name, _) => {
+                Some(snapshot.flow_sets().get(name)?.bridge())
+            }
         }
     }
 }

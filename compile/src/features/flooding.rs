@@ -4,6 +4,7 @@
 //! it; and an audience's flow outputs to its ports if they allowed the frame. No flow grows with the
 //! network, and the switch itself leaves out the sender. [`crate::admit`] bounds the visits.
 
+use flowsnap_engine::Map;
 use flowsnap_flow::{Action, Field, OfPort};
 
 use super::entry::on_network;
@@ -47,6 +48,31 @@ impl Chunk {
     }
 }
 
+/// Some ports of a chunk, a bit for each.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+struct Ports([u64; PORTS_IN_A_CHUNK as usize / 64]);
+
+impl Ports {
+    fn set(&mut self, number: OfPort, sign: Sign) {
+        let place = usize::from(number.get() % PORTS_IN_A_CHUNK);
+        let (word, bit) = (&mut self.0[place / 64], 1 << (place % 64));
+        *word = if sign == Sign::Plus { *word | bit } else { *word & !bit };
+    }
+
+    fn outputs(self, chunk: Chunk) -> Vec<Action> {
+        let count = self.0.iter().map(|word| word.count_ones() as usize).sum();
+        let mut outputs = Vec::with_capacity(count);
+        for (index, mut word) in (0..).zip(self.0) {
+            while word != 0 {
+                let place = 64 * index + word.trailing_zeros() as u16;
+                outputs.push(Action::Output(OfPort::new(chunk.get() * PORTS_IN_A_CHUNK + place)));
+                word &= word - 1;
+            }
+        }
+        outputs
+    }
+}
+
 /// The ports of one chunk and network that get the same verdict on a flooded frame.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Audience {
@@ -78,7 +104,7 @@ pub(crate) struct Flooding {
     floods: Tally<(Id, Flood), FloodTarget>,
     /// The profiles of the audiences, by network and chunk.
     chunks: Tally<(Id, Chunk), Option<Profile>>,
-    audiences: Tally<Audience, OfPort>,
+    audiences: Map<Audience, Ports>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -103,12 +129,14 @@ impl Feature for Flooding {
     }
 
     fn advance(&mut self, before: &Self, change: &Change<'_>, stale: &mut Vec<Unit>) -> Option<()> {
-        change.guests().for_each(|(sign, guest)| self.count(sign, guest));
+        // Ports may trade numbers, so all leave before any comes.
+        change.gone.iter().for_each(|guest| self.count(Sign::Minus, guest));
+        change.come.iter().for_each(|guest| self.count(Sign::Plus, guest));
         let networks = self.floods.changed_keys(&before.floods).map(|(network, _)| network);
         stale.extend(networks.chain(&change.networks).copied().map(Unit::Network));
         let chunks = self.chunks.changed_keys(&before.chunks);
         stale.extend(chunks.map(|&(network, chunk)| Unit::Chunk(network, chunk)));
-        stale.extend(self.audiences.changed_keys(&before.audiences).copied().map(Unit::Audience));
+        stale.extend(before.audiences.diff(&self.audiences).map(|it| Unit::Audience(*it.key)));
         Some(())
     }
 
@@ -129,7 +157,12 @@ impl Flooding {
             (None, _) => return,
             (Some(Seat { number, .. }), _) => {
                 let (chunk, profile) = (Chunk::of(number), guest.profile.map(|it| it.id));
-                self.audiences.count(sign, Audience { network, chunk, profile }, number);
+                let audience = Audience { network, chunk, profile };
+                let ports = self.audiences.get_or_default(audience);
+                ports.set(number, sign);
+                if *ports == Ports::default() {
+                    self.audiences.remove(&audience);
+                }
                 self.chunks.count(sign, (network, chunk), guest.profile);
                 FloodTarget::Chunk(chunk)
             }
@@ -191,17 +224,15 @@ impl Flooding {
 
     fn audience(&self, audience: Audience, scope: Scope<'_>, sink: &mut Sink<'_>) -> Option<()> {
         let (name, _) = scope.network(audience.network)?;
-        let outputs: Vec<_> =
-            self.audiences.values(audience).copied().map(Action::output).collect();
-        if outputs.is_empty() {
-            return None;
-        }
+        let ports = self.audiences.get(&audience)?;
         let here = on_network(audience.network).with(CHUNK, audience.chunk.get());
         let admitted = match audience.profile {
             None => here.with(PROFILE, 0u32),
             Some(profile) => here.with(PROFILE, profile.get()).with(ALLOWED, 1u32),
         };
-        sink.flow(AUDIENCE, USUAL, Origin::Network(name.clone()), admitted, outputs);
+        sink.long_flow(AUDIENCE, Origin::Network(name.clone()), admitted, || {
+            ports.outputs(audience.chunk)
+        });
         Some(())
     }
 }

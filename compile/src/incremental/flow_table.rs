@@ -11,8 +11,8 @@
 
 use std::borrow::Borrow;
 use std::cmp::Ordering;
-use std::slice;
 use std::sync::Arc;
+use std::{ptr, slice};
 
 use flowsnap_engine::Map;
 use flowsnap_flow::{Action, Definition, Field, Flow, FlowKey, Group, Meter, Need};
@@ -79,9 +79,9 @@ pub fn definitions(table: &FlowTable) -> &Definitions {
 }
 
 impl Edit {
-    /// The order in which [`FlowTable::apply`] takes edits.
-    pub(crate) fn by_key(&self, other: &Self) -> Ordering {
-        self.wish.flow.key.cmp(&other.wish.flow.key)
+    /// The order in which [`FlowTable::apply`] takes edits. It is quicker to sort these than whole edits.
+    pub(crate) fn key(&self) -> ByKey {
+        ByKey(Arc::clone(&self.wish.flow))
     }
 }
 
@@ -98,12 +98,12 @@ impl FlowTable {
 
     /// The flows, by rising key.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Arc<Flow>> {
-        self.entries.values().map(|entry| &entry.flow)
+        self.entries.values().map(Entry::flow)
     }
 
     /// The flow with this key.
     pub fn get(&self, key: &FlowKey) -> Option<&Arc<Flow>> {
-        self.entries.get(key).map(|entry| &entry.flow)
+        self.entries.get(key).map(Entry::flow)
     }
 
     /// The groups, by rising number.
@@ -142,13 +142,13 @@ impl FlowTable {
     /// What turns `older` into this table, by rising key.
     pub fn changes_since<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = FlowChange<'a>> {
         older.entries.diff(&self.entries).filter_map(|change| match (change.old, change.new) {
-            (Some(old), Some(new)) if old.flow == new.flow => None,
-            (_, Some(new)) => Some(FlowChange::Put(&new.flow)),
-            (old, None) => old.map(|old| FlowChange::Remove(&old.flow)),
+            (Some(old), Some(new)) if old.flow() == new.flow() => None,
+            (_, Some(new)) => Some(FlowChange::Put(new.flow())),
+            (old, None) => old.map(|old| FlowChange::Remove(old.flow())),
         })
     }
 
-    /// Takes in `edits`, whose flows are sorted by [`Edit::by_key`].
+    /// Takes in `edits`, whose flows are sorted by [`Edit::key`].
     pub(crate) fn apply(&mut self, Edits { flows: edits, mut definitions }: Edits) {
         // A number may pass from one owner to another, so all leave before any comes.
         definitions.sort_by_key(|(sign, _)| *sign == Sign::Plus);
@@ -175,45 +175,53 @@ impl FlowTable {
     fn apply_alone(&mut self, Edit { sign, wish }: Edit) {
         let (other, wish) = match sign {
             Sign::Plus => {
-                let entry = Entry { flow: Arc::clone(&wish.flow), wishes: Arc::new([wish]) };
-                let key = ByKey(Arc::clone(&entry.flow));
-                let Some(other) = self.entries.insert(key, entry) else { return };
-                let wish = self.wishes(&other.flow.key)[0].clone();
+                let key = ByKey(Arc::clone(&wish.flow));
+                let Some(other) = self.entries.insert(key, Entry::Alone(wish)) else { return };
+                let wish = self.wishes(&other.flow().key)[0].clone();
                 (Some(other), wish)
             }
             Sign::Minus => match self.entries.remove(&wish.flow.key) {
-                Some(entry) if *entry.wishes == *slice::from_ref(&wish) => return,
+                Some(Entry::Alone(only)) if only == wish => return,
                 other => (other, wish),
             },
         };
         if let Some(other) = other {
-            self.entries.insert(ByKey(Arc::clone(&other.flow)), other);
+            self.entries.insert(ByKey(Arc::clone(other.flow())), other);
         }
         self.apply_to_a_key(&[Edit { sign, wish }]);
     }
 
     fn apply_to_a_key(&mut self, edits: &[Edit]) {
-        let old = self.wishes(&edits[0].wish.flow.key);
+        let key = &edits[0].wish.flow.key;
+        let old = self.wishes(key);
         let new = edited(old, edits);
-        if *old != *new {
-            for flow in flows_for(old) {
-                self.entries.remove(&flow.key);
-            }
-            for flow in flows_for(&new) {
-                let entry = Entry { flow: Arc::clone(&flow), wishes: Arc::clone(&new) };
-                self.entries.insert(ByKey(flow), entry);
-            }
+        if *old == *new {
+            return;
+        }
+        // Those that overflow have keys of their own. The first is replaced, if it is still wanted.
+        for flow in flows_for(old).into_iter().skip((!new.is_empty()).into()) {
+            self.entries.remove(&flow.key);
+        }
+        for flow in flows_for(&new) {
+            let entry = match &*new {
+                [only] => Entry::Alone(only.clone()),
+                _ => Entry::Shared(Arc::clone(&flow), Arc::clone(&new)),
+            };
+            self.entries.insert(ByKey(flow), entry);
         }
     }
 
     fn wishes(&self, key: &FlowKey) -> &[Wish] {
-        self.entries.get(key).map_or(&[], |entry| &entry.wishes)
+        self.entries.get(key).map_or(&[], Entry::wishes)
     }
 }
 
 /// The sorted list `wishes` after `edits`. One wish may stand in it several times.
 fn edited(wishes: &[Wish], edits: &[Edit]) -> Arc<[Wish]> {
     let with = |sign| edits.iter().filter(move |edit| edit.sign == sign).map(|edit| &edit.wish);
+    if with(Sign::Minus).eq(wishes) && with(Sign::Plus).nth(1).is_none() {
+        return with(Sign::Plus).cloned().collect();
+    }
     let mut made: Vec<_> = wishes.iter().chain(with(Sign::Plus)).collect();
     let mut withdrawn: Vec<_> = with(Sign::Minus).collect();
     made.sort();
@@ -246,22 +254,37 @@ fn flows_for(wishes: &[Wish]) -> Vec<Arc<Flow>> {
 }
 
 #[derive(Debug, Clone, Eq)]
-struct Entry {
-    flow: Arc<Flow>,
-    wishes: Arc<[Wish]>,
+enum Entry {
+    /// Most flows have one owner, which then needs no allocation.
+    Alone(Wish),
+    Shared(Arc<Flow>, Arc<[Wish]>),
+}
+
+impl Entry {
+    fn flow(&self) -> &Arc<Flow> {
+        let (Self::Alone(Wish { flow, .. }) | Self::Shared(flow, _)) = self;
+        flow
+    }
+
+    fn wishes(&self) -> &[Wish] {
+        match self {
+            Self::Alone(wish) => slice::from_ref(wish),
+            Self::Shared(_, wishes) => wishes,
+        }
+    }
 }
 
 impl PartialEq for Entry {
     fn eq(&self, other: &Self) -> bool {
         // A diff meets many entries that were only copied, and need not read what they point to.
-        self.flow == other.flow
-            && (Arc::ptr_eq(&self.wishes, &other.wishes) || self.wishes == other.wishes)
+        let (ours, theirs) = (self.wishes(), other.wishes());
+        self.flow() == other.flow() && (ptr::eq(ours, theirs) || ours == theirs)
     }
 }
 
 /// A flow that stands for its key, so that the key is stored once and is cheap to clone.
 #[derive(Debug, Clone)]
-struct ByKey(Arc<Flow>);
+pub(crate) struct ByKey(Arc<Flow>);
 
 impl Borrow<FlowKey> for ByKey {
     fn borrow(&self) -> &FlowKey {

@@ -22,8 +22,9 @@ use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 pub(crate) use tally::Tally;
 
-/// Fewer units than this are not worth waking another thread for.
 pub(crate) const UNITS_IN_A_TASK: usize = 2048;
+/// Fewer units are not worth starting another thread for, whose memory would all be fresh.
+const UNITS_FOR_A_THREAD: usize = 8 * UNITS_IN_A_TASK;
 
 /// Runs `work` on up to `threads` threads, which have ended when it returns: the global pool belongs
 /// to the embedder. `None` if they could not be started, in which case `work` has not run.
@@ -49,14 +50,14 @@ pub(crate) fn sorted_edits<'a, T: Send>(
     units: usize,
     derive: impl Fn(EditsByBridge<'a>, T) -> EditsByBridge<'a> + Send + Sync,
 ) -> EditsByBridge<'a> {
-    if units <= UNITS_IN_A_TASK {
+    if units <= UNITS_FOR_A_THREAD {
         return on_this_thread(tasks, derive);
     }
     let mut tasks = Vec::from_iter(tasks);
-    let shared = in_own_pool(units.div_ceil(UNITS_IN_A_TASK), || {
+    let shared = in_own_pool(units.div_ceil(UNITS_FOR_A_THREAD), || {
         let shares = tasks.par_drain(..).fold(EditsByBridge::new, &derive);
         let mut all = shares.reduce(EditsByBridge::new, merge);
-        all.values_mut().for_each(|edits| edits.flows.par_sort_by(Edit::by_key));
+        all.values_mut().for_each(|edits| edits.flows.par_sort_by_cached_key(Edit::key));
         all
     });
     shared.unwrap_or_else(|| on_this_thread(tasks.into_iter(), derive))
@@ -67,7 +68,7 @@ fn on_this_thread<'a, T>(
     derive: impl Fn(EditsByBridge<'a>, T) -> EditsByBridge<'a>,
 ) -> EditsByBridge<'a> {
     let mut all = tasks.fold(EditsByBridge::new(), derive);
-    all.values_mut().for_each(|edits| edits.flows.sort_by(Edit::by_key));
+    all.values_mut().for_each(|edits| edits.flows.sort_by_cached_key(Edit::key));
     all
 }
 

@@ -20,10 +20,10 @@ impl<K: Ord, V: Ord> Default for Tally<K, V> {
 impl<K: Ord + Clone, V: Ord + Clone> Tally<K, V> {
     pub(crate) fn count(&mut self, sign: Sign, key: K, value: V) {
         let entry = (key, Some(value));
-        match (sign, self.counts.get_mut(&entry)) {
-            (Sign::Plus, Some(count)) => *count += 1,
-            (Sign::Minus, Some(count)) if *count > 1 => *count -= 1,
-            _ => drop(self.counts.set(&entry, (sign == Sign::Plus).then_some(1))),
+        if sign == Sign::Plus {
+            *self.counts.get_or_default(entry) += 1;
+        } else if let Some(count @ 2..) = self.counts.remove(&entry) {
+            self.counts.insert(entry, count - 1);
         }
     }
 

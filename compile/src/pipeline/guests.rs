@@ -6,7 +6,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use flowsnap_engine::{DeviceId, Name, Network, Port, Snapshot};
+use flowsnap_engine::{DeviceId, Link, Name, Network, Port, Snapshot};
 use flowsnap_flow::{MacAddr, OfPort};
 
 use super::{Profile, Profiles};
@@ -237,9 +237,7 @@ impl<'a> Change<'a> {
 
 /// The devices with another number, zone or incarnation.
 fn changed_devices<'a>(old: &'a Snapshot, new: &'a Snapshot) -> impl Iterator<Item = &'a DeviceId> {
-    let links = old.links().diff(new.links()).map(|change| change.key);
-    let renumbered = links.filter(|device| {
-        old.number(device) != new.number(device) || Seat::of(device, old) != Seat::of(device, new)
-    });
-    renumbered.chain(old.devices().diff(new.devices()).map(|change| change.key))
+    let place = |link: Option<&Link>| Some((link?.number()?, link?.zone));
+    let links = old.links().diff(new.links()).filter(move |it| place(it.old) != place(it.new));
+    links.map(|change| change.key).chain(old.devices().diff(new.devices()).map(|change| change.key))
 }

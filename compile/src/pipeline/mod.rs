@@ -59,7 +59,7 @@ fn try_advance(old: &Snapshot, compiled: &Compiled, new: &Snapshot) -> Option<Co
     let (features, units) = compiled.features.advance(&change)?;
 
     let (mut tables, mut work) = (compiled.tables.clone(), 0);
-    for (bridge, edits) in edits(&change, &units, [&compiled.features, &features]) {
+    for (bridge, edits) in edits(&change, &units, compiled, &features) {
         work += edits.flows.len();
         tables.get_or_default(bridge.clone()).apply(edits);
     }
@@ -84,10 +84,11 @@ enum Task<'a> {
 fn edits<'a>(
     change: &'a Change<'a>,
     units: &'a [Unit],
-    [before, after]: [&'a Features; 2],
+    before: &'a Compiled,
+    after: &'a Features,
 ) -> EditsByBridge<'a> {
     let sides = [
-        ((Sign::Minus, change.before, before), &change.gone),
+        ((Sign::Minus, change.before, &before.features), &change.gone),
         ((Sign::Plus, change.after, after), &change.come),
     ];
     let tasks = sides.into_iter().flat_map(|(side, guests)| {
@@ -100,14 +101,19 @@ fn edits<'a>(
             Task::Units(units) => {
                 for unit in units {
                     if let Some(bridge) = unit.bridge(scope) {
-                        let mut sink = Sink::new(sign, all.entry(bridge).or_default());
+                        let mut sink = Sink::new(
+                            sign,
+                            all.entry(bridge).or_default(),
+                            before.tables.get(bridge),
+                        );
                         features.unit_flows(unit, scope, &mut sink);
                     }
                 }
             }
             Task::Guests(guests) => {
                 if let Some(bridge) = scope.snapshot.networks_bridge() {
-                    let mut sink = Sink::new(sign, all.entry(bridge).or_default());
+                    let mut sink =
+                        Sink::new(sign, all.entry(bridge).or_default(), before.tables.get(bridge));
                     guests.iter().for_each(|guest| Features::guest_flows(guest, &mut sink));
                 }
             }

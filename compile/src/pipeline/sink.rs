@@ -6,7 +6,7 @@ use flowsnap_flow::{Action, Definition, Flow, FlowKey, Match};
 
 use super::Stage;
 use crate::Origin;
-use crate::incremental::{Edit, Edits, Sign, Wish};
+use crate::incremental::{Edit, Edits, FlowTable, Sign, Wish};
 
 /// The actions of a flow that drops.
 pub(crate) const DROP: [Action; 0] = [];
@@ -18,11 +18,13 @@ pub(crate) const USUAL: u16 = 10;
 pub(crate) struct Sink<'a> {
     sign: Sign,
     edits: &'a mut Edits,
+    /// The bridge's table before the change.
+    table: Option<&'a FlowTable>,
 }
 
 impl<'a> Sink<'a> {
-    pub(crate) fn new(sign: Sign, edits: &'a mut Edits) -> Self {
-        Self { sign, edits }
+    pub(crate) fn new(sign: Sign, edits: &'a mut Edits, table: Option<&'a FlowTable>) -> Self {
+        Self { sign, edits, table }
     }
 
     pub(crate) fn wish(&mut self, origin: Origin, flow: impl Into<Arc<Flow>>) {
@@ -43,6 +45,23 @@ impl<'a> Sink<'a> {
         actions: impl Into<Box<[Action]>>,
     ) {
         self.wish(origin, Flow::new(FlowKey::new(stage.table(), priority, matches), actions));
+    }
+
+    /// A flow with many `actions`. No other unit may have its key, so that
+    /// it can be withdrawn as the table has it, without being made again.
+    pub(crate) fn long_flow(
+        &mut self,
+        stage: Stage,
+        origin: Origin,
+        matches: Match,
+        actions: impl FnOnce() -> Vec<Action>,
+    ) {
+        let key = FlowKey::new(stage.table(), USUAL, matches);
+        let flow = match self.sign {
+            Sign::Minus => self.table.and_then(|table| table.get(&key)).cloned(),
+            Sign::Plus => Some(Arc::new(Flow::new(key, actions()))),
+        };
+        flow.into_iter().for_each(|flow| self.wish(origin.clone(), flow));
     }
 
     /// A flow that no object owns. `fact` is what holds for a packet that matches it.

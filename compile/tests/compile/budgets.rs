@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use flowsnap_compile::Compile;
-use flowsnap_engine::{Group, Port, Rule, Transaction};
+use flowsnap_engine::{FlowSet, Group, Port, Rule, Transaction};
+use flowsnap_flow::Flow;
 use flowsnap_testkit::workload::{self, AddressSet, DefaultGroup, Remotes, SharedRules};
 
 use crate::Compiled;
@@ -65,6 +66,22 @@ fn a_port_with_a_group_of_its_own_or_a_shared_rule_costs_the_same_among_any_numb
         assert_eq!(costs[0], costs[1]);
         assert!(costs[0].0 <= 12 && costs[0].2 == 2, "{costs:?}");
     }
+}
+
+#[test]
+fn editing_one_flow_of_a_large_set_derives_only_that_flow() {
+    let flow =
+        |number, actions| format!("reg0={number},actions={actions}").parse::<Flow>().unwrap();
+    let flows = |actions| (0..3000).map(move |n| flow(n, if n == 7 { actions } else { "drop" }));
+    let mut compiled = Compiled::from_toml("bridges = { br0.mode = 'flows', br1.mode = 'flows' }");
+    let mut cost = |edit: &dyn Fn(&mut Transaction) -> &mut Transaction| {
+        (compiled.commit(edit(&mut Transaction::new())), compiled.program.work())
+    };
+    assert_eq!(cost(&|it| it.put("set", FlowSet::new("br0", flows("drop")))), (3000, 3000));
+    assert_eq!(cost(&|it| it.put_flows("set", [flow(7, "1")])), (1, 2));
+    assert_eq!(cost(&|it| it.put("set", FlowSet::new("br0", flows("2")))), (1, 2));
+    assert_eq!(cost(&|it| it.remove_flows("set", [flow(7, "drop").key])), (1, 1));
+    assert_eq!(cost(&|it| it.put("set", FlowSet::new("br1", flows("2")))), (5999, 5999));
 }
 
 /// One local port, and `ports` dual-stack ones on ten other hosts, in `network`.

@@ -3,13 +3,15 @@
 //! Every index is a function of the objects alone, valid or not. So an edit is undone by setting
 //! the old object again, and a transaction can pass through invalid states on its way.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::kinds::bridge::NETWORKS_MODE;
+use crate::kinds::flow_set::FlowIndex;
 use crate::kinds::port::bfd;
 use crate::kinds::port::fit::MAC;
 use crate::sharing::{MOST_SHARERS, Station, borrowed_macs};
@@ -22,13 +24,14 @@ use crate::{
 /// The indexes that only the writer reads. They are plain maps, since nobody shares them.
 #[derive(Debug, Default)]
 pub(crate) struct Index {
-    /// In order of arrival. More than one holder is an error, except for a flow.
+    /// In order of arrival. More than one holder is an error, unless their kind lets them share.
     holders: HashMap<Unique, SmallVec<[ObjectId; 1]>>,
     /// The references that the snapshot's own indexes of ports do not hold.
     referrers: HashMap<ObjectId, BTreeSet<ObjectId>>,
     tallies: HashMap<Name, Tally>,
     /// How many ports have a MAC by their address pairs alone. Its owner is among the `holders`.
     borrowers: HashMap<Station, usize>,
+    pub(crate) flow_sets: FlowIndex,
     pub(crate) overlays: usize,
     /// How many hosts have a `vtep` of each family.
     pub(crate) vteps: HashMap<Family, usize>,
@@ -98,6 +101,10 @@ impl Index {
             if let Some(Object::Port(port)) = object {
                 self.note_crowds(snapshot, port);
             }
+        }
+        if *kind == Kind::FlowSet {
+            let old = if let Some(Object::FlowSet(old)) = &old { Some(&**old) } else { None };
+            self.flow_sets.follow(old, snapshot.flow_sets().get(name).map(|new| &**new));
         }
         if matches!(kind, Kind::Bridge | Kind::Network) {
             self.choose_networks_bridge(snapshot);

@@ -19,9 +19,9 @@ mod relations;
 mod restating;
 mod router_zones;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use index::Index;
 pub use meter::{Meter, overload};
 use numbers::Numbers;
@@ -91,7 +91,7 @@ impl Before {
             candidate.check_crowds(&self.crowded_macs, edits)?;
             afterwards::check_bfd(candidate.snapshot, edits)?;
         }
-        if edits.iter().all(|edit| edit.id.0 != Kind::FlowSet) {
+        if needs::stay_met(candidate, edits) {
             return Ok(());
         }
         match self.is_stored {
@@ -136,7 +136,7 @@ impl Draft {
             index: Index::default(),
             numbering,
             numbers: Numbers::default(),
-            reported: HashMap::new(),
+            reported: HashMap::default(),
             meter: None,
             spares_no_cost: false,
             journal: Vec::new(),
@@ -319,6 +319,12 @@ impl Draft {
             Edit::RemoveAddresses(name, addresses) => self.edit_addresses(name, edits, |set| {
                 addresses.iter().for_each(|address| _ = set.remove(address));
             })?,
+            Edit::PutFlows(name, flows) => {
+                self.edit_flows(name, edits, |set| flows.iter().for_each(|it| set.put_flow(it)))?;
+            }
+            Edit::RemoveFlows(name, keys) => {
+                self.edit_flows(name, edits, |set| keys.iter().for_each(|it| set.remove_flow(it)))?;
+            }
             Edit::Replace(config) => {
                 loose_ends::check(config, &self.snapshot.config)?;
                 let before = edits.len();
@@ -352,6 +358,21 @@ impl Draft {
         Ok(())
     }
 
+    fn edit_flows(
+        &mut self,
+        name: &Name,
+        edits: &mut Vec<Edited>,
+        change: impl FnOnce(&mut FlowSet),
+    ) -> Result<()> {
+        let old = self.snapshot.flow_sets().get(name);
+        let mut set = FlowSet::clone(old.ok_or_else(|| not_found(Kind::FlowSet, name))?);
+        set.check_editable().map_err(|error| error.in_object(Kind::FlowSet, name))?;
+        change(&mut set);
+        self.restate(Kind::FlowSet, name);
+        self.record((Kind::FlowSet, name.clone()), Some(set.into()), edits);
+        Ok(())
+    }
+
     fn replace(&mut self, config: &Config, edits: &mut Vec<Edited>) {
         let changes: Vec<_> = self.snapshot.config.diff(config).collect();
         for change in changes {
@@ -366,6 +387,9 @@ impl Draft {
             (Some(Object::AddressSet(old)), Some(Object::AddressSet(new))) => {
                 let addresses = old.addresses.edited_into(&new.addresses);
                 Some(AddressSet { addresses, labels: new.labels.clone() }.into())
+            }
+            (Some(Object::FlowSet(old)), Some(Object::FlowSet(new))) => {
+                Some(new.sharing_with(&old).into())
             }
             (_, new) => new,
         };

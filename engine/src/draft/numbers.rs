@@ -1,8 +1,7 @@
 //! Port numbers for a host with no switch to choose them.
 
-use std::collections::HashMap;
-
 use flowsnap_flow::OfPort;
+use foldhash::HashMap;
 
 use crate::{DeviceId, Name};
 

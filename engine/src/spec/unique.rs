@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 use std::{fmt, ptr};
 
-use flowsnap_flow::{FlowKey, MacAddr};
+use flowsnap_flow::MacAddr;
 
 use super::ObjectId;
 use crate::{ConfigError, Name};
@@ -78,7 +78,6 @@ pub(crate) enum Held {
     Mac(MacAddr),
     Ip(IpAddr),
     Text(Box<str>),
-    Flow(Box<FlowKey>),
 }
 
 macro_rules! held_from {
@@ -98,7 +97,6 @@ held_from! {
     mac, MacAddr => Self::Mac(mac);
     ip, IpAddr => Self::Ip(ip);
     text, &str => Self::Text(text.into());
-    key, &FlowKey => Self::Flow(Box::new(key.clone()));
 }
 
 impl fmt::Display for Held {
@@ -109,7 +107,6 @@ impl fmt::Display for Held {
             Self::Mac(mac) => mac.fmt(f),
             Self::Ip(ip) => ip.fmt(f),
             Self::Text(text) => text.fmt(f),
-            Self::Flow(key) => write!(f, "{key:?}"),
         }
     }
 }

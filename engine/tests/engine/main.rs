@@ -4,6 +4,7 @@ mod bfd;
 mod collections;
 mod devices;
 mod documents;
+mod flow_sets;
 mod histories;
 mod labels;
 mod mirrors;

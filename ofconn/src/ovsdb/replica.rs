@@ -28,8 +28,8 @@ pub(crate) struct Touched {
     /// Names of ports and of interfaces.
     pub(crate) interfaces: BTreeSet<String>,
     pub(crate) iface_ids: BTreeSet<String>,
-    /// The `external_ids` of a bridge, or of the switch itself.
-    pub(crate) notes: bool,
+    /// Keys in the `external_ids` of a bridge, or of the switch itself.
+    pub(crate) notes: Vec<String>,
     /// An interface has given up its number.
     pub(crate) vacated: bool,
 }
@@ -95,8 +95,9 @@ impl Replica {
                     continue;
                 }
             };
-            touched.notes |= matches!(table, Table::Root | Table::Bridge)
-                && change.pairs(Column::ExternalIds).next().is_some();
+            if matches!(table, Table::Root | Table::Bridge) {
+                touched.notes.extend(change.pairs(Column::ExternalIds).map(|(key, _)| key.clone()));
+            }
             for column in [Column::Ports, Column::Interfaces] {
                 for child in change.references(column) {
                     self.set_parent(child, uuid, !row.contains(column, &Atom::Uuid(child)));

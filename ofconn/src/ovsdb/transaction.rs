@@ -48,7 +48,7 @@ impl Transaction {
         &mut self,
         (table, uuid, column): (Table, Uuid, Column),
         stale: &[&String],
-        fresh: &[(&String, &String)],
+        fresh: &[(&String, String)],
     ) {
         let delete = json!([column.name(), "delete", ["set", stale]]);
         self.mutate(table, uuid, json!([delete, [column.name(), "insert", ["map", fresh]]]));

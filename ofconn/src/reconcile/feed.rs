@@ -1,5 +1,6 @@
 //! The loop through the engine: reports go out, and programs that have seen them come back.
 
+use std::fmt;
 use std::sync::Arc;
 
 use flowsnap_compile::Program;
@@ -14,6 +15,12 @@ pub(crate) struct Feed {
     newest: Arc<Program>,
     /// How many reports a snapshot has taken in once it has our last.
     reports: u64,
+}
+
+impl fmt::Debug for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Feed").field("reports", &self.reports).finish_non_exhaustive()
+    }
 }
 
 impl Feed {
@@ -42,13 +49,16 @@ impl Feed {
         Ok(())
     }
 
-    /// Sends `report`, and waits for a program that has seen it. An earlier one may give a port a
-    /// number that is now another's.
-    pub(super) async fn exchange(&mut self, report: Report) -> Result<Arc<Program>, Error> {
+    pub(super) fn send(&mut self, report: Report) {
         if !report.is_empty() {
             self.reports += 1;
             (self.intake)(report);
         }
+    }
+
+    /// Waits for a program that has seen every report. An earlier one may give a port a number that
+    /// is now another's.
+    pub(super) async fn informed(&mut self) -> Result<Arc<Program>, Error> {
         while self.newest().snapshot().reports() < self.reports {
             self.changed().await?;
         }

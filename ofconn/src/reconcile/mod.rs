@@ -106,6 +106,9 @@ impl Context {
     }
 }
 
+/// How a start has ended, and where the status can be followed from then on.
+pub(crate) type Started = Result<watch::Receiver<Status>, Error>;
+
 pub(crate) struct Reconciler {
     context: Arc<Context>,
     feed: Feed,
@@ -136,7 +139,7 @@ pub(crate) struct Reconciler {
 }
 
 impl Reconciler {
-    pub(crate) fn new(context: Arc<Context>, mut feed: Feed) -> (Self, watch::Receiver<Status>) {
+    fn new(context: Arc<Context>, mut feed: Feed) -> (Self, watch::Receiver<Status>) {
         let outage = Error::unreachable(&context.options.target.database, "not connected yet");
         let status = Status::new(feed.newest(), outage);
         let (published, receiver) = Publisher::new(status.clone(), context.waits.clone());
@@ -165,9 +168,17 @@ impl Reconciler {
     }
 
     /// Runs until the engine ends, or until an error that the mode does not outlive.
-    pub(crate) async fn run(mut self, started: oneshot::Sender<Result<(), Error>>) {
-        let mode = self.context.options.mode;
-        let mut database = self.start().await;
+    pub(crate) async fn run(
+        context: Arc<Context>,
+        fed: oneshot::Receiver<(Feed, oneshot::Sender<Started>)>,
+    ) {
+        let opened = async {
+            zone_record::range(&context.options, &Replica::default())?;
+            Database::open(&context, Access::Exclusive).await
+        };
+        let (database, Ok((feed, started))) = (opened.await, fed.await) else { return };
+        let (mode, (mut this, status)) = (context.options.mode, Self::new(context, feed));
+        let database = async { this.check(database?).await }.await;
         match &database {
             Err(error)
                 if mode != Mode::Patient
@@ -175,9 +186,13 @@ impl Reconciler {
             {
                 return drop(started.send(Err(error.clone())));
             }
-            _ => drop(started.send(Ok(()))),
+            _ => drop(started.send(Ok(status))),
         }
-        let mut pacer = Pacer::default();
+        this.keep_serving(database).await;
+    }
+
+    async fn keep_serving(mut self, mut database: Result<Database, Error>) {
+        let (mode, mut pacer) = (self.context.options.mode, Pacer::default());
         loop {
             let connected = database.is_ok();
             let Err(error) = async { self.serve(database?).await }.await;
@@ -194,10 +209,8 @@ impl Reconciler {
         }
     }
 
-    /// Connects, and makes the checks that the mode asks for. Changes nothing.
-    async fn start(&mut self) -> Result<Database, Error> {
-        zone_record::range(&self.context.options, &Replica::default())?;
-        let mut database = Database::open(&self.context, Access::Exclusive).await?;
+    /// Makes the checks that the mode asks for at the start. Changes nothing.
+    async fn check(&mut self, mut database: Database) -> Result<Database, Error> {
         let mode = self.context.options.mode;
         if mode == Mode::Patient || overload(self.feed.newest().snapshot()).is_some() {
             return Ok(database);

@@ -53,13 +53,14 @@ pub(crate) async fn preview(context: &Context, mut feed: Feed) -> Result<Plan, E
         let known = neighbours_in(&survey.dump, &feed.newest());
         known.into_iter().for_each(|(id, neighbour)| report.set_neighbour(id, Some(neighbour)));
     }
-    let mut program = feed.exchange(report).await?;
+    feed.send(report);
     if reporter.shortage == Some(Shortage::Retiring) {
         reporter.zones.free_retired();
         let findings = findings_with_guesses(&wiring, &replica);
-        program =
-            feed.exchange(reporter.report(wiring.snapshot(), findings, &mut problems)).await?;
+        feed.informed().await?;
+        feed.send(reporter.report(wiring.snapshot(), findings, &mut problems));
     }
+    let program = feed.informed().await?;
     reporter.refusal().map_or(Ok(()), Err)?;
 
     let (mut flows, nothing) = (Vec::new(), Survey::default());

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use flowsnap_compile::{Compile, Program};
 use flowsnap_engine::{Kind, Name, Snapshot, Version};
 
-use super::Reconciler;
 use super::bridge::Bridge;
 use super::cache::Leftovers;
 use super::changes::{Changes, Numbers};
@@ -17,6 +16,7 @@ use super::miswiring;
 use super::placement::has_come_up;
 use super::problems::Subject;
 use super::startup::check_host;
+use super::{Reconciler, zone_record};
 use crate::ovsdb::{Column, Failure, Replica, Table};
 use crate::{Endpoint, Error, Mode, Verb};
 
@@ -42,7 +42,9 @@ impl Reconciler {
     ) -> Result<Option<Instant>, Error> {
         self.follow_burst().await?;
         let wired = self.wire(database).await?;
-        let program = self.report(database).await?;
+        self.report(database).await?;
+        self.prepare_zones_ahead(database).await?;
+        let program = self.feed.informed().await?;
         let mut answered = true;
         for name in Vec::from_iter(self.bridges.keys().cloned()) {
             answered &= self.install(&name, &program, database).await?;
@@ -94,7 +96,7 @@ impl Reconciler {
     pub(super) fn observe(&mut self, database: &mut Database) -> Result<(), Error> {
         database.catch_up()?;
         let touched = mem::take(&mut database.touched);
-        self.reporter.zones.unrecorded |= touched.notes;
+        zone_record::doubt(&mut self.reporter.zones, &touched.notes);
         if touched.vacated {
             self.leftovers = Leftovers::Since(Instant::now());
         }
@@ -226,7 +228,8 @@ impl Reconciler {
         if affected.is_empty() {
             return Ok(true);
         }
-        let program = self.report(database).await?;
+        self.report(database).await?;
+        let program = self.feed.informed().await?;
         // When guests only leave, no second bundle follows, so the flows may as well go first. On
         // another bridge the new flows might send to a port that is leaving.
         let only_removes = !changes.numbers.values().any(Numbers::are_taken);

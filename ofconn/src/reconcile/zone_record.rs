@@ -5,7 +5,7 @@
 //! `NUMBER:FINGERPRINT:PORT`. A range that was chosen is `flowsnap-zones` of the switch itself.
 //! Switches store these: keep reading them.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use flowsnap_compile::FirstFlow;
@@ -13,7 +13,7 @@ use flowsnap_engine::USUAL_ZONES;
 use flowsnap_flow::OfPort;
 
 use super::marks::Role;
-use super::zones::{Tenant, Zones};
+use super::zones::{Tenant, Unrecorded, Zones};
 use crate::ovsdb::{Column, Record, Replica, Table, Transaction, Uuid};
 use crate::{Error, Options};
 
@@ -65,8 +65,27 @@ fn holders(bridge: Record<'_>, flows: &[FirstFlow]) -> Vec<(Tenant, u16)> {
     in_flows.chain(noted).collect()
 }
 
-/// Brings the notes to `zones` on the networks' bridge, and removes them from any other. It does not
-/// make the switch reconfigure.
+/// Has the record checked where the keys `touched` may have changed it.
+pub(super) fn doubt(zones: &mut Zones, touched: &[String]) {
+    for key in touched {
+        match zone_of(key) {
+            Some(zone) => zones.unrecorded.add(zone),
+            None => zones.unrecorded = Unrecorded::Anything,
+        }
+    }
+}
+
+fn key_of(zone: u16) -> String {
+    format!("{ZONE}{zone}")
+}
+
+fn zone_of(key: &str) -> Option<u16> {
+    let number = key.strip_prefix(ZONE)?;
+    number.parse().ok().filter(|zone: &u16| zone.to_string() == number)
+}
+
+/// Brings the notes to `zones` on the networks' bridge, and removes them from any other. It looks
+/// only at those that are unrecorded, and does not make the switch reconfigure.
 pub(super) fn write(
     zones: &Zones,
     networks_bridge: Option<Uuid>,
@@ -80,19 +99,27 @@ pub(super) fn write(
         transaction.set_key(Table::Root, root.uuid, (Column::ExternalIds, RANGE), Some(&range));
     }
     for bridge in replica.all(Table::Bridge).filter(|bridge| Role::of(bridge).is_ok()) {
-        let mut wanted = BTreeMap::new();
-        if Some(bridge.uuid) == networks_bridge {
-            wanted.extend(zones.leases().map(|(port, Tenant { number, fingerprint }, zone)| {
-                (format!("{ZONE}{zone}"), format!("{}:{fingerprint}:{port}", number.get()))
-            }));
-        }
-        let noted = bridge.row.pairs(Column::ExternalIds).filter(|(key, _)| key.starts_with(ZONE));
-        let stale = noted.filter(|(key, value)| wanted.get(*key) != Some(value));
-        let stale = Vec::from_iter(stale.map(|(key, _)| key));
-        let is_missing = |(key, value): &(&String, &String)| {
-            bridge.value(Column::ExternalIds, key) != Some(value)
+        let keys: BTreeSet<String> = match &zones.unrecorded {
+            Unrecorded::Nothing => BTreeSet::new(),
+            Unrecorded::Zones(zones) => zones.iter().copied().map(key_of).collect(),
+            Unrecorded::Anything => {
+                let noted = bridge.row.pairs(Column::ExternalIds).map(|(key, _)| key);
+                let noted = noted.filter(|key| key.starts_with(ZONE)).cloned();
+                noted.chain(zones.leased().map(key_of)).collect()
+            }
         };
-        let fresh = Vec::from_iter(wanted.iter().filter(is_missing));
+        let (mut stale, mut fresh) = (Vec::new(), Vec::new());
+        for key in &keys {
+            let zone = zone_of(key).filter(|_| Some(bridge.uuid) == networks_bridge);
+            let wanted = zone.and_then(|zone| zones.lessee(zone)).map(|(port, tenant)| {
+                format!("{}:{}:{port}", tenant.number.get(), tenant.fingerprint)
+            });
+            let noted = bridge.value(Column::ExternalIds, key);
+            if noted != wanted.as_deref() {
+                stale.extend(noted.map(|_| key));
+                fresh.extend(wanted.map(|value| (key, value)));
+            }
+        }
         if !stale.is_empty() || !fresh.is_empty() {
             transaction.replace_keys(
                 (Table::Bridge, bridge.uuid, Column::ExternalIds),

@@ -36,11 +36,32 @@ pub(super) enum Shortage {
     Full(RangeInclusive<u16>),
 }
 
+/// Where the switch's record may differ from the leases.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) enum Unrecorded {
+    #[default]
+    Nothing,
+    Zones(BTreeSet<u16>),
+    Anything,
+}
+
+impl Unrecorded {
+    pub(super) fn add(&mut self, zone: u16) {
+        match self {
+            Self::Nothing => *self = Self::Zones([zone].into()),
+            Self::Zones(zones) => _ = zones.insert(zone),
+            Self::Anything => {}
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Zones {
     /// `None` until it is read.
     range: Option<RangeInclusive<u16>>,
     leases: BTreeMap<Name, Lease>,
+    /// The port of each leased zone.
+    lessees: HashMap<u16, Name>,
     /// What an earlier run allotted, until its ports have recovered it.
     inherited: HashMap<Tenant, u16>,
     /// Given up, but perhaps still in cached flows.
@@ -50,8 +71,7 @@ pub(super) struct Zones {
     /// So many at the top of the range are known to be taken.
     searched: usize,
     unflushed: BTreeSet<u16>,
-    /// Whether the switch's record may differ from the leases.
-    pub(super) unrecorded: bool,
+    pub(super) unrecorded: Unrecorded,
 }
 
 impl Zones {
@@ -62,7 +82,7 @@ impl Zones {
                 self.inherited.insert(tenant, zone);
             }
         }
-        (self.range, self.searched, self.unrecorded) = (Some(range), 0, true);
+        (self.range, self.searched, self.unrecorded) = (Some(range), 0, Unrecorded::Anything);
     }
 
     /// Allots nothing more until the next [`inherit`](Self::inherit).
@@ -76,8 +96,7 @@ impl Zones {
         let has_ended = self.leases.get(port).is_some_and(|it| Some((it.tenant, it.life)) != now);
         if has_ended && let Some(Lease { zone, .. }) = self.leases.remove(port) {
             self.unflushed.remove(&zone);
-            self.retiring.push(zone);
-            self.unrecorded = true;
+            self.retire(zone);
         }
         has_ended
     }
@@ -125,8 +144,17 @@ impl Zones {
     }
 
     fn lease(&mut self, port: &Name, lease: Lease) {
-        self.unrecorded = true;
-        self.retiring.extend(self.leases.insert(port.clone(), lease).map(|old| old.zone));
+        if let Some(old) = self.leases.insert(port.clone(), lease) {
+            self.retire(old.zone);
+        }
+        self.lessees.insert(lease.zone, port.clone());
+        self.unrecorded.add(lease.zone);
+    }
+
+    fn retire(&mut self, zone: u16) {
+        self.lessees.remove(&zone);
+        self.retiring.push(zone);
+        self.unrecorded.add(zone);
     }
 
     pub(super) fn are_retiring(&self) -> bool {
@@ -148,8 +176,12 @@ impl Zones {
         self.unflushed.clear();
     }
 
-    /// Each port with its zone.
-    pub(super) fn leases(&self) -> impl Iterator<Item = (&Name, Tenant, u16)> {
-        self.leases.iter().map(|(port, lease)| (port, lease.tenant, lease.zone))
+    pub(super) fn leased(&self) -> impl Iterator<Item = u16> {
+        self.lessees.keys().copied()
+    }
+
+    pub(super) fn lessee(&self, zone: u16) -> Option<(&Name, Tenant)> {
+        let port = self.lessees.get(&zone)?;
+        Some((port, self.leases.get(port)?.tenant))
     }
 }

@@ -8,14 +8,14 @@ use flowsnap_engine::Name;
 
 use super::cache::Leftovers;
 use super::database::Database;
-use super::zones::Shortage;
+use super::zones::{Shortage, Unrecorded};
 use super::{Reconciler, zone_record};
 use crate::ovsdb::Table;
 use crate::{Error, Mode};
 
 impl Reconciler {
-    /// Reports the devices' numbers and zones, and returns a program that has seen them.
-    pub(super) async fn report(&mut self, database: &Database) -> Result<Arc<Program>, Error> {
+    /// Reports the devices' numbers and zones.
+    pub(super) async fn report(&mut self, database: &Database) -> Result<(), Error> {
         self.inherit_zones(database).await?;
         let unreported = self.reporter.take_unreported(&mut self.wiring);
         self.unnoted.extend(unreported.iter().cloned());
@@ -24,7 +24,21 @@ impl Reconciler {
         let findings = findings.collect();
         let mut report = self.reporter.report(self.wiring.snapshot(), findings, &mut self.problems);
         self.answering.report(&self.feed.newest(), &mut report);
-        self.feed.exchange(report).await
+        self.feed.send(report);
+        Ok(())
+    }
+
+    /// Has the switch flush and record new zones now, while their flows are being compiled.
+    pub(super) async fn prepare_zones_ahead(
+        &mut self,
+        database: &mut Database,
+    ) -> Result<(), Error> {
+        if let Some(name) = self.wiring.networks_bridge().map(|(name, _)| name.clone())
+            && !self.wiring.is_yet_to_open(&name, &database.replica)
+        {
+            self.prepare_zones(&name, database).await?;
+        }
+        Ok(())
     }
 
     /// Learns which zones the ports have already, when the networks' bridge is new to this run.
@@ -79,7 +93,7 @@ impl Reconciler {
         let is_known = self.wiring.snapshot().networks_bridge().is_none()
             || bridge.is_some() && bridge == self.zones_read_from;
         let may_write = is_known && self.may_act() && self.retry_record_at().is_none();
-        if !zones.unrecorded || !may_write || !zones.unflushed().is_empty() {
+        if zones.unrecorded == Unrecorded::Nothing || !may_write || !zones.unflushed().is_empty() {
             return Ok(());
         }
         let transaction =
@@ -96,7 +110,7 @@ impl Reconciler {
             }
             self.context.tally.count(|counters| counters.zone_records += 1);
         }
-        (self.reporter.zones.unrecorded, self.unrecordable) = (false, None);
+        (self.reporter.zones.unrecorded, self.unrecordable) = (Unrecorded::Nothing, None);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use flowsnap_compile::{Compile, Program, start_compiler};
+use flowsnap_compile::{Compile, Program};
 use flowsnap_engine::{Config, Draft, Engine, Numbering, Transaction, Version, block_on_for};
 use flowsnap_switch::{CachedFlow, EmbeddedSwitch, Outer, SwitchControl};
 use flowsnap_testkit::world::{Dice, World};
@@ -102,10 +102,8 @@ fn the_cache_catches_up_unprompted_with_changes_made_under_traffic() {
     let mut dice = Dice::new(3);
     let mut world = dice.world();
     let engine = Engine::builder(config(&world)).start().unwrap();
-    let programs = start_compiler(engine.watch()).unwrap();
-    let switch = EmbeddedSwitch::new(&programs.load());
+    let (switch, mut running) = flowsnap_switch::follow(engine.watch()).unwrap();
     switch.set_time(Duration::ZERO);
-    let mut running = flowsnap_switch::follow(&switch, programs).unwrap();
     let (frames, done) = (dice.traffic(&world), AtomicBool::new(false));
     let handlers = switch.start_handlers(2, drop).unwrap();
     let last = thread::scope(|scope| {

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use flowsnap_flow::{Action, GroupId, TableId};
+use flowsnap_flow::{Action, Ct, GroupId, TableId};
 
 use super::FlowSet;
 use crate::error::Result;
@@ -55,9 +55,61 @@ pub(super) fn check(sets: &[(&Name, &FlowSet)]) -> Result<()> {
     }
 }
 
+/// Whether [`check`] would refuse the flows and groups that have these routes.
+pub(super) fn may_abort<'a>(routes: impl Iterator<Item = &'a Route> + Clone) -> bool {
+    let mut places = Places::default();
+    loop {
+        let before = places.clone();
+        if routes.clone().any(|route| places.follow(&route.actions, route.place).is_err()) {
+            return true;
+        }
+        if places == before {
+            return false;
+        }
+    }
+}
+
+/// What matters here of a flow or a bucket. However many flows there are, they have few routes.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Route {
+    place: Place,
+    actions: Box<[Action]>,
+}
+
+impl Route {
+    pub(super) fn of(place: Place, actions: &[Action]) -> Self {
+        Self { place, actions: outline(actions) }
+    }
+
+    /// Whether it can put something in the action set.
+    pub(super) fn fills(&self) -> bool {
+        fn any(actions: &[Action]) -> bool {
+            actions.iter().any(|it| matches!(it, Action::WriteActions(_)) || any(it.nested()))
+        }
+        any(&self.actions)
+    }
+}
+
+/// The actions that [`Places::run`] looks at, without the details that it does not.
+fn outline(actions: &[Action]) -> Box<[Action]> {
+    let pause = || Ct { table: Some(TableId::FIRST), ..Ct::default() }.into();
+    let kept = actions.iter().filter_map(|action| match action {
+        Action::WriteActions(written) if !written.is_empty() => {
+            Some(Action::WriteActions([Action::Exit].into()))
+        }
+        Action::Clone(inner) => Some(Action::Clone(outline(inner))),
+        Action::ClearActions | Action::GotoTable(_) | Action::Group(_) => Some(action.clone()),
+        &Action::Resubmit { table, .. } => Some(Action::Resubmit { port: None, table, ct: false }),
+        Action::Ct(ct) => ct.table.is_some().then(pause),
+        Action::Controller(controller) => controller.pause.then(pause),
+        _ => None,
+    });
+    kept.collect()
+}
+
 /// Where actions run.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Place {
     Table(TableId),
     Group(GroupId),
 }

@@ -1,23 +1,28 @@
 //! Flow sets.
 
 mod action_set;
+mod flows;
+mod index;
 pub(crate) mod names;
 pub(crate) mod needs;
+mod together;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use flowsnap_flow::{Flow, Group, Meter, Need, ParseError, Parser};
-use names::{Line, Named, PortNames};
+use flowsnap_flow::{Flow, FlowKey, Group, Meter, ParseError, Parser};
+use names::{Line, Lines, Named, PortNames};
 use serde_json::{Value, json};
 
+use self::flows::Flows;
+pub(crate) use self::index::FlowIndex;
+pub(crate) use self::together::{later_flows, rival_sets};
 use crate::document::forms::{device_name, text};
 use crate::document::keys::{custom, keys};
 use crate::document::{Node, Reader, values};
 use crate::draft::{Candidate, Edited};
 use crate::error::{Result, refuse};
-use crate::spec::{Hosts, ObjectId, Reference, Spec, Unique, Uniqueness};
-use crate::{BridgeMode, ConfigError, Kind, Name, Settings, Snapshot};
+use crate::spec::{Hosts, Reference, Spec, Unique};
+use crate::{BridgeMode, ConfigError, Kind, Name, SetChange, Settings, Snapshot};
 
 /// A user's own flows, for a bridge in mode `flows`.
 ///
@@ -39,13 +44,6 @@ pub struct FlowSet {
     labels: Settings,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-struct Flows {
-    sorted: Vec<Arc<Flow>>,
-    /// The groups and meters that they use, so that asking does not cost a look at each flow.
-    needs: BTreeSet<Need>,
-}
-
 impl FlowSet {
     /// A set of `flows` for `bridge`.
     pub fn new(bridge: impl Into<Name>, flows: impl IntoIterator<Item = Flow>) -> Self {
@@ -57,18 +55,8 @@ impl FlowSet {
             named: Arc::default(),
             labels: Settings::new(),
         };
-        set.add_flows(flows);
+        set.flows.extend(flows);
         set
-    }
-
-    fn add_flows(&mut self, flows: impl IntoIterator<Item = Flow>) {
-        let Flows { sorted, needs } = &mut self.flows;
-        for flow in flows {
-            needs.extend(Need::of_actions(&flow.actions));
-            sorted.push(Arc::new(flow));
-        }
-        sorted.sort_unstable();
-        sorted.dedup();
     }
 
     /// Adds OpenFlow groups, which any flow set of the bridge may use.
@@ -96,7 +84,7 @@ impl FlowSet {
 
     /// The flows, sorted, each once.
     pub fn flows(&self) -> &[Arc<Flow>] {
-        &self.flows.sorted
+        self.flows.list()
     }
 
     /// The OpenFlow groups, by rising number.
@@ -108,6 +96,66 @@ impl FlowSet {
     pub fn meters(&self) -> &[Meter] {
         &self.meters
     }
+
+    /// A line that names a port would bring its flow back when the set is read again.
+    pub(crate) fn check_editable(&self) -> Result<()> {
+        if self.named.flows == Lines::default() {
+            return Ok(());
+        }
+        refuse(
+            "flows",
+            "its flows call ports by name, so they cannot be edited one by one",
+            "put the whole set, or keep the flows that change in a set that uses numbers",
+        )
+    }
+
+    pub(crate) fn put_flow(&mut self, flow: &Arc<Flow>) {
+        self.flows.put(flow);
+    }
+
+    pub(crate) fn remove_flow(&mut self, key: &FlowKey) {
+        self.flows.remove_key(key);
+    }
+
+    /// An equal set whose flows share all they can with those of `older`.
+    pub(crate) fn sharing_with(&self, older: &Self) -> Self {
+        Self { flows: older.flows.edited_into(&self.flows), ..self.clone() }
+    }
+
+    /// Whether two versions of a set give the same groups and meters to the same bridge.
+    fn define_alike(old: Option<&Self>, new: Option<&Self>) -> bool {
+        match (old, new) {
+            (Some(old), Some(new)) => {
+                (&old.bridge, &old.groups, &old.meters) == (&new.bridge, &new.groups, &new.meters)
+            }
+            _ => old.or(new).is_none_or(|set| needs::defined(set).next().is_none()),
+        }
+    }
+}
+
+/// The flows that leave a bridge or come to one as a set goes from `old` to `new`, each with the
+/// version that has it. Between the sets of two snapshots of one engine, this costs what changed.
+pub fn flow_changes<'a>(
+    old: Option<&'a FlowSet>,
+    new: Option<&'a FlowSet>,
+) -> Vec<(&'a FlowSet, SetChange<'a, Arc<Flow>>)> {
+    if let (Some(old), Some(new)) = (old, new)
+        && old.bridge == new.bridge
+    {
+        let changes = old.flows.all.diff(&new.flows.all);
+        let owner =
+            |change: &SetChange<_>| if let SetChange::Added(_) = change { new } else { old };
+        return changes.map(|change| (owner(&change), change)).collect();
+    }
+    let all = |set: &'a FlowSet| set.flows.all.iter().map(move |flow| (set, flow));
+    let gone = old.into_iter().flat_map(all).map(|(set, flow)| (set, SetChange::Removed(flow)));
+    let come = new.into_iter().flat_map(all).map(|(set, flow)| (set, SetChange::Added(flow)));
+    gone.chain(come).collect()
+}
+
+/// Whether `set` has this very flow.
+pub fn has_flow(set: &FlowSet, flow: &Arc<Flow>) -> bool {
+    set.flows.all.contains(flow)
 }
 
 keys! {
@@ -132,7 +180,7 @@ fn lines() -> Value {
 
 fn read_flows(set: &mut FlowSet, node: &Node, reader: &mut Reader) -> Result<()> {
     let flows = read_lines(set, node, reader)?;
-    set.add_flows(flows);
+    set.flows.extend(flows);
     Ok(())
 }
 
@@ -178,17 +226,12 @@ fn read_file(set: &mut FlowSet, node: &Node, reader: &mut Reader) -> Result<()> 
     let flows = ports
         .read(&file.text, Arc::make_mut(&mut set.named))
         .map_err(|error| file.blame(error.span(), ports.explain::<Flow>(&error)))?;
-    set.add_flows(flows);
+    set.flows.extend(flows);
     reader.keep(file);
     Ok(())
 }
 
-/// A flow's table, priority and match on a bridge.
-static FLOW: Uniqueness = Uniqueness(|_, holder| {
-    let cause = format!("{holder} has a different flow with the same table, priority and match");
-    ConfigError::new(cause)
-        .suggest("a bridge holds one such flow: remove one, or change its priority")
-});
+const ONE_FOR_A_KEY: &str = "a bridge holds one such flow: remove one, or change its priority";
 
 impl Spec for FlowSet {
     const KEY: &str = "flow_sets";
@@ -211,11 +254,11 @@ impl Spec for FlowSet {
                 .parse::<Meter>()
                 .map_err(|it| explain(&it, "meter").in_key("meters"))?;
         }
-        match self.flows().array_windows().find(|[a, b]| a.key == b.key) {
+        match self.flows.twins() {
             Some([first, second]) => Err(ConfigError::new(format!(
                 "`{second}` has the table, priority and match of `{first}`"
             ))
-            .suggest("a bridge holds one such flow: remove one, or change its priority")
+            .suggest(ONE_FOR_A_KEY)
             .in_item(second)
             .in_key("flows")),
             None => Ok(()),
@@ -232,7 +275,8 @@ impl Spec for FlowSet {
     }
 
     fn uniques(&self, _: &Name, _: &Snapshot) -> Vec<Unique> {
-        self.flows().iter().map(|flow| FLOW.within(&self.bridge, &flow.key)).collect()
+        // Sets may share a flow, so their keys are checked together.
+        Vec::new()
     }
 
     fn check_fit(&self, _: &Name, candidate: &Candidate) -> Result<()> {
@@ -251,29 +295,7 @@ impl Spec for FlowSet {
         false
     }
 
-    /// Sets that agree on a flow share it.
-    fn clash(
-        &self,
-        unique: &Unique,
-        position: usize,
-        holder: &ObjectId,
-        snapshot: &Snapshot,
-    ) -> Option<ConfigError> {
-        let flow = &self.flows()[position];
-        let differs = snapshot.flow_sets().get(&holder.1)?.flows().binary_search(flow).is_err();
-        differs.then(|| unique.taken_by(holder).in_item(flow).in_key("flows"))
-    }
-
     fn check_together(candidate: &Candidate, edits: &[Edited]) -> Result<()> {
-        let config = candidate.snapshot.config();
-        let sets = edits.iter().filter(|edit| edit.id.0 == Kind::FlowSet);
-        let sets = sets.filter_map(|edit| config.flow_sets().get(&edit.id.1));
-        for bridge in BTreeSet::from_iter(sets.map(|set| set.bridge())) {
-            let on_bridge = config.flow_sets().iter().filter(|(_, set)| set.bridge() == bridge);
-            let sets = Vec::from_iter(on_bridge.map(|(name, set)| (name, &**set)));
-            needs::check_definitions(&sets)?;
-            action_set::check(&sets)?;
-        }
-        Ok(())
+        together::check(candidate, edits)
     }
 }

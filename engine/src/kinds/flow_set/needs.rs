@@ -9,6 +9,8 @@ use std::sync::Arc;
 use flowsnap_flow::{GroupId, Need};
 
 use super::FlowSet;
+use super::together::edited_sets;
+use crate::draft::{Candidate, Edited};
 use crate::error::{Result, gather_faults};
 use crate::{ConfigError, Kind, Map, Name};
 
@@ -22,7 +24,7 @@ fn key_of(need: Need) -> &'static str {
     }
 }
 
-fn defined(set: &FlowSet) -> impl Iterator<Item = Need> {
+pub(super) fn defined(set: &FlowSet) -> impl Iterator<Item = Need> {
     let groups = set.groups.iter().map(|group| Need::Group(group.id));
     groups.chain(set.meters.iter().map(|meter| Need::Meter(meter.id)))
 }
@@ -86,11 +88,26 @@ pub(crate) fn unmet(sets: &Sets) -> BTreeSet<Unmet<'_>> {
     let (met, mut unmet) = (BTreeSet::from_iter(all), BTreeSet::new());
     for (name, set) in sets.iter() {
         let needs =
-            set.flows.needs.iter().copied().chain(set.groups.iter().flat_map(Need::of_group));
+            set.flows.needs.keys().copied().chain(set.groups.iter().flat_map(Need::of_group));
         let missing = needs.filter(|&need| !met.contains(&(&set.bridge, need)));
         unmet.extend(missing.map(|need| Unmet { set: name, bridge: &set.bridge, need }));
     }
     unmet
+}
+
+/// Whether `edits` leave nothing missing that was not missing before. It looks only at what they
+/// change, and may say no where [`check_met`] finds no fault.
+pub(crate) fn stay_met(candidate: &Candidate, edits: &[Edited]) -> bool {
+    let is_met = |set: &FlowSet, need| candidate.index.flow_sets.defines(&set.bridge, need);
+    edited_sets(candidate, edits).into_values().all(|(old, new)| {
+        let gives_the_same = old.is_none_or(|old| defined(old).all(|id| is_met(old, id)));
+        let Some(new) = new else { return gives_the_same };
+        let kept = old.filter(|old| old.bridge == new.bridge);
+        let known = kept.map(|old| old.flows.needs.clone()).unwrap_or_default();
+        let gained = known.diff(&new.flows.needs).filter(|it| it.old.is_none()).map(|it| *it.key);
+        let mut needs = gained.chain(new.groups.iter().flat_map(Need::of_group));
+        gives_the_same && needs.all(|need| is_met(new, need))
+    })
 }
 
 /// Refuses what is missing in `sets`, unless it was missing `before`. That is asked for only then.

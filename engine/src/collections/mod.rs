@@ -5,13 +5,16 @@
 //! which is what lets each stage pay for a change and not for what exists. Only clones share:
 //! a collection rebuilt from equal items is compared item by item.
 
+mod tree;
+mod walk;
+
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::RangeBounds;
+use std::{fmt, mem};
 
-use imbl::OrdMap;
-use imbl::ordmap::DiffItem;
+use tree::{Node, search};
+use walk::{Diff, Walk};
 
 /// Keys and values that go to a map column of OVSDB as they are.
 pub type Settings = BTreeMap<String, String>;
@@ -24,7 +27,10 @@ pub(crate) fn insert_sorted<T: Ord>(list: &mut Vec<T>, item: T) {
 }
 
 /// An ordered map whose clones share structure.
-pub struct Map<K, V>(OrdMap<K, V>);
+pub struct Map<K, V> {
+    root: Option<Node<K, V>>,
+    len: usize,
+}
 
 /// One key on which two maps differ.
 #[derive(Debug, PartialEq, Eq)]
@@ -46,12 +52,12 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
 
     /// The number of entries.
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.len
     }
 
     /// Whether there are no entries.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len == 0
     }
 
     /// The value of `key`.
@@ -59,7 +65,7 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.0.get(key)
+        self.root.as_ref()?.get(key)
     }
 
     /// Whether `key` has a value.
@@ -72,27 +78,35 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
 
     /// The entries, by rising key.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&K, &V)> {
-        self.0.iter()
+        Walk::all(self.root.as_ref())
     }
 
     /// The keys, rising.
     pub fn keys(&self) -> impl DoubleEndedIterator<Item = &K> {
-        self.0.keys()
+        self.iter().map(|(key, _)| key)
     }
 
     /// The values, by rising key.
     pub fn values(&self) -> impl DoubleEndedIterator<Item = &V> {
-        self.0.values()
+        self.iter().map(|(_, value)| value)
     }
 
     /// The entries whose keys lie in `range`.
     pub fn range<R: RangeBounds<K>>(&self, range: R) -> impl DoubleEndedIterator<Item = (&K, &V)> {
-        self.0.range::<R, K>(range)
+        Walk::range(self.root.as_ref(), range.start_bound(), range.end_bound())
     }
 
     /// Sets the value of `key`, and returns the one it had.
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
-        self.0.insert(key, value)
+        let entries = Node::leaf_for(&mut self.root, &key);
+        match search(entries, &key) {
+            Ok(index) => Some(mem::replace(&mut entries[index], (key, value)).1),
+            Err(index) => {
+                entries.insert(index, (key, value));
+                self.len += 1;
+                None
+            }
+        }
     }
 
     /// Removes `key`, and returns the value it had.
@@ -100,7 +114,7 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.0.remove(key)
+        Node::remove(&mut self.root, key).inspect(|_| self.len -= 1)
     }
 
     /// Inserts or removes, and returns the value that `key` had.
@@ -116,7 +130,7 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.0.get_mut(key)
+        self.root.as_mut()?.get_mut(key)
     }
 
     /// The value of `key`, to change in place; the default is inserted if it had none.
@@ -124,12 +138,21 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
     where
         V: Default,
     {
-        self.0.entry(key).or_default()
+        let entries = Node::leaf_for(&mut self.root, &key);
+        let index = search(entries, &key).unwrap_or_else(|index| {
+            entries.insert(index, (key, V::default()));
+            self.len += 1;
+            index
+        });
+        &mut entries[index].1
     }
 
     /// Whether one map is an unedited clone of the other, in O(1).
     pub fn ptr_eq(&self, other: &Self) -> bool {
-        self.0.ptr_eq(&other.0)
+        match (&self.root, &other.root) {
+            (Some(one), Some(other)) => one.ptr_eq(other),
+            (one, other) => one.is_none() && other.is_none(),
+        }
     }
 
     /// The keys on which `newer` differs from this map, rising.
@@ -137,25 +160,21 @@ impl<K: Ord + Clone, V: Clone> Map<K, V> {
     where
         V: PartialEq,
     {
-        self.0.diff(&newer.0).map(|item| match item {
-            DiffItem::Add(key, new) => Change { key, old: None, new: Some(new) },
-            DiffItem::Remove(key, old) => Change { key, old: Some(old), new: None },
-            DiffItem::Update { old: (key, old), new: (_, new) } => {
-                Change { key, old: Some(old), new: Some(new) }
-            }
-        })
+        let differs = !self.ptr_eq(newer);
+        let walk = |map: &'a Self| Walk::all(map.root.as_ref().filter(|_| differs));
+        Diff { old: walk(self), new: walk(newer) }
     }
 }
 
 impl<K, V> Default for Map<K, V> {
     fn default() -> Self {
-        Self(OrdMap::new())
+        Self { root: None, len: 0 }
     }
 }
 
 impl<K, V> Clone for Map<K, V> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { root: self.root.clone(), len: self.len }
     }
 }
 
@@ -169,13 +188,15 @@ impl<K: Ord + Clone, V: Clone + Eq> Eq for Map<K, V> {}
 
 impl<K: Ord + fmt::Debug, V: fmt::Debug> fmt::Debug for Map<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.0.iter()).finish()
+        f.debug_map().entries(Walk::all(self.root.as_ref())).finish()
     }
 }
 
 impl<K: Ord + Clone, V: Clone> FromIterator<(K, V)> for Map<K, V> {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
-        Self(entries.into_iter().collect())
+        let mut map = Self::new();
+        entries.into_iter().for_each(|(key, value)| _ = map.insert(key, value));
+        map
     }
 }
 
@@ -286,7 +307,7 @@ impl<K: Ord + Clone> Eq for Set<K> {}
 
 impl<K: Ord + fmt::Debug> fmt::Debug for Set<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.0.0.keys()).finish()
+        f.debug_set().entries(Walk::all(self.0.root.as_ref()).map(|(item, ())| item)).finish()
     }
 }
 
