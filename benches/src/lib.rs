@@ -11,6 +11,7 @@ pub mod library;
 pub mod machine;
 pub mod measure;
 pub mod page;
+pub mod peer;
 pub mod probe;
 pub mod report;
 pub mod stream;

@@ -7,7 +7,7 @@ use clap::builder::PossibleValuesParser;
 use flowsnap_benches::page::{self, Page};
 use flowsnap_benches::report::Report;
 use flowsnap_benches::suite::{ALL, Options, scaling};
-use flowsnap_benches::{chart, machine};
+use flowsnap_benches::{chart, machine, peer};
 use serde_json::json;
 
 /// Benchmarks of flowsnap beside its peers.
@@ -35,7 +35,8 @@ struct Arguments {
 fn main() {
     let Arguments { names, list, json, write, own_cost, options } = Arguments::parse();
     if let Some(workload) = own_cost {
-        return println!("{}", scaling::own_cost(&workload, options.size).expect("a workload"));
+        let cost = peer::patiently(|| scaling::own_cost(&workload, options.size));
+        return println!("{}", cost.expect("a workload"));
     }
     if cfg!(debug_assertions) && !list {
         eprintln!("warning: this is a debug build, so its times mean nothing; run scripts/bench");
@@ -47,7 +48,10 @@ fn main() {
             println!("{name:20} {about}");
             continue;
         }
-        let report = (benchmark.run)(options);
+        let mut report = peer::patiently(|| (benchmark.run)(options));
+        if let repeats @ 1.. = peer::take_repeats() {
+            report.row("Runs repeated because OVN stopped answering", repeats);
+        }
         if json {
             println!("{}", json!({ "benchmark": name, "rows": report.to_json() }));
         } else {

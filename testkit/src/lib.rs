@@ -28,7 +28,7 @@ pub use etcd::Etcd;
 pub use frame::{Datagram, Frame, Ip, tcp};
 pub use inject::Sent;
 pub use namespace::Namespace;
-pub use ovn::Ovn;
+pub use ovn::{Ovn, OvnSilence};
 pub use service::{Connection, Reply, Service};
 pub use stream::transfer;
 pub use switch::Switch;

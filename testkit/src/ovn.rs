@@ -1,15 +1,21 @@
 //! One OVN chassis on top of a private switch: the peer in benchmarks, and a source of real flows.
 
-use std::time::Duration;
+use std::panic;
+use std::time::{Duration, Instant};
 
 use crate::command::{Args, or_panic};
 use crate::daemon::Daemon;
-use crate::switch::{Switch, TOOL_TIMEOUT, serve_database};
+use crate::switch::{Switch, TOOL_TIMEOUT, serve_database, shared_data};
 use crate::wait::{wait_until, wait_within};
 
 const CHASSIS: &str = "hv1";
-const PORTS_DEADLINE: Duration = Duration::from_secs(120);
 const CONTROLLER_ATTEMPTS: usize = 10;
+/// How long OVN has for one request.
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// What a thread unwinds with when OVN has not answered in time, so that a benchmark can start over.
+#[derive(Debug)]
+pub struct OvnSilence;
 
 /// Both OVN databases, ovn-northd, and ovn-controller in charge of `br-int`.
 #[derive(Debug)]
@@ -25,8 +31,8 @@ impl<'a> Ovn<'a> {
     /// Adds `br-int` to the switch, and starts OVN on it.
     pub fn start(switch: &'a Switch) -> Self {
         let database = |name: &str| {
-            let schema = format!("/usr/share/ovn/ovn-{name}.ovsschema");
-            serve_database(switch.dir(), name, schema.as_ref(), &format!("ovn{name}_db.sock"))
+            let schema = shared_data("ovn-northd").join(format!("ovn/ovn-{name}.ovsschema"));
+            serve_database(switch.dir(), name, &schema, &format!("ovn{name}_db.sock"))
         };
         let daemon = |program: &str| {
             let mut command = switch.command(program);
@@ -75,7 +81,23 @@ impl<'a> Ovn<'a> {
     }
 
     fn control(&self, program: &str, args: impl Args) -> Result<String, String> {
-        self.switch.try_run(program, [TOOL_TIMEOUT.words(), args.words()].concat(), "")
+        let (start, limit) = (Instant::now(), format!("--timeout={}", DEADLINE.as_secs()));
+        let answer = self.switch.try_run(program, [limit.words(), args.words()].concat(), "");
+        answer.inspect_err(|_| {
+            if start.elapsed() >= DEADLINE {
+                self.give_up(&format!("answered {program}"));
+            }
+        })
+    }
+
+    fn give_up(&self, expected: &str) -> ! {
+        eprintln!("OVN has not {expected} in {DEADLINE:?}.");
+        for daemon in [&self.controller, &self.northd, self.switch.vswitchd()] {
+            let log = daemon.log();
+            let complaints = log.lines().rev().filter(|line| !line.contains("|INFO|"));
+            Vec::from_iter(complaints.take(3)).iter().rev().for_each(|line| eprintln!("  {line}"));
+        }
+        panic::resume_unwind(Box::new(OvnSilence))
     }
 
     /// Adds interfaces to `br-int`, each bound to the logical port of its name.
@@ -92,8 +114,9 @@ impl<'a> Ovn<'a> {
     /// Waits until `count` logical ports are up.
     #[track_caller]
     pub fn await_ports(&self, count: usize) {
-        let up = wait_within(PORTS_DEADLINE, || (self.ports_up() == count).then_some(()));
-        assert!(up.is_some(), "only {} of OVN's {count} ports came up", self.ports_up());
+        if wait_within(DEADLINE, || (self.ports_up() == count).then_some(())).is_none() {
+            self.give_up(&format!("brought up more than {} of {count} ports", self.ports_up()));
+        }
     }
 
     /// The ovn-controller process. Killing it leaves its flows in the switch.

@@ -270,12 +270,15 @@ fn control_socket(dir: &Path, vswitchd: &Daemon) -> PathBuf {
 
 /// The schema of the release that is first on `PATH`, or the one in `OVS_PKGDATADIR`.
 fn schema() -> PathBuf {
-    let beside_the_tools = || {
-        let bin = env::split_paths(&search_path()).find(|dir| dir.join("ovsdb-tool").exists());
-        bin.expect("ovsdb-tool, which scripts/test installs").join("../share/openvswitch")
-    };
+    let beside_the_tools = || shared_data("ovsdb-tool").join("openvswitch");
     let dir = env::var_os("OVS_PKGDATADIR").map_or_else(beside_the_tools, PathBuf::from);
     dir.join("vswitch.ovsschema")
+}
+
+/// The `share` folder of the `program` that is first on `PATH`.
+pub(crate) fn shared_data(program: &str) -> PathBuf {
+    let bin = env::split_paths(&search_path()).find(|dir| dir.join(program).exists());
+    bin.unwrap_or_else(|| panic!("no {program}, which scripts/test installs")).join("../share")
 }
 
 /// Creates the database `name` in `dir`, and serves it on `socket` there.

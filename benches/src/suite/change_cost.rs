@@ -15,6 +15,7 @@ use crate::figure::{Figure, grouped};
 use crate::fleet;
 use crate::library::start_embedded;
 use crate::measure::{median, timed};
+use crate::probe::{FIRST_RELEASE, beside_first_release};
 use crate::report::{Goal, Report};
 
 const FEW: usize = 300;
@@ -25,6 +26,16 @@ pub(super) fn run(options: Options) -> Report {
     let mut report = Report::default();
     let many = options.size.unwrap_or(30_000);
     let runs = || 0..options.runs;
+
+    let [ours, first] = beside_first_release("changes", BURST_PORTS, options.runs.max(5));
+    let rows = [
+        ("CPU time for one port added or removed", "lone", 3.0),
+        ("The same, in a burst in which nothing cancels", "burst", 2.0),
+    ];
+    for (what, figure, goal) in rows {
+        let row = report.row(what, Figure::Time(ours.get(figure)));
+        row.beside(FIRST_RELEASE, Figure::Time(first.get(figure))).goal(Goal::Beat(goal));
+    }
 
     let hosts = [many, FEW].map(|guests| (start_embedded(fleet::config(guests)), guests));
     let times: Vec<_> =

@@ -14,11 +14,14 @@ use crate::figure::grouped;
 use crate::fleet::NETWORK_SIZE;
 use crate::library::{read, start_embedded};
 use crate::measure::{Cost, median, timed};
+use crate::peer::{patiently, with_share};
 use crate::report::{Goal, Report};
 
 /// One run of one side.
 struct Install {
     time: Duration,
+    /// The switch's CPU time meanwhile.
+    share: Duration,
     flows: usize,
     one_more: Duration,
 }
@@ -37,11 +40,11 @@ fn workload(ports: usize) -> DefaultGroup {
 
 fn compare(workload: DefaultGroup, options: Options, report: &mut Report) {
     let (mut ours, mut ovn, mut flow_mods) = (Vec::new(), Vec::new(), 0);
-    for _ in 0..options.runs {
+    for _ in 0..options.runs.max(5) {
         let (install, one_more) = on_flowsnap(workload);
         ours.push(install);
         flow_mods = flow_mods.max(one_more);
-        ovn.push(on_ovn(workload));
+        ovn.push(patiently(|| on_ovn(workload)));
     }
     let time = |runs: &[Install]| median(runs.iter().map(|run| run.time));
     let one_more = |runs: &[Install]| median(runs.iter().map(|run| run.one_more));
@@ -50,8 +53,10 @@ fn compare(workload: DefaultGroup, options: Options, report: &mut Report) {
     let install =
         report.row(format!("Install {ports} ports"), time(&ours)).beside("OVN", time(&ovn));
     if workload.ports == 1000 {
-        install.goal(Goal::Beat(20.0));
+        install.goal(Goal::Beat(25.0));
     }
+    let share = |runs: &[Install]| median(runs.iter().map(|run| run.share));
+    report.row("The switch's CPU time meanwhile", share(&ours)).beside("OVN", share(&ovn));
     let flows = report.row(format!("Flows for {ports} ports"), ours[0].flows);
     flows.beside("OVN", ovn[0].flows).goal(Goal::Bound((15 * usize::from(workload.ports)).into()));
     report.row("One more port, by a whole `apply`", one_more(&ours)).beside("OVN", one_more(&ovn));
@@ -98,10 +103,10 @@ fn grown(workload: DefaultGroup) -> DefaultGroup {
 /// Also gives the flow-mods that one more port took.
 fn on_flowsnap(workload: DefaultGroup) -> (Install, usize) {
     let switch = plugged(grown(workload));
-    let time = apply(&switch, &workload.toml()).cost.time;
+    let (time, share) = with_share(&switch, || apply(&switch, &workload.toml()).cost.time);
     let flows = switch.flow_count("br-int");
     let one_more = apply(&switch, &grown(workload).toml());
-    (Install { time, flows, one_more: one_more.cost.time }, one_more.count("flow_mods"))
+    (Install { time, share, flows, one_more: one_more.cost.time }, one_more.count("flow_mods"))
 }
 
 fn on_ovn(workload: DefaultGroup) -> Install {
@@ -110,9 +115,9 @@ fn on_ovn(workload: DefaultGroup) -> Install {
     ovn.plug(grown(workload).interfaces());
     DefaultGroup::prepare_ovn(&ovn);
 
-    let time = timed(|| workload.install_on_ovn(&ovn));
+    let (time, share) = with_share(&switch, || timed(|| workload.install_on_ovn(&ovn)));
     ovn.nbctl("--wait=hv sync");
     let flows = switch.flow_count("br-int");
     let last = grown(workload).ports;
-    Install { time, flows, one_more: timed(|| DefaultGroup::add_to_ovn(&ovn, last..=last)) }
+    Install { time, share, flows, one_more: timed(|| DefaultGroup::add_to_ovn(&ovn, last..=last)) }
 }

@@ -82,7 +82,7 @@ pub const ALL: &[Benchmark] = &[
     },
     Benchmark {
         name: "change-cost",
-        about: "One port's change beside 30,000 and 300 ports; a burst; memory over a million changes",
+        about: "One port's change, alone and in a burst, beside release 0.1.0; memory over a million changes",
         run: change_cost::run,
     },
     Benchmark {

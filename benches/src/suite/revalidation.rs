@@ -52,11 +52,15 @@ pub(super) fn run(options: Options) -> Report {
     report
 }
 
-/// What sweeps on one thread cost this process, which also holds the tables and the cache.
-pub(super) fn own_cost(ports: usize) -> Cost {
+/// What sweeps of so many cached `flows` on one thread cost this process, which also holds the tables
+/// and the cache. A packet leaves about one flow, but more among many ports, so the time is scaled.
+pub(super) fn own_cost(flows: usize) -> Cost {
+    let ports = flows / PACKETS_OF_A_PORT;
     let datapath = install_ovn(&Switch::start(), ports);
     let embedded = fill_embedded(&datapath, &traffic(ports), 1);
-    Cost::median((0..5).map(|_| Cost::of(|| _ = on_embedded(&embedded))))
+    let cost = Cost::median((0..3).map(|_| Cost::of(|| _ = on_embedded(&embedded))));
+    let share = flows as f64 / embedded.stats().megaflows as f64;
+    Cost { cpu_time: cost.cpu_time.mul_f64(share), ..cost }
 }
 
 /// Leaves OVN's flows in the switch, and gives a copy of them.

@@ -24,21 +24,21 @@ const WORKLOADS: [Workload; 7] = [
     ("address-set", 10_000, "addresses", address_set::own_cost),
     ("default-group", 200, "ports", default_group::own_cost),
     ("default-group, embedded", 1000, "ports", default_group::embedded_cost),
-    ("revalidation", 20, "ports", revalidation::own_cost),
+    ("revalidation", 2000, "cached flows", revalidation::own_cost),
     ("port-burst", 150, "guests", port_burst::own_cost),
     ("port-burst, embedded", 500, "guests", port_burst::embedded_cost),
     ("backlog", 300_000, "addresses", backlog::own_cost),
 ];
 
 /// A workload is not run again once it has taken this long.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) fn run(options: Options) -> Report {
     assert!(options.size.is_none(), "`scaling` takes no --size: its workloads have their own");
     let mut report = Report::default();
     for (name, size, unit, _) in WORKLOADS {
         let start = Instant::now();
-        let turns = (0..options.runs.max(7)).take_while(|_| start.elapsed() < PATIENCE);
+        let turns = (0..options.runs.max(5)).take_while(|_| start.elapsed() < PATIENCE);
         let runs =
             Vec::from_iter(turns.map(|_| [1, FACTOR].map(|by| in_a_process(name, by * size))));
         let [small, large] = [0, 1].map(|side| Cost::median(runs.iter().map(|run| run[side])));
