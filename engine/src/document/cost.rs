@@ -14,19 +14,33 @@ const TABLE: usize = 1300;
 const LIST: usize = 250;
 /// A field or an action of a flow, which is a word within a string.
 const WORD: usize = 100;
+const FLOW: usize = 1000;
 
 /// About the most bytes that it takes to read `text` as a document or an object, whether or not it
-/// is valid. Unless it `is_json`, its syntax is guessed as a document's is.
+/// is valid. That holds if its syntax is guessed, and also if it is read as JSON when it `is_json`.
 pub fn memory_to_read(text: &str, is_json: bool) -> usize {
     let Ok(text) = text::take(text) else { return text.len().saturating_mul(BYTE) };
-    let syntax = if is_json { Syntax::Json } else { Syntax::guess(&text) };
+    let guessed = Syntax::guess(&text);
+    let as_json = if is_json && guessed != Syntax::Json { tree(Syntax::Json, &text) } else { 0 };
+    contents(&text).saturating_add(tree(guessed, &text).max(as_json))
+}
+
+/// What the strings take, once they are read.
+fn contents(text: &str) -> usize {
     let starts_word = |[before, first]: &&[u8; 2]| {
-        matches!(before, b',' | b' ' | b'\t' | b'\n' | b'\\') && first.is_ascii_alphanumeric()
+        matches!(before, b',' | b' ' | b'\t' | b'\n') && first.is_ascii_alphanumeric()
     };
     let words = text.as_bytes().array_windows().filter(starts_word).count();
-    let mut bytes = text.len().saturating_mul(BYTE).saturating_add(words.saturating_mul(WORD));
+    // Each flow has this word, unless an escape hides it.
+    let flows = text.matches("action").count() + text.matches('\\').count();
+    let parts = [(text.len(), BYTE), (words, WORD), (flows, FLOW)];
+    parts.map(|(count, each)| count.saturating_mul(each)).into_iter().fold(0, usize::saturating_add)
+}
+
+fn tree(syntax: Syntax, text: &str) -> usize {
+    let mut bytes = 0_usize;
     // The visitor refuses nothing.
-    _ = each_token(syntax, &text, |first, _| {
+    _ = each_token(syntax, text, |first, _| {
         bytes = bytes.saturating_add(weight(syntax, first));
         Ok(())
     });

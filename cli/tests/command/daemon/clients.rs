@@ -69,33 +69,40 @@ fn waits_past_the_limit_leave_room_for_the_switch_for_changes_and_for_health_che
 
 #[test]
 #[ignore = "needs Open vSwitch: run scripts/test"]
-fn an_open_wait_costs_nothing_to_changes_that_it_does_not_concern() {
+fn a_wait_for_a_port_costs_nothing_to_changes_of_other_ports() {
     let switch = Switch::start();
     let service = on(&switch);
     declare_late_port(&service);
-    let checks_for_ten_changes = |first: u16, query: &str| {
-        let before = metric(&service, "wait_checks_total");
-        for n in first..first + 10 {
-            service.request(&format!("PUT /v1/ports/vm{n}{query}"), guest(n)).ok();
-        }
-        metric(&service, "wait_checks_total") - before
-    };
     let mut waits = getters(&service, 200, "/v1/ports/late?wait=active");
     wait_until("the waits", || metric(&service, "waits") == 200);
-    // Each change's own wait looks before and after.
-    assert!((10..=20).contains(&checks_for_ten_changes(10, "?wait=installed")));
-
-    switch.ovsdb().kill();
-    wait_until("the outage", || service.status()["ports"]["web"]["state"] == "pending");
-    service.request("PUT /v1/groups/new", "{}").ok();
-    waits.extend(getters(&service, 200, "/v1/groups/new?wait=installed"));
-    wait_until("the waits", || metric(&service, "waits") == 400);
     let before = metric(&service, "wait_checks_total");
-    checks_for_ten_changes(20, "");
-    switch.restart_ovsdb();
+    for n in 10..20 {
+        service.request(&format!("PUT /v1/ports/vm{n}?wait=installed"), guest(n)).ok();
+    }
+    // Each change's own wait looks once or twice.
+    assert!((10..=20).contains(&(metric(&service, "wait_checks_total") - before)));
     switch.plug("br-int", ["late"]);
     waits.iter_mut().for_each(|wait| drop(wait.receive().unwrap().ok()));
-    assert!(metric(&service, "wait_checks_total") >= before + 400, "every look is counted");
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn a_wait_for_a_version_costs_nothing_to_later_changes() {
+    let switch = Switch::start();
+    let service = on(&switch);
+    service.request("PUT /v1/config?wait=installed", PAIR).ok();
+    switch.vswitchd().kill();
+    wait_until("the outage", || service.status()["connected"] == false);
+    service.request("PUT /v1/groups/server", "{}").ok();
+    let before = metric(&service, "wait_checks_total");
+    let mut waits = getters(&service, 200, "/v1/groups/server?wait=installed");
+    wait_until("the waits", || metric(&service, "waits") == 200);
+    for n in 0..10 {
+        service.request(&format!("PUT /v1/groups/g{n}"), "{}").ok();
+    }
+    switch.restart_vswitchd();
+    waits.iter_mut().for_each(|wait| drop(wait.receive().unwrap().ok()));
+    assert_eq!(metric(&service, "wait_checks_total") - before, 2 * 200, "at the start and the end");
 }
 
 #[test]
@@ -194,6 +201,7 @@ fn a_body_that_would_take_too_much_memory_is_refused_unread() {
         ("PUT /v1/config", tiny_tables(20_000)),
         ("PUT /v1/config", format!("x = [{}]", "{a=1},".repeat(200_000))),
         ("PUT /v1/config", objects.clone()),
+        ("PUT /v1/flow_sets/f", json!({ "flows": vec!["actions=1"; 100_000] }).to_string()),
         ("PUT /v1/groups/g", format!("[/*'''*/{objects}]")),
         ("PATCH /v1/config", objects.clone()),
         ("POST /v1/trace", objects),
