@@ -11,7 +11,7 @@ use super::{Answer, Refusal, Shared, offload};
 use crate::daemon::{Daemon, metrics};
 
 pub(super) async fn status(State(daemon): Shared, parameters: Parameters) -> Answer {
-    parameters.present(&daemon).await?;
+    parameters.catch_up(&daemon).await?;
     offload(move || Ok(super::json(describe(&daemon)))).await
 }
 

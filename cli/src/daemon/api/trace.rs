@@ -34,7 +34,7 @@ impl Question {
 
 pub(super) async fn trace(State(daemon): Shared, parameters: Parameters, body: Body) -> Answer {
     let Question { packet, ct_next, fill } = body.parse(Question::read).await?;
-    parameters.present(&daemon).await?;
+    parameters.catch_up(&daemon).await?;
     let program = compiled(&daemon.switch).await;
     offload(move || {
         let (version, tracer) = (program.snapshot().version(), Tracer::new(program));

@@ -79,14 +79,9 @@ impl FromRequestParts<Arc<Daemon>> for Parameters {
             }
         }
         if this.goal != Goal::Stored || this.revision.is_some() {
-            let spare = || {
-                daemon
-                    .room
-                    .install_waits
-                    .try_take(1)
-                    .filter(|_| this.goal == Goal::Installed && this.revision.is_none())
-            };
-            this.place = spare().or_else(|| daemon.room.waits.try_take(1));
+            let is_short = this.goal == Goal::Installed && this.revision.is_none();
+            let kept_for_it = is_short.then(|| daemon.room.install_waits.try_take(1)).flatten();
+            this.place = kept_for_it.or_else(|| daemon.room.waits.try_take(1));
             // A read may turn out not to need one. A change is refused before it is made.
             if this.place.is_none() && !parts.method.is_safe() {
                 return Err(no_place(daemon));
@@ -138,15 +133,27 @@ impl Parameters {
         }
     }
 
-    /// The configuration as it is now, once it has got as far as the request asks.
-    pub(super) async fn present(&self, daemon: &Daemon) -> Answer<Arc<Snapshot>> {
+    /// Waits until the present version has got as far as the request asks.
+    pub(super) async fn catch_up(&self, daemon: &Daemon) -> Answer<()> {
         self.reach_revision(daemon).await?;
+        let version = daemon.switch.snapshot().version();
+        self.wait_for(version, daemon).await
+    }
+
+    /// The configuration, once it has got as far as the request asks.
+    pub(super) async fn present(&self, daemon: &Daemon) -> Answer<Arc<Snapshot>> {
+        // A port or an outage may take an hour, and each wait would keep its own old configuration.
+        match self.goal {
+            Goal::Active(_) => {
+                return self.catch_up(daemon).await.map(|()| daemon.switch.snapshot());
+            }
+            Goal::Installed if !daemon.switch.status().is_connected() => {
+                self.catch_up(daemon).await?;
+            }
+            Goal::Installed | Goal::Stored => self.reach_revision(daemon).await?,
+        }
         let snapshot = daemon.switch.snapshot();
-        let version = snapshot.version();
-        // A port may take an hour, and the wait must not keep an old configuration in memory.
-        let snapshot = Some(snapshot).filter(|_| !matches!(self.goal, Goal::Active(_)));
-        self.wait_for(version, daemon).await?;
-        Ok(snapshot.unwrap_or_else(|| daemon.switch.snapshot()))
+        self.wait_for(snapshot.version(), daemon).await.map(|()| snapshot)
     }
 
     /// Fails if the request asks for a revision, and the host has not taken `object` as etcd has it.

@@ -95,7 +95,7 @@ fn a_wait_for_a_version_costs_nothing_to_later_changes() {
     wait_until("the outage", || service.status()["connected"] == false);
     service.request("PUT /v1/groups/server", "{}").ok();
     let before = metric(&service, "wait_checks_total");
-    let mut waits = getters(&service, 200, "/v1/groups/server?wait=installed");
+    let mut waits = getters(&service, 200, "/v1/status?wait=installed");
     wait_until("the waits", || metric(&service, "waits") == 200);
     for n in 0..10 {
         service.request(&format!("PUT /v1/groups/g{n}"), "{}").ok();
@@ -103,6 +103,22 @@ fn a_wait_for_a_version_costs_nothing_to_later_changes() {
     switch.restart_vswitchd();
     waits.iter_mut().for_each(|wait| drop(wait.receive().unwrap().ok()));
     assert_eq!(metric(&service, "wait_checks_total") - before, 2 * 200, "at the start and the end");
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn a_read_that_waits_through_an_outage_keeps_no_old_configuration() {
+    let switch = Switch::start();
+    switch.ovsdb().kill();
+    let service = on(&switch);
+    service.request("PUT /v1/config", PAIR).ok();
+    let mut reader = getters(&service, 1, "/v1/groups?wait=installed");
+    wait_until("the wait", || metric(&service, "waits") == 1);
+    service.request("PUT /v1/groups/later", "{}").ok();
+    switch.restart_ovsdb();
+    let answer = reader[0].receive().unwrap();
+    assert!(answer.ok()["later"].is_object() && answer.header("etag") == Some("\"3\""));
+    assert_eq!(service.count("installed_version"), 3);
 }
 
 #[test]
