@@ -17,12 +17,11 @@ const WORD: usize = 100;
 const FLOW: usize = 1000;
 
 /// About the most bytes that it takes to read `text` as a document or an object, whether or not it
-/// is valid. That holds if its syntax is guessed, and also if it is read as JSON when it `is_json`.
+/// is valid. Unless it `is_json`, its syntax is guessed as a document's is.
 pub fn memory_to_read(text: &str, is_json: bool) -> usize {
     let Ok(text) = text::take(text) else { return text.len().saturating_mul(BYTE) };
-    let guessed = Syntax::guess(&text);
-    let as_json = if is_json && guessed != Syntax::Json { tree(Syntax::Json, &text) } else { 0 };
-    contents(&text).saturating_add(tree(guessed, &text).max(as_json))
+    let syntax = if is_json { Syntax::Json } else { Syntax::guess(&text) };
+    contents(&text).saturating_add(tree(syntax, &text))
 }
 
 /// What the strings take, once they are read.

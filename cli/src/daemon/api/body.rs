@@ -125,6 +125,11 @@ impl Body {
         self.is_json
     }
 
+    /// For a parser that guesses the syntax, whatever the client has called it.
+    pub(super) fn of_either_syntax(self) -> Self {
+        Self { is_json: false, ..self }
+    }
+
     pub(super) async fn parse<T: Send + 'static>(
         self,
         parse: impl FnOnce(&str) -> Answer<T> + Send + 'static,

@@ -43,6 +43,7 @@ pub(super) async fn put(change: Change, body: Body) -> Answer {
 }
 
 async fn put_owned(change: Change, body: Body, owner: String) -> Answer {
+    let body = body.of_either_syntax();
     let part = body.parse(|text| Ok(read_part(text.as_bytes(), "the body", None)?)).await?;
     if part.is_empty() && !change.allows_empty() {
         let cause = format!("the configuration is empty, and would remove all that `{owner}` has");

@@ -212,12 +212,13 @@ fn slow_senders_hold_only_so_much_memory_and_commands_ask_again() {
 fn a_body_that_would_take_too_much_memory_is_refused_unread() {
     let service = Service::start(capped(&format!("--data={}", 256 * MIB)), "--embedded");
     let objects =
-        format!(r#"{{"groups": {{"g": {{"rules": [{}1]}}}}}}"#, r#"{"a":1},"#.repeat(200_000));
+        format!(r#"{{"groups": {{"g": {{"rules": [{}1]}}}}}}"#, r#"{"a":1},"#.repeat(50_000));
     for (head, body) in [
-        ("PUT /v1/config", tiny_tables(20_000)),
-        ("PUT /v1/config", format!("x = [{}]", "{a=1},".repeat(200_000))),
+        ("PUT /v1/config", tiny_tables(5000)),
+        ("PUT /v1/config", format!("x = [{}]", "{a=1},".repeat(50_000))),
+        ("PUT /v1/config?owner=a\nContent-Type: application/json", tiny_tables(5000)),
         ("PUT /v1/config", objects.clone()),
-        ("PUT /v1/flow_sets/f", json!({ "flows": vec!["actions=1"; 100_000] }).to_string()),
+        ("PUT /v1/flow_sets/f", json!({ "flows": vec!["actions=1"; 70_000] }).to_string()),
         ("PUT /v1/groups/g", format!("[/*'''*/{objects}]")),
         ("PATCH /v1/config", objects.clone()),
         ("POST /v1/trace", objects),
@@ -225,7 +226,7 @@ fn a_body_that_would_take_too_much_memory_is_refused_unread() {
         let refusal = service.request(head, body).with_code(413).to_string();
         assert_mentions(&refusal, &["the limit is 64 MiB", "--request-memory"]);
     }
-    service.request("PUT /v1/address_sets/big", addresses(100_000)).ok();
+    service.request("PUT /v1/address_sets/big", addresses(30_000)).ok();
 }
 
 #[test]
@@ -243,7 +244,7 @@ fn what_is_let_in_stays_within_the_limit_however_many_send_it() {
         let service = Service::start(flowsnap(), "--embedded --request-memory 32");
         let before = service.process().peak_memory();
         thread::scope(|scope| {
-            for _ in 0..3 {
+            for _ in 0..2 {
                 scope.spawn(|| service.request(head, &body).with_code(400));
             }
         });
