@@ -14,7 +14,7 @@ use crate::command::{flowsnap, output};
 use crate::report::{Goal, Report};
 
 const HOSTS_OF_A_NETWORK: usize = 5;
-const CHANGES: usize = 10;
+const CHANGES: usize = 5;
 /// Longer than a host pauses between writes, so that no two changes share one.
 const GAP: Duration = Duration::from_millis(200);
 
@@ -99,7 +99,8 @@ pub(super) fn run(options: Options) -> Report {
     });
     for (((_, concerned), loud), quiet) in cases.into_iter().zip(loud).zip(quiet) {
         let what = format!("Writes for a change that concerns {concerned} of {hosts} hosts");
-        report.row(what, quiet).beside("format 1", loud).goal(Goal::Bound((2 * concerned).into()));
+        report.row(what, quiet).goal(Goal::Bound((2 * concerned).into()));
+        report.row(format!("The same for {concerned}, in format 1"), loud);
     }
     let writes = usize::try_from(fleet.etcd.revision() - revision).expect("rising revisions");
     report.row("Bytes of etcd's history for each write", (fleet.size() - size) / writes);

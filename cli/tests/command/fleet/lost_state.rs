@@ -123,10 +123,14 @@ fn the_switch_is_left_as_it_is_where_nothing_can_stand_in() {
     config["bridges"]["edge"] = json!({ "mode": "flows" });
     config["ports"]["uplink"] = json!({ "host": "h1", "bridge": "edge" });
     config["flow_sets"]["guard"] = json!({ "bridge": "edge", "flows": ["ip actions=drop"] });
-    for key in ["bridges/edge", "flow_sets/guard", "ports/uplink", "ports/vm1", "ports/vm4"] {
+    let unreadable = ["bridges/edge", "flow_sets/guard", "ports/uplink", "ports/vm1", "ports/vm4"];
+    let mut no_device = config["ports"]["vm5"].clone();
+    no_device["interface"] = json!(["tap5"]);
+    let unreadable = unreadable.into_iter().map(|key| (key, "{ not json".to_owned()));
+    for (key, value) in unreadable.chain([("ports/vm5", no_device.to_string())]) {
         apply(&etcd, &config, "--wait").text();
         let before = state_of(&switch);
-        etcd.put(&format!("/flowsnap/{key}"), "{ not json");
+        etcd.put(&format!("/flowsnap/{key}"), value);
         etcd.compact();
         lose_state(&h1);
         wait_until(key, || h1.status()["etcd"]["halted"].to_string().contains(key));
@@ -136,6 +140,7 @@ fn the_switch_is_left_as_it_is_where_nothing_can_stand_in() {
     // A key that never had another value cannot be what anything runs on.
     apply(&etcd, &config, "--wait").text();
     etcd.put("/flowsnap/ports/junk", "{ not json");
+    etcd.put("/flowsnap/ports/too-long-for-a-device", port(6, "h1", "blue", "web"));
     let revision = etcd.put("/flowsnap/bridges/junk", "{ not json");
     lose_state(&h1);
     status_at(&h1, revision);

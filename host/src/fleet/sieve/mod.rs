@@ -15,7 +15,7 @@ mod stand_ins;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::{iter, mem};
 
 use bytes::Bytes;
@@ -66,6 +66,8 @@ pub(super) struct Sieve {
     remains: BTreeMap<Name, Remains>,
     /// What the draft would have where it has stand-ins.
     covered: Changes,
+    /// The ports for which a stand-in was needed, and none would fit.
+    unguarded: BTreeSet<Name>,
 }
 
 impl Sieve {
@@ -88,6 +90,7 @@ impl Sieve {
             faults: BTreeMap::new(),
             remains: remains.collect(),
             covered,
+            unguarded: BTreeSet::new(),
         })
     }
 
@@ -209,7 +212,7 @@ impl Sieve {
         self.draft.apply_if(&change, admit).map(drop)
     }
 
-    /// Makes changes that no limit may keep out.
+    /// Makes changes that are no values of etcd, and so are not bound as new ones are.
     fn force(&mut self, changes: &Changes) -> Result<(), ConfigError> {
         let mut change = transaction(changes.clone());
         mark_as_stored(&mut change);

@@ -7,14 +7,15 @@
 //!
 //! Stand-ins are taken out before values are judged, so they never decide anything.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::net::IpAddr;
 
 use flowsnap_compile::Digest;
-use flowsnap_engine::fleet::hosts_of;
+use flowsnap_engine::fleet::{hosts_of, rivals};
 use flowsnap_engine::{
-    AddressSet, Config, Group, Hosts, Kind, Name, Network, Object, Prefix, Remote, Rule, Verdict,
+    AddressSet, Config, Group, Hosts, Kind, Name, Network, Object, Prefix, Remote, Rule, Snapshot,
+    Verdict,
 };
 
 use super::remains::Remains;
@@ -74,12 +75,29 @@ impl Sieve {
         let snapshot = self.snapshot();
         let absent = self.remains.iter().filter(|(name, _)| !snapshot.ports().contains_key(*name));
         let twins = twins(absent.clone().map(|(_, port)| port), snapshot.config());
+        let members = absent.clone().filter(|(_, port)| port.groups().next().is_some());
+        let members = members.map(|(name, _)| name.clone()).collect();
         let own = absent.filter(|(_, port)| !port.is_plain() && port.is_on(snapshot.host()));
-        let seals = Vec::from_iter(own.map(|(name, port)| seals(name, port)));
-        self.cover(twins);
-        for choices in seals {
-            // None fits if another port has the device, which then stays plugged as that one.
-            _ = choices.into_iter().any(|seal| self.cover(seal));
+        let seals = Vec::from_iter(own.map(|(name, port)| (name.clone(), seals(name, port))));
+        self.unguarded = if self.cover(twins) { BTreeSet::new() } else { members };
+        for (name, choices) in seals {
+            let is_sealed = choices.iter().any(|seal| self.cover(seal.clone()));
+            if !is_sealed && self.may_be_plugged(&name, choices.last()) {
+                self.unguarded.insert(name);
+            }
+        }
+    }
+
+    /// Whether a device may depend on a port whose plainest `seal` does not fit. None does if another
+    /// port has it, or if the port has never named one that could exist.
+    fn may_be_plugged(&self, name: &Name, seal: Option<&Changes>) -> bool {
+        let (id, mut alone) = ((Kind::Port, name.clone()), Config::new());
+        for ((_, name), object) in seal.into_iter().flatten() {
+            object.iter().for_each(|object| drop(alone.put(name, object.clone())));
+        }
+        match alone.get(Kind::Port, name).filter(|_| Snapshot::new(&alone, None).is_ok()) {
+            Some(port) => rivals(&self.draft, &id, &port).is_empty(),
+            None => !self.is_first(&id),
         }
     }
 
@@ -101,6 +119,7 @@ impl Sieve {
         self.faults.keys().find(|id @ (kind, name)| {
             let never_ran = self.is_first(id) && self.malformed.contains_key(id);
             let is_grave = match self.remains(id) {
+                Some(_) if self.unguarded.contains(name) => true,
                 // It may be a guest of this host, or a member of a group that is denied here.
                 Some(port) if !self.is_placed(port) => !self.is_first(id),
                 Some(port) if port.is_plain() => port.is_on(snapshot.host()),
