@@ -32,6 +32,7 @@ fn seeds(target: &str) -> Vec<Vec<u8>> {
             owned(&all.lines().chain([all]).collect::<Vec<_>>())
         }
         "pcap" => captures(),
+        "questions" => questions(),
         "script" => owned(&[
             include_str!("../samples/forms.churn"),
             include_str!("../../benches/churn/guests.churn"),
@@ -125,9 +126,46 @@ fn frames() -> Vec<Vec<u8>> {
     exchanges.iter().flat_map(|frames| (0..7).map(|port| at_port(port, frames))).collect()
 }
 
+/// Each question, by its number in the target, with a frame that gets an answer.
+fn questions() -> Vec<Vec<u8>> {
+    const MAC: &str = "02:00:00:00:00:01";
+    const HOP: &str = "fd00::10.0.0.9";
+    let link = Frame::between(MAC, "0e:f0:00:00:00:01");
+    let (v4, v6) = (link.ip("10.0.0.5", "10.0.0.1"), link.ip("fd00::5", "fd00::1"));
+    let dhcp = |kind: u8| {
+        let options =
+            [99, 130, 83, 99, 53, 1, kind, 50, 4, 10, 0, 0, 6, 61, 1, 7, 57, 2, 5, 0, 255];
+        v4.payload([&[1, 1, 6][..], &[0; 233], &options].concat()).udp(68, 67)
+    };
+    let dhcpv6 = |kind: u8| {
+        let association = [&[0, 3, 0, 40][..], &[0; 12], &[0, 5, 0, 24, 0xfd], &[0; 23]].concat();
+        let head = [kind, 0, 0, 0, 0, 1, 0, 1, 9, 0, 6, 0, 2, 0, 39];
+        v6.payload([&head[..], &association].concat()).udp(546, 547)
+    };
+    let asking = |question: u8, frame: &dyn AsRef<[u8]>| [&[question], frame.as_ref()].concat();
+    let leases = [dhcp(1), dhcp(3), dhcp(8), dhcpv6(1), dhcpv6(4), dhcpv6(6)];
+    let mut seeds = Vec::from_iter(leases.iter().map(|frame| asking(0, frame)));
+    seeds.extend([
+        asking(0, &v6.router_solicitation(Some(MAC))),
+        asking(0, &link.arp_request("10.0.0.5", "169.254.0.67")),
+        asking(1, &v6.neighbour_solicitation("fd00::1", Some(MAC))),
+        asking(2, &v4.echo_request(1)),
+        asking(3, &v6.payload([7; 40]).udp(1, 53).fragments(24)[0]),
+        asking(4, &v4.tcp(1, 22, tcp::SYN)),
+        asking(4, &v6.udp(1, 53)),
+    ]);
+    for exchange in [
+        [asking(5, &v4.udp(1, 53)), asking(7, &link.arp_reply("10.0.0.9", "10.0.0.1"))],
+        [asking(6, &v6.udp(1, 53)), asking(7, &v6.neighbour_advertisement(HOP, Some(MAC)))],
+    ] {
+        seeds.push(exchange.join(&BETWEEN_FRAMES[..]));
+    }
+    seeds
+}
+
 #[test]
 fn every_target_accepts_most_of_its_seeds() {
-    for name in ["config", "flows", "frames", "openflow", "ovsdb", "pcap", "script"] {
+    for name in ["config", "flows", "frames", "openflow", "ovsdb", "pcap", "questions", "script"] {
         let (target, seeds) = (flowsnap_fuzz::target(name).unwrap(), seeds(name));
         let accepted = seeds.iter().filter(|seed| target(seed)).count();
         assert!(accepted * 10 > seeds.len() * 9, "{name}: {accepted} of {}", seeds.len());

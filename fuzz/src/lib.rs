@@ -21,6 +21,7 @@ pub fn target(name: &str) -> Option<Target> {
         "openflow" => openflow::run,
         "ovsdb" => ovsdb::run,
         "pcap" => flowsnap_cli::fuzzing::pcap,
+        "questions" => targets::questions::run,
         "script" => targets::script::run,
         _ => return None,
     })

@@ -120,6 +120,11 @@ pub(crate) fn ip(from: Station, to: Station, ttl: u8) -> Option<PacketBuilderSte
     }
 }
 
+pub(crate) fn udp(from: Station, to: Station, ports: (u16, u16), data: &[u8]) -> Option<Vec<u8>> {
+    let builder = ip(from, to, USUAL_TTL)?.udp(ports.0, ports.1);
+    written(|out| builder.write_to_vec(out, data))
+}
+
 /// A neighbour discovery message. `head` is the four bytes after its checksum.
 pub(crate) fn discovery(
     from: Station,

@@ -3,4 +3,5 @@
 pub(crate) mod config;
 pub(crate) mod flows;
 pub(crate) mod frames;
+pub(crate) mod questions;
 pub(crate) mod script;

@@ -1,5 +1,6 @@
 //! The connector against a real Open vSwitch.
 
+mod answers;
 mod definitions;
 mod drift;
 mod flows;

@@ -4,8 +4,10 @@
 //! remembered between two requests, and a restart loses no lease.
 
 mod advertisement;
+mod dhcp4;
+mod dhcp6;
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use etherparse::ArpOperation;
 use flowsnap_compile::{Compile, DHCP_SERVER, GATEWAY_MAC, Program, leased};
@@ -50,7 +52,11 @@ impl<'a> Lease<'a> {
             return frame::arp(ArpOperation::REPLY, (GATEWAY_MAC, DHCP_SERVER), asker);
         }
         let request = Datagram::read(frame)?;
-        request.udp_payload().is_none().then(|| advertisement::answer(self, &request))?
+        match (request.from.1, request.udp_payload()) {
+            (IpAddr::V4(_), message) => dhcp4::answer(self, request.from.0, message?),
+            (IpAddr::V6(_), Some(message)) => dhcp6::answer(self, request.from, message),
+            (IpAddr::V6(_), None) => advertisement::answer(self, &request),
+        }
     }
 
     /// A router advertisement that nobody has asked for.
@@ -60,6 +66,12 @@ impl<'a> Lease<'a> {
 
     pub(crate) fn addresses(&self, family: Family) -> impl Iterator<Item = (IpAddr, &'a Subnet)> {
         leased(self.port, self.network, family)
+    }
+
+    /// The seconds after which a client renews, asks any server, and gives the address up.
+    fn times(&self) -> [u32; 3] {
+        let seconds = self.dhcp.lease_seconds();
+        [seconds / 2, seconds - seconds / 8, seconds]
     }
 
     /// The domains to search, as DNS writes them.
@@ -86,6 +98,10 @@ fn labels(domain: &str) -> impl Iterator<Item = u8> {
 /// Who speaks to guests over IPv6.
 fn ipv6_server() -> Station {
     (GATEWAY_MAC, GATEWAY_MAC.link_local().into())
+}
+
+fn ipv4(address: IpAddr) -> Option<Ipv4Addr> {
+    if let IpAddr::V4(it) = address { Some(it) } else { None }
 }
 
 fn ipv6(address: IpAddr) -> Option<Ipv6Addr> {

@@ -15,6 +15,7 @@ use super::etcd_flags::EtcdFlags;
 use super::handover::Handover;
 use super::target::Target;
 use crate::diagnostic::Diagnostic;
+use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
 use crate::output::{GOOD, Output, STRONG};
 use crate::words::{count, duration, list};
@@ -113,6 +114,9 @@ impl Apply {
             switch.installed(switch.snapshot().version()).await?;
             Ok(switch)
         })?;
+        if target.ovs.is_some() && needs_answers(switch.snapshot().config()) {
+            output.warn(&unanswered());
+        }
         if output.wants_json() {
             output.json(&self.summary(&switch, &claims, start.elapsed()))
         } else {
@@ -192,6 +196,19 @@ impl Apply {
         }
         Ok(())
     }
+}
+
+/// Subnets alone ask nothing of flowsnap.
+fn needs_answers(config: &Config) -> bool {
+    config.networks().values().any(|network| network.dhcp().is_some())
+        || !config.routers().is_empty()
+        || !config.balancers().is_empty()
+}
+
+fn unanswered() -> Diagnostic {
+    Diagnostic::new("a gateway needs a flowsnap that keeps running")
+        .note("without one, guests get no leases or ICMP errors, and no new next hop is resolved")
+        .help("run `flowsnap serve`, and apply the file with --socket")
 }
 
 fn print_claims(claims: &[Upheld], output: &mut Output) -> Result {

@@ -1,5 +1,6 @@
 //! Real packets between network namespaces.
 
+mod leases;
 mod machine;
 
 use std::net::IpAddr;
