@@ -10,6 +10,7 @@ use std::{fmt, io};
 use flowsnap_compile::{Budget, USUAL_MAX_FLOWS, admit, start_compiler};
 use flowsnap_engine::{Engine, Numbering, overload};
 use flowsnap_ofconn::{Dialling, Options};
+use flowsnap_switch::SwitchControl;
 
 use crate::compile::check_cost;
 use crate::handle::Switch;
@@ -229,6 +230,13 @@ impl Builder {
             None => {
                 let (switch, running) =
                     flowsnap_switch::follow(engine.watch()).map_err(StartError::Thread)?;
+                // Weak, since the switch's threads end only after the engine.
+                let engine = Arc::downgrade(&engine);
+                switch.report_to(move |report| {
+                    if let Some(engine) = engine.upgrade() {
+                        engine.report(report);
+                    }
+                });
                 (Switch::Embedded { switch, running: running.clone() }, running)
             }
         };

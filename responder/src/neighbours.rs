@@ -161,6 +161,15 @@ impl Neighbours {
         }
     }
 
+    /// Does what is due for `id` alone.
+    pub(crate) fn retry(&mut self, id: &NeighbourId, step: &mut Step<'_>) {
+        let inquiry = self.hops.get(id).and_then(|hop| hop.inquiry);
+        if let Some((_, due)) = inquiry.filter(|(_, due)| *due <= step.now) {
+            self.inquiries.remove(&(due, id.clone()));
+            self.inquire(id, step);
+        }
+    }
+
     /// Ends a period. `flows` are those of the learned next hops, each with its count of packets.
     pub(crate) fn age(&mut self, flows: impl Iterator<Item = (Flow, u64)>, step: &mut Step<'_>) {
         let directory = step.program.directory();

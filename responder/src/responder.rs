@@ -59,6 +59,8 @@ impl Responder {
         match (asked.question, network) {
             (Question::NextHop(mac, from), Some(network)) => {
                 let id = (network.clone(), Directory::next_hop(asked.packet, Family::of(from)));
+                // With a driver that seldom ticks, a question that was lost is still asked again.
+                self.neighbours.retry(&id, step);
                 self.neighbours.send(&id, (mac, from), asked.frame, step);
             }
             (Question::Announcement, Some(network)) => {

@@ -73,6 +73,11 @@ impl Counters {
         self.frames.0.fetch_add(1, Relaxed)
     }
 
+    /// The serial of the next frame.
+    pub(crate) fn arrivals(&self) -> u64 {
+        self.frames.0.load(Relaxed)
+    }
+
     #[inline]
     pub(crate) fn record(&self, stripe: usize, outcome: &Outcome, passes: &Passes) {
         let originals = outcome.deliveries.iter().filter(|it| !it.is_copy);

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 use std::{fmt, mem};
 
-use flowsnap_xlate::{BridgeId, Datapath, DatapathAction, PortId, Start};
+use flowsnap_flow::OfPort;
+use flowsnap_responder::Outgoing;
+use flowsnap_xlate::{BridgeId, Continuation, Datapath, DatapathAction, PortId, Start, packet_out};
 
+use crate::answering::networks_bridge;
 use crate::cache::{Reader, Source, View};
 use crate::conntrack::Moment;
 use crate::counters::Passes;
@@ -81,24 +84,41 @@ impl Handler {
     }
 
     fn handle(&mut self, entrance: &Entrance, frame: &[u8]) -> Outcome {
-        let Self { shared, reader, maker, stripe } = self;
-        let (view, serial) = (reader.view(&shared.cache), shared.counters.arrival());
-        let mut journey = Journey {
-            shared,
-            maker,
-            moment: Moment { now: shared.clock.now(), generation: view.installed.generation },
-            view,
-            passes: Passes::default(),
-            outcome: Outcome { serial, deliveries: Vec::new(), loss: None, damage: None },
-        };
+        let (stripe, serial) = (self.stripe, self.shared.counters.arrival());
+        let mut journey = self.journey(serial);
         match entrance.resolve(&journey.view.installed.program.datapath) {
             Some((port, outer)) => {
                 journey.begin(port.bridge, &mut Packet::new(frame, serial, port.number, outer));
             }
             None => journey.lose(Loss::NoIngress),
         }
-        shared.counters.record(*stripe, &journey.outcome, &journey.passes);
+        if !journey.answers.is_empty() {
+            journey.send_answers();
+        }
+        journey.shared.counters.record(stripe, &journey.outcome, &journey.passes);
         journey.outcome
+    }
+
+    pub(crate) fn tick(&mut self) -> Outcome {
+        let mut journey = self.journey(self.shared.counters.arrivals());
+        journey.answers = journey.shared.answering.tick(journey.view.installed, journey.moment.now);
+        journey.send_answers();
+        journey.outcome
+    }
+
+    #[inline]
+    fn journey(&mut self, serial: u64) -> Journey<'_> {
+        let Self { shared, reader, maker, .. } = self;
+        let view = reader.view(&shared.cache);
+        Journey {
+            shared,
+            maker,
+            moment: Moment { now: shared.clock.now(), generation: view.installed.generation },
+            view,
+            passes: Passes::default(),
+            answers: Vec::new(),
+            outcome: Outcome { serial, deliveries: Vec::new(), loss: None, damage: None },
+        }
     }
 }
 
@@ -114,12 +134,14 @@ enum Beginning<'a> {
     Bridge(BridgeId),
     /// At a continuation of this flow, which only a miss needs to look at.
     Continuation(&'a Megaflow, usize),
+    PacketOut(&'a Continuation),
 }
 
 impl<'a> Beginning<'a> {
     fn start(self) -> Start<'a> {
         match self {
             Self::Bridge(bridge) => Start::Bridge(bridge),
+            Self::PacketOut(start) => Start::Resume(start),
             Self::Continuation(flow, index) => {
                 Start::Resume(&flow.origin.translation.continuations()[index])
             }
@@ -134,6 +156,8 @@ struct Journey<'a> {
     maker: &'a mut Option<Box<Maker>>,
     moment: Moment,
     passes: Passes,
+    /// What the responder has yet to send.
+    answers: Vec<Outgoing>,
     outcome: Outcome,
 }
 
@@ -144,6 +168,24 @@ impl Journey<'_> {
             return self.lose(Loss::Runt);
         }
         self.pass(PassId::first(bridge), Beginning::Bridge(bridge), packet, 0);
+    }
+
+    /// An answer may come up in its turn. That ends, since every question passes a meter, and the
+    /// time stands still.
+    #[cold]
+    fn send_answers(&mut self) {
+        let program = self.view.installed.program.source.as_ref();
+        let Some(bridge) = program.and_then(networks_bridge) else { return };
+        let loss = self.outcome.loss;
+        while !self.answers.is_empty() {
+            for Outgoing { frame, actions } in mem::take(&mut self.answers) {
+                let mut packet = Packet::new(&frame, self.outcome.serial, OfPort::CONTROLLER, None);
+                packet.read();
+                let start = packet_out(bridge, actions);
+                self.pass(PassId::resuming(&start), Beginning::PacketOut(&start), &mut packet, 0);
+            }
+        }
+        self.outcome.loss = loss;
     }
 
     /// Takes `packet` through a pass and those that follow, which use it up.
@@ -223,6 +265,23 @@ impl Journey<'_> {
                     (cloned, steps) = rest.split_at(*length);
                     self.execute(flow, cloned, &mut packet.clone(), depth);
                 }
+                &Step::Meter(bridge, id) => {
+                    let (meters, bytes) = (&self.shared.meters, packet.frame().len());
+                    if let Some(program) = &self.view.installed.program.source
+                        && !meters.admit(program, (bridge, id), bytes, self.moment.now)
+                    {
+                        return self.lose(Loss::Metered);
+                    }
+                }
+                Step::Ask(upcall) => {
+                    let (installed, asked) = (self.view.installed, (&**upcall, packet.frame()));
+                    self.answers.extend(self.shared.answering.hear(
+                        installed,
+                        asked,
+                        self.moment.now,
+                    ));
+                    self.lose(Loss::Controller);
+                }
                 Step::Other(action) => {
                     if !self.apply(action, packet) {
                         return self.lose(Loss::Unmodelled);
@@ -245,8 +304,6 @@ impl Journey<'_> {
             DatapathAction::SetTunnel(header) => packet.tunnel = Some(header),
             DatapathAction::CtClear => packet.tracked = None,
             DatapathAction::Hash { symmetric, basis, .. } => packet.rehash(symmetric, basis),
-            // Frames come when their caller likes, so a rate would mean nothing.
-            DatapathAction::Meter(_) => {}
             _ => return false,
         }
         true

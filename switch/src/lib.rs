@@ -23,6 +23,7 @@
 //! # Ok::<(), flowsnap_flow::ParseError>(())
 //! ```
 
+mod answering;
 #[expect(unreachable_pub, reason = "the loom models' crate exports this folder")]
 mod cache;
 mod conntrack;
@@ -32,6 +33,7 @@ mod frame;
 mod handler;
 mod macs;
 mod megaflow;
+mod meters;
 mod outcome;
 mod packet;
 mod revalidation;

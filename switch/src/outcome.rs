@@ -30,7 +30,7 @@ pub enum Loss {
     Dropped(DropReason),
     /// It is a fragment, and waits for the rest of its datagram.
     Held,
-    /// It went only to a controller, and there is none.
+    /// It went only to a controller, which sent nothing because of it.
     Controller,
     /// It met an action that is not modelled.
     Unmodelled,
@@ -40,6 +40,8 @@ pub enum Loss {
     Runt,
     /// No port has the name, or takes the tunnel, that it came in by.
     NoIngress,
+    /// A meter's rate was exceeded.
+    Metered,
 }
 
 impl Loss {
@@ -51,6 +53,7 @@ impl Loss {
             Self::Controller => "sent to a controller",
             Self::Unmodelled => "reached an action that is not modelled",
             Self::TooManyPasses => "recirculated too many times",
+            Self::Metered => "over the rate of a meter",
             Self::Runt => "shorter than an Ethernet header",
             Self::NoIngress => "there is no such port to come in by",
         }
@@ -74,6 +77,7 @@ impl Outcome {
     }
 
     /// The frames that left, in order. The fragment that completes a datagram brings the others.
+    /// What flowsnap sends because of the frame, such as a lease, comes last.
     pub fn deliveries(&self) -> &[Delivery] {
         &self.deliveries
     }

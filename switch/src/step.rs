@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use flowsnap_engine::Name;
 use flowsnap_xlate::{
     BridgeId, Continuation, Datapath, DatapathAction, DatapathParts, PortId, PortKind, Translation,
-    bridge_number,
+    Upcall, bridge_number, meter_bridge,
 };
 
 use crate::cache::Way;
@@ -25,6 +25,8 @@ pub(crate) enum Step {
     Output(Egress),
     /// Runs this many of the following steps on a copy of the packet.
     Clone(usize),
+    Meter(BridgeId, u32),
+    Ask(Box<Upcall>),
     Other(Box<DatapathAction>),
 }
 
@@ -45,6 +47,12 @@ impl Step {
             }
             DatapathAction::Output(port) => Self::Output(Egress::new(port, datapath)),
             DatapathAction::Clone(length) => Self::Clone(length),
+            DatapathAction::Meter(id) if let Some(bridge) = meter_bridge(of, id) => {
+                Self::Meter(bridge, id)
+            }
+            DatapathAction::Controller(ref it) if let Some(upcall) = Upcall::of(of, it) => {
+                Self::Ask(Box::new(upcall.clone()))
+            }
             other => Self::Other(Box::new(other)),
         }
     }
@@ -83,7 +91,7 @@ impl PassId {
         Self { hash: bridge_number(bridge), recirculation: 0 }
     }
 
-    fn resuming(continuation: &Continuation) -> Self {
+    pub(crate) fn resuming(continuation: &Continuation) -> Self {
         static HASHING: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         let [hash, more] = [0u8, 1].map(|part| HASHING.hash_one((part, continuation)));
         Self { hash, recirculation: (more as u32).max(1) }

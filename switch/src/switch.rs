@@ -5,16 +5,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use flowsnap_engine::{Map, Version};
+use flowsnap_engine::{Map, Report, Version};
 use flowsnap_flow::OfPort;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::answering::Answering;
 use crate::cache::{self, Cache, Installed};
 use crate::conntrack::Conntrack;
 use crate::counters::Counters;
 use crate::dependents::Dependents;
 use crate::macs::{Macs, Recording};
 use crate::megaflow::Megaflow;
+use crate::meters::Meters;
 use crate::{CachedFlow, Entrance, Handler, Outcome, Revalidation, SwitchStats, revalidation};
 use flowsnap_compile::{Compile, Program, ZoneOwner};
 use flowsnap_xlate::{Datapath, DatapathParts, MacTable};
@@ -22,6 +24,8 @@ use flowsnap_xlate::{Datapath, DatapathParts, MacTable};
 /// What the switch needs of a program.
 pub(crate) struct Loaded {
     pub(crate) datapath: Datapath,
+    /// For meters and answers. A bare datapath has none.
+    pub(crate) source: Option<Program>,
     zones: Map<OfPort, ZoneOwner>,
     /// The snapshot's version and count of reports, which only grow. A bare datapath has none.
     age: Option<(Version, u64)>,
@@ -35,13 +39,14 @@ impl cache::Program for Loaded {
 impl From<&Program> for Loaded {
     fn from(program: &Program) -> Self {
         let age = Some((program.snapshot().version(), program.snapshot().reports()));
-        Self { datapath: program.datapath().clone(), zones: program.zones().clone(), age }
+        let (datapath, zones) = (program.datapath().clone(), program.zones().clone());
+        Self { datapath, source: Some(program.clone()), zones, age }
     }
 }
 
 impl From<Datapath> for Loaded {
     fn from(datapath: Datapath) -> Self {
-        Self { datapath, zones: Map::new(), age: None }
+        Self { datapath, source: None, zones: Map::new(), age: None }
     }
 }
 
@@ -62,6 +67,8 @@ pub(crate) struct Shared {
     pub(crate) cache: Cache<Loaded>,
     pub(crate) conntrack: Conntrack,
     pub(crate) macs: Macs,
+    pub(crate) meters: Meters,
+    pub(crate) answering: Answering,
     pub(crate) clock: Clock,
     pub(crate) counters: Counters,
     revalidators: OnceLock<Option<ThreadPool>>,
@@ -96,6 +103,8 @@ impl EmbeddedSwitch {
             cache: Cache::new(loaded),
             conntrack: Conntrack::default(),
             macs: Macs::default(),
+            meters: Meters::default(),
+            answering: Answering::default(),
             clock: Clock { started: Instant::now(), supplied: AtomicU64::new(0) },
             counters: Counters::default(),
             revalidators: OnceLock::new(),
@@ -143,6 +152,13 @@ impl EmbeddedSwitch {
         Handler::new(Arc::clone(&self.0), 0).inject(entrance, frame)
     }
 
+    /// Sends what flowsnap sends unasked, as far as it is due: router advertisements, announcements
+    /// of new addresses, and further requests for a next hop's MAC. Frames leave the switch only as
+    /// an outcome, so call this about once a second if you need those.
+    pub fn tick(&self) -> Outcome {
+        Handler::new(Arc::clone(&self.0), 0).tick()
+    }
+
     /// Brings every cached flow up to the installed program, and removes the idle ones.
     ///
     /// Only the flows that a change has outdated are translated again. Verdicts do not wait for
@@ -173,6 +189,9 @@ pub trait SwitchControl {
     /// engine. A zone with a new owner loses its connections.
     fn install(&self, program: &Program) -> bool;
 
+    /// Has the next hops that it learns reported to an engine. Only the first call counts.
+    fn report_to(&self, intake: impl Fn(Report) + Send + Sync + 'static);
+
     /// Runs other flows from the next frame on.
     fn install_datapath(&self, datapath: Datapath);
 
@@ -195,6 +214,10 @@ impl SwitchControl for EmbeddedSwitch {
 
     fn install(&self, program: &Program) -> bool {
         self.load(program.into())
+    }
+
+    fn report_to(&self, intake: impl Fn(Report) + Send + Sync + 'static) {
+        self.0.answering.intake.get_or_init(|| Box::new(intake));
     }
 
     fn install_datapath(&self, datapath: Datapath) {

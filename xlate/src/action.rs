@@ -159,4 +159,6 @@ pub struct ControllerAction {
     pub id: u16,
     /// How many bytes of the packet to send.
     pub max_len: u16,
+    /// Its place among the translation's upcalls.
+    pub(crate) upcall: Option<usize>,
 }

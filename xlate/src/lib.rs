@@ -39,6 +39,7 @@ mod trace;
 mod translation;
 mod translator;
 mod tunnel;
+mod upcall;
 mod verdict;
 mod walk;
 
@@ -57,4 +58,5 @@ pub use trace::{Pass, Step, StepKind, Trace};
 pub use translation::Translation;
 pub use translator::{Start, Translator};
 pub use tunnel::{Tunnel, TunnelOptionError};
+pub use upcall::{Upcall, meter_bridge, packet_out};
 pub use verdict::{DropReason, Verdict};

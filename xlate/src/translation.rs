@@ -4,8 +4,8 @@ use flowsnap_flow::protocol::{eth_type, ip_proto, tun_flags};
 use flowsnap_flow::{Field, Key, Match, OfPort, Printer};
 
 use crate::{
-    BridgeId, Continuation, Datapath, DatapathAction, DatapathParts, PortId, Sighting, Verdict,
-    action_text,
+    BridgeId, Continuation, Datapath, DatapathAction, DatapathParts, PortId, Sighting, Upcall,
+    Verdict, action_text,
 };
 
 /// What the datapath must do with a packet, and with which other packets it may do the same.
@@ -16,6 +16,9 @@ pub struct Translation {
     pub(crate) actions: Vec<DatapathAction>,
     pub(crate) continuations: Vec<Continuation>,
     pub(crate) sightings: Vec<Sighting>,
+    pub(crate) upcalls: Vec<Upcall>,
+    /// The bridge of each meter among the actions.
+    pub(crate) meters: Vec<(u32, BridgeId)>,
 }
 
 impl Translation {

@@ -46,6 +46,8 @@ impl Translator {
             actions: Vec::with_capacity(64),
             continuations: Vec::with_capacity(8),
             sightings: Vec::with_capacity(8),
+            upcalls: Vec::new(),
+            meters: Vec::new(),
         };
         Self { result, tally: Tally::new(), stack: Vec::with_capacity(64) }
     }

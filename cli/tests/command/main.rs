@@ -1,5 +1,6 @@
 //! The `flowsnap` command, run as a user runs it.
 
+mod answers;
 mod apply;
 mod bad_input;
 mod budgets;

@@ -1,6 +1,7 @@
 //! The embedded switch: beside the real one, frame for frame, and by itself.
 
 mod actions;
+mod answers;
 mod cache;
 mod conntrack;
 mod extraction;

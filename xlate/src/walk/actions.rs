@@ -44,7 +44,10 @@ impl<'a, O: Observer> Walk<'a, O> {
             Action::Ct(ct) => self.track(ct),
             Action::CtClear => self.untrack(),
             Action::Exit => (self.halt, self.leaked_exit) = (Some(Halt::Exit), true),
-            Action::Meter(id) => self.emit(DatapathAction::Meter(*id)),
+            Action::Meter(id) => {
+                self.output.meters.push((*id, self.place.bridge.id()));
+                self.emit(DatapathAction::Meter(*id));
+            }
             Action::ClearActions => self.clear_actions(),
             Action::WriteActions(actions) => self.write_actions(actions),
             Action::Note(_) | Action::Conjunction(_) => {}
@@ -130,7 +133,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.packet.mark(Field::IpProto, !0);
         let ttl = self.packet.get(Field::IpTtl);
         if ttl <= 1 {
-            self.send_to_controller(INVALID_TTL, 0, u16::MAX);
+            self.send_to_controller(INVALID_TTL, 0, u16::MAX, &[]);
             return Next::EndList;
         }
         self.packet.set(Field::IpTtl, ttl - 1, !0);

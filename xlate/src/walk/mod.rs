@@ -33,7 +33,7 @@ use super::{
     Bridge, Continuation, Datapath, DatapathAction, DropReason, Event, MacTable, Observer, Port,
     PortId, Side, Sighting, Start, Subject, Translation, Translator, Verdict,
 };
-use crate::DatapathParts;
+use crate::{BridgeId, DatapathParts, Upcall};
 use action_set::ActionSet;
 use commit::Wire;
 pub(crate) use packet::PIPELINE;
@@ -95,6 +95,8 @@ struct Output<'a> {
     actions: &'a mut Vec<DatapathAction>,
     continuations: &'a mut Vec<Continuation>,
     sightings: &'a mut Vec<Sighting>,
+    upcalls: &'a mut Vec<Upcall>,
+    meters: &'a mut Vec<(u32, BridgeId)>,
     /// What to blame if the packet goes nowhere.
     blame: DropReason,
 }
@@ -130,10 +132,12 @@ pub(super) fn translate(
     observer: &mut impl Observer,
 ) {
     let Translator { result, tally, stack } = translator;
-    let Translation { verdict, mask, actions, continuations, sightings } = result;
+    let Translation { verdict, mask, actions, continuations, sightings, upcalls, meters } = result;
     actions.clear();
     continuations.clear();
     sightings.clear();
+    upcalls.clear();
+    meters.clear();
     stack.clear();
     let packet = Packet::new(input, mask);
     let bridge = match start {
@@ -174,7 +178,7 @@ pub(super) fn translate(
         leaked_exit: false,
         mirrored: OutputSet::default(),
         spent: Spent::default(),
-        output: Output { actions, continuations, sightings, blame },
+        output: Output { actions, continuations, sightings, upcalls, meters, blame },
     };
     match start {
         Start::Bridge(_) => walk.receive(),

@@ -6,9 +6,10 @@ use flowsnap_flow::{Controller, OfPort, TableId};
 
 use super::tables::Jump;
 use super::{Halt, Suspension, Walk};
+use crate::continuation::Registers;
 use crate::{
     Bridge, ControllerAction, DatapathAction, DropReason, Event, Observer, Port, PortId, PortKind,
-    Side, Subject,
+    Side, Subject, Upcall,
 };
 
 impl<'a, O: Observer> Walk<'a, O> {
@@ -19,7 +20,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             OfPort::TABLE => self.call(Jump::to(TableId::FIRST)),
             OfPort::NORMAL => self.normal(),
             OfPort::FLOOD | OfPort::ALL => self.flood(|walk, port| walk.send(port)),
-            OfPort::CONTROLLER => self.send_to_controller(self.place.reason, 0, u16::MAX),
+            OfPort::CONTROLLER => self.send_to_controller(self.place.reason, 0, u16::MAX, &[]),
             _ if port == in_port => self.refuse(DropReason::IngressPort(self.port_id(port))),
             _ => self.send_to(port),
         }
@@ -105,24 +106,35 @@ impl<'a, O: Observer> Walk<'a, O> {
     pub(super) fn controller(&mut self, controller: &Controller) {
         let &Controller { max_len, id, reason, pause, .. } = controller;
         if pause {
-            let action =
-                ControllerAction { reason, paused: true, cookie: self.place.cookie, id, max_len };
+            let (cookie, upcall) = (self.place.cookie, None);
+            let action = ControllerAction { reason, paused: true, cookie, id, max_len, upcall };
             self.observe(Event::Controller);
             self.halt = Some(Halt::Suspend(Suspension::Pause(action)));
         } else {
             let reason = if controller.is_plain() { self.place.reason } else { reason };
-            self.send_to_controller(reason, id, max_len);
+            self.send_to_controller(reason, id, max_len, &controller.userdata);
         }
     }
 
     #[inline(never)]
-    pub(super) fn send_to_controller(&mut self, reason: u8, id: u16, max_len: u16) {
+    pub(super) fn send_to_controller(
+        &mut self,
+        reason: u8,
+        id: u16,
+        max_len: u16,
+        userdata: &[u8],
+    ) {
         const MISS_FLOW: u8 = 6;
         let is_miss = reason == Controller::REASON_ACTION && self.place.in_miss_flow;
         let reason = if is_miss { MISS_FLOW } else { reason };
         self.commit();
-        let action =
-            ControllerAction { reason, paused: false, cookie: self.place.cookie, id, max_len };
+        let upcall = (!userdata.is_empty()).then(|| {
+            let (bridge, registers) = (self.place.bridge.id(), Registers::of(&self.packet.key));
+            self.output.upcalls.push(Upcall { bridge, id, userdata: userdata.into(), registers });
+            self.output.upcalls.len() - 1
+        });
+        let cookie = self.place.cookie;
+        let action = ControllerAction { reason, paused: false, cookie, id, max_len, upcall };
         self.observe(Event::Controller);
         self.emit(DatapathAction::Controller(action));
     }

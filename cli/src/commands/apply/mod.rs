@@ -206,7 +206,7 @@ fn needs_answers(config: &Config) -> bool {
 }
 
 fn unanswered() -> Diagnostic {
-    Diagnostic::new("a gateway needs a flowsnap that keeps running")
+    Diagnostic::from("a gateway needs a flowsnap that keeps running".to_owned())
         .note("without one, guests get no leases or ICMP errors, and no new next hop is resolved")
         .help("run `flowsnap serve`, and apply the file with --socket")
 }

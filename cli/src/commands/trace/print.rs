@@ -41,7 +41,10 @@ fn destinations(explanation: &Explanation) -> String {
     ports.retain(|port| !copies.contains(port));
     ports.sort();
     ports.dedup();
-    ports.extend(explanation.reaches_controller().then(|| "the controller".to_owned()));
+    let answers = explanation.answers();
+    let is_unanswered = answers.is_empty() && explanation.reaches_controller();
+    ports.extend(is_unanswered.then(|| "the controller".to_owned()));
+    ports.extend(answers.iter().map(|answer| format!("flowsnap, which {answer}")));
     match explanation.tunnel_ends().as_slice() {
         [] => some_of(&ports),
         ends => format!("{}, and by tunnel on to {}", some_of(&ports), some_of(ends)),
@@ -106,6 +109,7 @@ pub(crate) fn json(explanation: &Explanation, with_steps: bool) -> Value {
         "outputs": explanation.outputs(),
         "tunnel_ends": explanation.tunnel_ends(),
         "controller": explanation.reaches_controller(),
+        "answers": explanation.answers(),
         "drop_reason": explanation.drop_reason(),
         "undecided": explanation.undecided(),
         "decisions": explanation.decisions().iter().map(decision).collect::<Value>(),

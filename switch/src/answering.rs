@@ -1,0 +1,98 @@
+//! The switch's own controller: the responder that the connector has for a real one.
+//!
+//! It runs on the thread whose frame has asked, so an answer is part of that frame's outcome. It
+//! catches up with the program only then, and costs nothing while nobody asks.
+
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use flowsnap_compile::{CONTROLLER_ID, FlowChange, FlowTable, Program, Question};
+use flowsnap_engine::Report;
+use flowsnap_flow::Key;
+use flowsnap_responder::{Asked, Outgoing, Responder, announce};
+use flowsnap_xlate::{BridgeId, Upcall};
+
+use crate::cache::Installed;
+use crate::switch::Loaded;
+
+type Intake = Box<dyn Fn(Report) + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Answering {
+    state: Mutex<State>,
+    /// Takes what is learned to the engine. Without it, next hops never become flows.
+    pub(crate) intake: OnceLock<Intake>,
+}
+
+#[derive(Default)]
+struct State {
+    responder: Responder,
+    followed: Option<u64>,
+    /// The flows whose addresses have been announced.
+    announced: FlowTable,
+}
+
+pub(crate) fn networks_bridge(program: &Program) -> Option<BridgeId> {
+    program.snapshot().networks_bridge().map(|name| BridgeId::of(name))
+}
+
+impl Answering {
+    /// The frames that `frame` causes by coming up.
+    pub(crate) fn hear(
+        &self,
+        installed: &Installed<Loaded>,
+        (upcall, frame): (&Upcall, &[u8]),
+        now: Duration,
+    ) -> Vec<Outgoing> {
+        self.run(installed, now, |state, program| {
+            let is_ours =
+                upcall.id == CONTROLLER_ID && networks_bridge(program) == Some(upcall.bridge);
+            if let Some(question) = Question::read(&upcall.userdata).filter(|_| is_ours) {
+                let packet = &upcall.restored(Key::ZERO);
+                state.responder.hear(Asked { question, packet, frame }, now);
+            }
+            Vec::new()
+        })
+    }
+
+    /// The frames that are due unasked.
+    pub(crate) fn tick(&self, installed: &Installed<Loaded>, now: Duration) -> Vec<Outgoing> {
+        self.run(installed, now, |state, program| {
+            // Flows have no counters here, so a next hop in use is forgotten too. That loses no frame.
+            if state.responder.tick(now) {
+                state.responder.count(std::iter::empty(), now);
+            }
+            let bridge = program.snapshot().networks_bridge();
+            let table = bridge.and_then(|it| program.tables().get(it)).cloned().unwrap_or_default();
+            let older = std::mem::replace(&mut state.announced, table);
+            let announcement = |change| match change {
+                FlowChange::Put(flow) => announce(program, flow),
+                FlowChange::Remove(_) => None,
+            };
+            state.announced.changes_since(&older).filter_map(announcement).collect()
+        })
+    }
+
+    fn run(
+        &self,
+        Installed { generation, program }: &Installed<Loaded>,
+        now: Duration,
+        work: impl FnOnce(&mut State, &Program) -> Vec<Outgoing>,
+    ) -> Vec<Outgoing> {
+        let Some(program) = &program.source else { return Vec::new() };
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        // Another thread's frame may have met a newer program.
+        if state.followed < Some(*generation) {
+            state.followed = Some(*generation);
+            state.responder.follow(program, now);
+        }
+        let mut frames = work(&mut state, program);
+        frames.extend(state.responder.take_frames());
+        let mut report = Report::new();
+        state.responder.take_news().into_iter().for_each(|(id, it)| report.set_neighbour(id, it));
+        if let Some(intake) = self.intake.get().filter(|_| !report.is_empty()) {
+            intake(report);
+        }
+        frames
+    }
+}
