@@ -163,7 +163,7 @@ pub async fn plan(
     let (context, feed) = (Context::new(options), Feed::new(programs, report));
     let (done, outcome) = oneshot::channel();
     let _worker = Worker::spawn(THREAD, async move || {
-        _ = done.send(reconcile::preview(&context, feed).await)
+        _ = done.send(reconcile::preview(&context, feed).await);
     })?;
     outcome.await.unwrap_or(Err(Error::Stopped))
 }

@@ -310,7 +310,7 @@ impl Session for OpenFlowSession {
             }
             Request::Subscribe => self.send(packets::put_subscription),
             Request::Packet(packet) => {
-                self.outbox.push(packets::packet_out(&packet).unwrap_or_default())
+                self.outbox.push(packets::packet_out(&packet).unwrap_or_default());
             }
             Request::Revalidate => self.send(message::put_idle_flow_mod),
             Request::Flush(zones) => {

@@ -15,7 +15,6 @@ use super::etcd_flags::EtcdFlags;
 use super::handover::Handover;
 use super::target::Target;
 use crate::diagnostic::Diagnostic;
-use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
 use crate::output::{GOOD, Output, STRONG};
 use crate::words::{count, duration, list};
