@@ -17,6 +17,8 @@ const OF_A_HOST: u64 = 0x0ef1 << 32;
 const OF_AN_IPV4_ADDRESS: u64 = 0x0ef2 << 32;
 const OF_AN_IPV6_ADDRESS: u64 = 0x0ef3 << 32;
 
+/// The value and the mask that match [`GATEWAY_MAC`] and every [`host_mac`].
+pub(crate) const GATEWAY_MACS: (u64, u64) = (0x0ef0 << 32, 0xfffe << 32);
 /// The value and the mask that match every [`host_mac`].
 pub(crate) const HOST_MACS: (u64, u64) = (OF_A_HOST, 0xffff << 32);
 

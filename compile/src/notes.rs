@@ -23,7 +23,6 @@ pub struct Announced {
 impl Announced {
     /// Has an address announced once the flow that starts with this action is installed. A restart
     /// that finds the flow in place announces nothing.
-    #[expect(dead_code, reason = "routers will use it")]
     pub(crate) fn note(network: Id, address: IpAddr, mac: MacAddr) -> Action {
         write(ANNOUNCED, network.get(), mac, address)
     }

@@ -53,6 +53,10 @@ pub enum Origin {
 }
 
 impl Origin {
+    pub(crate) fn router(name: &Name) -> Self {
+        Self::Object(Kind::Router, name.clone())
+    }
+
     /// The object that the flow was made from, unless it is a fixed one.
     pub fn object(&self) -> Option<(Kind, &Name)> {
         Some(match self {

@@ -43,6 +43,11 @@ impl Fingerprint {
         Self((digest.finish() >> 2).max(1))
     }
 
+    /// The fingerprint of a router.
+    pub fn of_router(name: &Name) -> Self {
+        Self((Digest::new().text(name).finish() >> 2).max(1))
+    }
+
     /// The cookie of the port's first flow. It is never zero, nor all ones, which a switch ignores.
     pub(crate) fn cookie(self, number: OfPort, zone: u16) -> u64 {
         self.0 << 1 | if zone == number.get() { ZONE_IS_NUMBER } else { 0 }

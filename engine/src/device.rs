@@ -32,6 +32,9 @@ pub enum DeviceId {
 pub struct Incarnation(pub(crate) Version);
 
 impl Incarnation {
+    /// The life of what is the same for as long as it has its name.
+    pub const ONLY: Self = Self(Version::FIRST);
+
     /// The version with which this life began.
     pub fn since(self) -> Version {
         self.0

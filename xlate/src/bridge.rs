@@ -44,6 +44,8 @@ pub struct Bridge {
     name: Arc<str>,
     fragment_mode: FragmentMode,
     pub(crate) external: bool,
+    /// See [`allow_any_hash`].
+    pub(crate) takes_any_hash: bool,
     pub(crate) tables: Vec<Classifier>,
     flow_count: usize,
     mirrors: Option<Arc<Mirrors>>,
@@ -56,6 +58,12 @@ pub struct Bridge {
 /// A number that only this bridge has.
 pub fn bridge_number(bridge: BridgeId) -> u64 {
     bridge.0
+}
+
+/// Says whether any bucket will do for a select group of `bridge` that hashes fields. Translation then
+/// chooses by a hash of its own. Otherwise it gives up, since each build of a switch may have another.
+pub fn allow_any_hash(bridge: &mut Bridge, is_allowed: bool) {
+    bridge.takes_any_hash = is_allowed;
 }
 
 pub(crate) fn port_key(number: OfPort) -> u64 {
@@ -73,6 +81,7 @@ impl Bridge {
             name: name.into(),
             fragment_mode: FragmentMode::default(),
             external: false,
+            takes_any_hash: false,
             tables: Vec::new(),
             flow_count: 0,
             mirrors: None,

@@ -51,7 +51,7 @@ impl Feature for Entry {
     /// Lets in what a local guest sends.
     fn guest_flows(guest: &Guest<'_>, sink: &mut Sink<'_>) {
         let Some(Seat { number, zone }) = guest.seat else { return };
-        let checked = guest.profile.map(|_| Action::set(ZONE, zone));
+        let checked = guest.is_tracked().then(|| Action::set(ZONE, zone));
         let marks = checked.into_iter().chain(dhcp::mark(guest));
         let actions = Vec::from_iter(marks.chain(join(guest.network)));
         let flow = Flow::new(FlowKey::new(ENTRY.table(), USUAL, from_port(number)), actions);

@@ -27,15 +27,15 @@ use crate::pipeline::matches::{
 };
 use crate::pipeline::{DROP, Directed, Feature, NoUnit, Sink, Stage};
 
-const UNTRACKED: &str = "invalid, or of a connection that was ended";
+pub(super) const UNTRACKED: &str = "invalid, or of a connection that was ended";
 
 /// Can the packet belong to a connection?
 pub(super) const TRACKING: Directed = Directed::named("egress tracking", "ingress tracking");
 /// Does its connection vouch for it?
-const CONNECTION: Directed =
+pub(super) const CONNECTION: Directed =
     Directed::named("egress connection", "ingress connection").losing(UNTRACKED);
 /// What becomes of it and of its connection?
-const VERDICT: Directed = Directed::named("egress verdict", "ingress verdict").denying();
+pub(super) const VERDICT: Directed = Directed::named("egress verdict", "ingress verdict").denying();
 /// What becomes of it, having no connection?
 const STATELESS_VERDICT: Directed =
     Directed::named("egress stateless verdict", "ingress stateless verdict").denying();
@@ -48,11 +48,11 @@ pub(crate) const ZONE: Field = Field::Reg1;
 
 /// In a connection's mark: the rules have spoken. The kernel's table is the whole host's, and an
 /// entry that someone else made there admits nothing.
-const JUDGED: u32 = 0b100;
+pub(super) const JUDGED: u32 = 0b100;
 
 /// In a connection's mark: the rules of `direction` admit its opener's packets. A guest that routes
 /// may see one connection in both directions.
-const fn admitted(direction: Direction) -> u32 {
+pub(super) const fn admitted(direction: Direction) -> u32 {
     match direction {
         Direction::Egress => 0b001,
         Direction::Ingress => 0b010,
@@ -183,19 +183,19 @@ fn verdict(sink: &mut Sink<'_>, direction: Direction) {
 
 /// The actions that record the connection as admitted, and then let the packet pass. With `force`,
 /// the packet's sender becomes the connection's opener.
-fn record(direction: Direction, force: bool) -> Vec<Action> {
+pub(super) fn record(direction: Direction, force: bool) -> Vec<Action> {
     let bits = JUDGED | admitted(direction);
     let commit = Ct { commit: true, force, exec: vec![mark(bits, bits)], ..in_zone() };
     [&[Action::CtClear][..], &recirculate(commit, RECORDED.of(direction))].concat()
 }
 
 /// The profile is left behind, so a port keeps its recirculation ids when its groups change.
-fn recirculate(ct: Ct, next: Stage) -> [Action; 3] {
+pub(super) fn recirculate(ct: Ct, next: Stage) -> [Action; 3] {
     let [profile, slots] = forget_profile();
     [profile, slots, Ct { table: Some(next.table()), ..ct }.into()]
 }
 
-fn pass(direction: Direction) -> Action {
+pub(super) fn pass(direction: Direction) -> Action {
     match direction {
         Direction::Egress => DESTINATION.run(),
         Direction::Ingress => Action::OutputField(Subfield::new(PORT, 0, 16)),
@@ -209,18 +209,18 @@ fn denied(direction: Direction) -> &'static str {
     }
 }
 
-fn in_zone() -> Ct {
+pub(super) fn in_zone() -> Ct {
     Ct { zone: CtZone::Field(Subfield::new(ZONE, 0, 16)), ..Ct::default() }
 }
 
-fn mark(value: u32, mask: u32) -> Action {
+pub(super) fn mark(value: u32, mask: u32) -> Action {
     Action::set_masked(Field::CtMark, value, mask)
 }
 
-fn state(set: u8, clear: u8) -> Match {
+pub(super) fn state(set: u8, clear: u8) -> Match {
     Match::new().masked(Field::CtState, set, set | clear)
 }
 
-fn allowed(packets: Match) -> Match {
+pub(super) fn allowed(packets: Match) -> Match {
     packets.with(ALLOWED, 1u32)
 }

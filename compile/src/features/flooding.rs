@@ -132,6 +132,15 @@ impl Feature for Flooding {
         // Ports may trade numbers, so all leave before any comes.
         change.gone.iter().for_each(|guest| self.count(Sign::Minus, guest));
         change.come.iter().for_each(|guest| self.count(Sign::Plus, guest));
+        for (sign, outpost) in change.outposts() {
+            if let Exit::Tunnel(tunnel) = outpost.exit {
+                self.floods.count(
+                    sign,
+                    (outpost.network, Flood::Broadcast),
+                    FloodTarget::Host(tunnel),
+                );
+            }
+        }
         let networks = self.floods.changed_keys(&before.floods).map(|(network, _)| network);
         stale.extend(networks.chain(&change.networks).copied().map(Unit::Network));
         let chunks = self.chunks.changed_keys(&before.chunks);

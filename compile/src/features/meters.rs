@@ -3,7 +3,6 @@
 //! Each guest that has a gateway or a subnet has a meter of its own, so one that floods starves only
 //! itself. All else shares one: tunnels, providers, and packets whose ingress port was cleared.
 
-use flowsnap_engine::Snapshot;
 use flowsnap_flow::{Action, Band, Definition, Meter, OfPort};
 
 use crate::Origin;
@@ -45,7 +44,7 @@ impl Feature for Meters {
         for (sign, _) in change.guests().filter(|(_, guest)| metered_port(guest).is_some()) {
             self.guests = if sign == Sign::Plus { self.guests + 1 } else { self.guests - 1 };
         }
-        self.are_needed = self.guests > 0 || answers_the_outside(change.after.snapshot);
+        self.are_needed = self.guests > 0 || change.after.local.topology.is_in_use();
         stale.extend((self.are_needed != before.are_needed).then_some(()));
         Some(())
     }
@@ -60,12 +59,10 @@ impl Feature for Meters {
 }
 
 fn metered_port(guest: &Guest<'_>) -> Option<OfPort> {
-    guest.seat.filter(|_| !guest.keys.subnets().is_empty()).map(|seat| seat.number)
-}
-
-/// These may be asked on a host that has no guest.
-fn answers_the_outside(snapshot: &Snapshot) -> bool {
-    !snapshot.routers().is_empty() || !snapshot.balancers().is_empty()
+    guest
+        .seat
+        .filter(|_| guest.has_gateway() || !guest.keys.subnets().is_empty())
+        .map(|seat| seat.number)
 }
 
 fn meter(id: u32, band: Band) -> Definition {

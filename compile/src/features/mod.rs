@@ -6,6 +6,7 @@ pub(crate) mod entry;
 mod exemptions;
 pub(crate) mod firewall;
 pub(crate) mod flooding;
+mod gateway;
 pub(crate) mod meters;
 pub(crate) mod neighbours;
 mod overlay;
@@ -16,6 +17,9 @@ pub(crate) mod switching;
 
 use flowsnap_engine::Name;
 
+use self::gateway::{
+    addresses, balancers, balancing, next_hops, public_ips, routing, translation, uplinks,
+};
 use crate::pipeline::{Change, Feature, Guest, Scope, Sink, Stage, features};
 
 features! {
@@ -32,13 +36,21 @@ features! {
     meters::Meters,
     dhcp::Dhcp,
     neighbours::Neighbours,
+    addresses::Addresses,
+    routing::Routing,
+    next_hops::NextHops,
+    uplinks::Uplinks,
+    translation::Translation,
+    public_ips::PublicIps,
+    balancing::Balancing,
+    balancers::Balancers,
 }
 
 /// The stages of the networks' bridge, in the order of their tables. The first row has the tables
 /// from 0, the second those from 10, and so on.
 ///
 /// Cached flows come back from `ct` to a table's number, also while flowsnap is upgraded. So the
-/// `connection` and `recorded` stages must keep their places.
+/// stages `connection`, `recorded`, `translated`, `masked` and `unmasked` must keep their places.
 #[rustfmt::skip]
 pub(crate) const TABLES: &[&[&str]] = &[
     &["entry", "tunnel peer", "tunnel key", "frame"],
@@ -47,7 +59,12 @@ pub(crate) const TABLES: &[&[&str]] = &[
     &["destination", "ARP target", "ARP kind", "broadcast", "unknown", "chunk"],
     &["ingress tracking", "ingress connection", "ingress rules", "ingress verdict", "ingress stateless verdict", "ingress recorded"],
     &["audience"],
-    &["meter", "neighbour"],
+    &["meter", "neighbour", "routed", "gratuitous", "announced", "router hosts", "ARP answer"],
+    &["router", "gateway", "route", "forwarding", "own address", "expired", "no route"],
+    &["outbound", "masked", "departure", "inbound", "unmasked"],
+    &["egress commit", "egress mapping", "egress translated", "egress public", "egress unfollowed"],
+    &["ingress commit", "ingress mapping", "ingress translated", "ingress public", "ingress unfollowed"],
+    &["balancer", "backend", "to backend", "hairpin", "forget"],
 ];
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use flowsnap_flow::protocol::eth_type;
 use flowsnap_flow::{Action, Field, Flow, MacAddr};
 
 use super::entry::on_network;
-use super::switching::DESTINATION;
+use super::gateway::next_hops::ROUTED;
 use crate::Origin;
 use crate::notes::{note_asker, read_asker};
 use crate::pipeline::matches::ip;
@@ -15,7 +15,7 @@ use crate::pipeline::{Change, Feature, Scope, Sink, Stage, USUAL};
 use crate::question::address_register;
 
 /// Which MAC has the next hop?
-pub(crate) const NEIGHBOUR: Stage = Stage::named("neighbour");
+pub(crate) const NEIGHBOUR: Stage = Stage::named("neighbour").losing("its next hop is not known");
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Neighbours;
@@ -46,8 +46,7 @@ impl Feature for Neighbours {
         let Neighbour { mac, asker } = *neighbours(scope.snapshot).get(id)?;
         let (network, family) = (scope.local.networks.id(name)?, Family::of(*address));
         let bound = on_network(network).and(&ip(family)).with(address_register(family), *address);
-        let actions =
-            [note_asker(network, asker), Action::set(Field::EthDst, mac), DESTINATION.run()];
+        let actions = [note_asker(network, asker), Action::set(Field::EthDst, mac), ROUTED.run()];
         sink.flow(NEIGHBOUR, USUAL, Origin::Network(name.clone()), bound, actions);
         Some(())
     }

@@ -2,6 +2,8 @@
 //!
 //! Split horizon costs no flow: a switch never outputs to the port that a frame came in on.
 
+use std::net::IpAddr;
+
 use flowsnap_engine::Name;
 use flowsnap_flow::protocol::eth_type;
 use flowsnap_flow::{Action, Field, Match, OfPort};
@@ -19,7 +21,7 @@ const TUNNEL_PEER: Stage = Stage::named("tunnel peer").losing(NO_NETWORK);
 /// Which network has its VNI?
 const TUNNEL_KEY: Stage = Stage::named("tunnel key").losing(NO_NETWORK);
 /// Does it ask for the address of a port on another host?
-const ARP_TARGET: Stage = Stage::named("ARP target");
+pub(super) const ARP_TARGET: Stage = Stage::named("ARP target");
 /// Is it a question rather than an announcement?
 const ARP_KIND: Stage = Stage::named("ARP kind");
 
@@ -103,20 +105,28 @@ fn tunnel(sink: &mut Sink<'_>, port: OfPort) {
     let request = multicast().and(&arp_request());
     sink.fixed(DESTINATION, 30, "it is an ARP request", request, [ARP_TARGET.run()]);
 
-    // A request is gratuitous if it asks for its own source. Flows cannot compare two fields, so these
-    // look for a bit on which they differ; that spares every remote address a second flow.
-    for bit in (0..32).map(|index| 1u32 << index) {
-        for source in [0, bit] {
-            let arp = ethernet(eth_type::ARP);
-            let differ = arp.masked(Field::ArpSpa, source, bit).masked(Field::ArpTpa, !source, bit);
-            let fact = "only the host that has the address need hear it";
-            sink.fixed(ARP_KIND, USUAL, fact, differ, [Action::output(port)]);
-        }
+    for question in arp_questions() {
+        let fact = "only the host that has the address need hear it";
+        sink.fixed(ARP_KIND, USUAL, fact, question, [Action::output(port)]);
     }
+}
+
+/// ARP that is not gratuitous, which is to ask for one's own address. Flows cannot compare two fields,
+/// so these look for a bit on which they differ; that spares every address a second flow.
+pub(super) fn arp_questions() -> impl Iterator<Item = Match> {
+    let sources = (0..32).map(|index| 1u32 << index).flat_map(|bit| [(0, bit), (bit, bit)]);
+    sources.map(|(source, bit)| {
+        let arp = ethernet(eth_type::ARP);
+        arp.masked(Field::ArpSpa, source, bit).masked(Field::ArpTpa, !source, bit)
+    })
+}
+
+/// The action that chooses the host for the next output to the tunnel port.
+pub(super) fn aim(vtep: IpAddr) -> Action {
+    Action::set(if vtep.is_ipv4() { Field::TunDst } else { Field::TunIpv6Dst }, vtep)
 }
 
 /// The actions that send a frame to another host.
 pub(super) fn send(Tunnel { port, vni, vtep }: Tunnel) -> [Action; 3] {
-    let destination = if vtep.is_ipv4() { Field::TunDst } else { Field::TunIpv6Dst };
-    [Action::set(Field::TunId, vni), Action::set(destination, vtep), Action::output(port)]
+    [Action::set(Field::TunId, vni), aim(vtep), Action::output(port)]
 }

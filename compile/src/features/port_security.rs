@@ -89,7 +89,7 @@ impl Feature for PortSecurity {
         ];
         let (in_zone, settled) = (Match::new().with(ZONE, zone), &identified[..1]);
         if guest.profile.is_none() {
-            // Only packets come here that set out while the port still had port security.
+            // It is tracked for translation, or its packet set out while it had port security.
             return add(in_zone, &identified);
         }
         let source = |kind: u16, mac| {

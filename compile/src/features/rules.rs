@@ -109,9 +109,9 @@ impl Feature for Rules {
 
     fn fixed_flows(sink: &mut Sink<'_>) {
         for direction in DIRECTIONS {
-            let (stage, unsecured) = (RULES.of(direction), Match::new().with(PROFILE, UNSECURED));
+            let stage = RULES.of(direction);
             let fact = "the port has just lost its port security";
-            sink.fixed(stage, BELOW_RULES, fact, unsecured, decide(Verdict::Allow));
+            sink.fixed(stage, BELOW_RULES, fact, unsecured(), decide(Verdict::Allow));
             sink.last(stage, "no rule matches", decide(Verdict::Deny));
         }
     }
@@ -265,6 +265,11 @@ pub(super) fn choose(profile: Option<Profile>) -> [Action; 2] {
     let slots = slots.fold(0, |all, id| all << 32 | u128::from(id.map_or(0, Id::get)));
     let id = profile.map_or(UNSECURED, |profile| profile.id.get());
     [Action::set(PROFILE, id), Action::set(ALL_SLOTS, slots)]
+}
+
+/// The packets of a port that has no port security, once it is chosen.
+pub(super) fn unsecured() -> Match {
+    Match::new().with(PROFILE, UNSECURED)
 }
 
 /// The actions that undo [`choose`].

@@ -42,6 +42,9 @@ impl Feature for Switching {
         for (sign, guest) in change.guests() {
             guest.macs().for_each(|mac| self.exits.count(sign, (guest.network, mac), guest.exit));
         }
+        for (sign, outpost) in change.outposts() {
+            self.exits.count(sign, (outpost.network, outpost.mac), outpost.exit);
+        }
         stale.extend(self.exits.changed_keys(&before.exits));
         Some(())
     }

@@ -59,6 +59,13 @@ pub(crate) enum Sign {
     Plus,
 }
 
+impl Sign {
+    /// What is counted with this sign, of what there was and what there is.
+    pub(crate) fn choose<T>(self, old: T, new: T) -> T {
+        if self == Self::Plus { new } else { old }
+    }
+}
+
 /// A wish that is made or withdrawn.
 #[derive(Debug)]
 pub(crate) struct Edit {

@@ -24,6 +24,9 @@ pub(crate) trait Feature: Clone + Debug + Default {
     /// What the networks' bridge has even when it is empty.
     fn fixed_flows(_sink: &mut Sink<'_>) {}
 
+    /// The same, only while the host has a router or a balancer.
+    fn gateway_flows(_sink: &mut Sink<'_>) {}
+
     /// The flows that a guest has for itself alone. They are derived again whenever it changes.
     fn guest_flows(_guest: &Guest<'_>, _sink: &mut Sink<'_>) {}
 
@@ -74,6 +77,10 @@ macro_rules! features {
 
             pub(crate) fn fixed_flows(sink: &mut Sink<'_>) {
                 $($module::$feature::fixed_flows(sink);)*
+            }
+
+            pub(crate) fn gateway_flows(sink: &mut Sink<'_>) {
+                $($module::$feature::gateway_flows(sink);)*
             }
 
             pub(crate) fn guest_flows(guest: &Guest<'_>, sink: &mut Sink<'_>) {

@@ -9,16 +9,18 @@ use std::sync::Arc;
 use flowsnap_engine::{DeviceId, Link, Name, Network, Port, Snapshot};
 use flowsnap_flow::{MacAddr, OfPort};
 
-use super::{Profile, Profiles};
+use super::routers::stale_public_ports;
+use super::{Profile, Profiles, Role, Topology};
 use crate::incremental::{Id, Ids, Sign};
 
-type PortChange<'a> = flowsnap_engine::Change<'a, Name, Arc<Port>>;
+pub(super) type PortChange<'a> = flowsnap_engine::Change<'a, Name, Arc<Port>>;
 
-/// The ids of the networks and profiles that have a port on this host.
+/// The ids of the networks, profiles and routers that this host has.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Local {
     pub(crate) networks: Ids<Name>,
     pub(crate) profiles: Profiles,
+    pub(crate) topology: Topology,
 }
 
 impl Local {
@@ -43,6 +45,7 @@ impl Local {
                 }
             }
         }
+        after.topology.advance(&mut after.networks, ports, [old, new]);
         let edited = old.groups().diff(new.groups()).filter_map(|it| Some((it.key, &**it.old?)));
         let moved = after.profiles.settle(&self.profiles, edited, new)?;
         Some((after, moved))
@@ -73,11 +76,14 @@ impl<'a> Scope<'a> {
         Some(Uplink { patch, vlan: provider.vlan() })
     }
 
+    /// The way to `host`, if `network` is an overlay.
+    pub(crate) fn tunnel(self, network: &Network, host: &Name) -> Option<Tunnel> {
+        let (vni, vtep) = (network.vni()?, self.snapshot.hosts().get(host)?.vtep()?);
+        Some(Tunnel { port: self.tunnel_port()?, vni, vtep })
+    }
+
     fn exit_to_remote(self, port: &Port, network: &Network) -> Exit {
-        let tunnel = || {
-            let vtep = self.snapshot.hosts().get(port.host()?)?.vtep()?;
-            Some(Tunnel { port: self.tunnel_port()?, vni: network.vni()?, vtep })
-        };
+        let tunnel = || self.tunnel(network, port.host()?);
         let uplink = || self.uplink(network).map(Exit::Uplink);
         tunnel().map(Exit::Tunnel).or_else(uplink).unwrap_or(Exit::Nowhere)
     }
@@ -96,6 +102,8 @@ pub(crate) struct Guest<'a> {
     pub(crate) network: Id,
     /// Its network's.
     pub(crate) keys: &'a Network,
+    /// Its network's.
+    pub(crate) role: Role,
     /// Set if it is here and attached.
     pub(crate) seat: Option<Seat>,
     /// Its profile, if it is here and has port security.
@@ -110,18 +118,29 @@ impl<'a> Guest<'a> {
         let network_name = port.network()?;
         let network = local.networks.id(network_name)?;
         let keys = snapshot.networks().get(network_name)?;
+        let (role, exit) = (local.topology.role(network_name), Exit::Nowhere);
+        let guest = Self { name, port, network, keys, role, seat: None, profile: None, exit };
         if !snapshot.is_local(port) {
-            let exit = scope.exit_to_remote(port, keys);
-            return Some(Self { name, port, network, keys, seat: None, profile: None, exit });
+            return Some(Self { exit: scope.exit_to_remote(port, keys), ..guest });
         }
         let seat = Seat::of(&DeviceId::Port(name.clone()), snapshot);
         let profile = if port.port_security() { Some(local.profiles.of(port)?) } else { None };
-        let exit = match (seat, profile) {
-            (None, _) => Exit::Nowhere,
-            (Some(Seat { number, .. }), None) => Exit::Open(number),
-            (Some(Seat { zone, .. }), Some(_)) => Exit::Secured { zone },
+        let exit = match seat {
+            None => Exit::Nowhere,
+            Some(Seat { zone, .. }) if guest.is_tracked() => Exit::Secured { zone },
+            Some(Seat { number, .. }) => Exit::Open(number),
         };
-        Some(Self { name, port, network, keys, seat, profile, exit })
+        Some(Self { seat, profile, exit, ..guest })
+    }
+
+    /// Whether its network has a router or a balancer.
+    pub(crate) fn has_gateway(&self) -> bool {
+        self.role != Role::default()
+    }
+
+    /// Whether its packets go through its conntrack zone: to be judged, or to be translated.
+    pub(crate) fn is_tracked(&self) -> bool {
+        self.port.port_security() || self.role.is_balanced || self.port.public_ip().is_some()
     }
 
     /// The MACs that it sends from and receives at. One may come more than once.
@@ -138,7 +157,7 @@ pub(crate) struct Seat {
 }
 
 impl Seat {
-    fn of(device: &DeviceId, snapshot: &Snapshot) -> Option<Self> {
+    pub(crate) fn of(device: &DeviceId, snapshot: &Snapshot) -> Option<Self> {
         let link = snapshot.links().get(device)?;
         Some(Self { number: link.number()?, zone: link.zone? })
     }
@@ -181,8 +200,13 @@ pub(crate) struct Change<'a> {
     pub(crate) after: Scope<'a>,
     /// The ports, on any host, whose configuration differs.
     pub(crate) ports: Vec<PortChange<'a>>,
-    /// The networks that came to this host or left it, or whose keys, uplink or tunnel port differ.
+    /// The networks that came to this host or left it, or whose keys, role, uplink or tunnel port
+    /// differ.
     pub(crate) networks: Vec<Id>,
+    /// The routers, on any host, that differ, or whose networks, host or zone do.
+    pub(crate) routers: Vec<&'a Name>,
+    /// The ports that have or had a public address, and are among the guests or on those routers.
+    pub(crate) public_ports: Vec<&'a Name>,
     /// The guests that may differ, as they were.
     pub(crate) gone: Vec<Guest<'a>>,
     /// The same, as they are.
@@ -202,7 +226,9 @@ impl<'a> Change<'a> {
         names.extend(ports.iter().map(|change| change.key));
         let moved = ids.changes_since(&before.local.networks)?.into_iter().map(|(_, id, _)| id);
         let edited = old.networks().diff(new.networks()).filter_map(|change| ids.id(change.key));
-        let mut networks = Vec::from_iter(moved.chain(edited));
+        let (topology, was) = (&after.local.topology, &before.local.topology);
+        let recast = topology.recast(was)?.filter_map(|network| ids.id(network));
+        let mut networks = Vec::from_iter(moved.chain(edited).chain(recast));
         for host in old.hosts().diff(new.hosts()) {
             names.extend(new.ports_of(host.key).iter());
         }
@@ -216,16 +242,18 @@ impl<'a> Change<'a> {
                 DeviceId::Tunnel => networks.extend(after.networks_where(|it| it.vni().is_some())),
             }
         }
-        for name in networks.iter().filter_map(|&id| ids.key(id).or(before.local.networks.key(id)))
-        {
-            names.extend(new.ports_on(name).iter());
-        }
+        let named = networks.iter().filter_map(|&id| ids.key(id).or(before.local.networks.key(id)));
+        names.extend(named.clone().flat_map(|network| new.ports_on(network).iter()));
+        // An uplink's network may be edited though it is not here.
+        let edited = old.networks().diff(new.networks()).map(|change| change.key);
+        let routers = topology.stale_routers(was, named.chain(edited), [old, new]);
         // A stable sort, since it only has to merge a few sorted runs.
         names.sort();
         names.dedup();
         let [gone, come] = [before, after]
             .map(|scope| names.iter().filter_map(|name| Guest::of(name, scope)).collect());
-        Some(Self { before, after, ports, networks, gone, come })
+        let public_ports = stale_public_ports([before, after], &names, &routers);
+        Some(Self { before, after, ports, networks, routers, public_ports, gone, come })
     }
 
     /// Each guest that may differ: first as it is, to be counted in, then as it was, to be counted out.

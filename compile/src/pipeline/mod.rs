@@ -4,21 +4,25 @@ mod feature;
 mod guests;
 pub(crate) mod matches;
 mod profiles;
+mod routers;
 mod ruling;
 mod services;
 mod sink;
 mod stage;
+mod topology;
 
 pub(crate) use feature::{Feature, NoUnit, features};
 use flowsnap_engine::{Map, Name, Snapshot, overload};
 use flowsnap_flow::OfPort;
 pub(crate) use guests::{Change, Exit, Guest, Local, Scope, Seat, Tunnel, Uplink};
 pub(crate) use profiles::{Place, Profile, Profiles, SLOTS};
+pub(crate) use routers::{Leg, LocalRouter, Outpost, PublicPort, uplink_address, uplink_mac};
 pub use ruling::Ruling;
 pub(crate) use services::services;
 pub(crate) use sink::{DROP, Sink, USUAL};
 pub(crate) use stage::Directed;
 pub use stage::Stage;
+pub(crate) use topology::{Clients, Role, Topology};
 
 use crate::features::{Features, Unit};
 use crate::incremental::{EditsByBridge, Sign, UNITS_IN_A_TASK, sorted_edits};

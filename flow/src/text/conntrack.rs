@@ -124,7 +124,8 @@ fn nat_range(nat: &mut Nat, text: &str) -> Option<()> {
     let (addresses, ports) = if has_ports { text.rsplit_once(':')? } else { (text, "") };
     let (low, high) =
         range(addresses, |text| text.trim_matches(['[', ']']).parse::<IpAddr>().ok())?;
-    nat.addresses = Some((low, high));
+    // The switch refuses an address of zeros. With none, it changes only a port that clashes.
+    nat.addresses = Some((low, high)).filter(|_| !high.is_unspecified() || has_ports);
     if has_ports {
         nat.ports = Some(range(ports, |text| text.parse().ok())?);
     }

@@ -36,6 +36,7 @@ mod reopening;
 mod reporter;
 mod restoring;
 mod round;
+mod router_zones;
 mod startup;
 mod update;
 mod wiring;

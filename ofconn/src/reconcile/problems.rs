@@ -25,12 +25,15 @@ pub(super) enum Subject {
     Datapaths,
     /// The interfaces that have one port's `iface-id`. That is no version's doing.
     Rivals(Name),
+    /// The conntrack zones of routers.
+    Uplinks,
 }
 
 impl std::fmt::Display for Subject {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Bridge(name) | Self::Flows(name) => write!(f, "bridge `{name}`"),
+            Self::Uplinks => write!(f, "the routers' uplinks"),
             Self::Numbers => write!(f, "the ports' numbers"),
             Self::Datapaths => write!(f, "the bridges' datapaths"),
             Self::Device(DeviceId::Port(name)) | Self::Rivals(name) => write!(f, "port `{name}`"),
@@ -82,9 +85,11 @@ impl Problem {
             Subject::Device(DeviceId::PatchTo(bridge) | DeviceId::PatchAt(bridge)) => {
                 networks_where(snapshot, |network| is_provided_by(network, bridge)).collect()
             }
-            Subject::Flows(_) | Subject::Numbers | Subject::Datapaths | Subject::Rivals(_) => {
-                Vec::new()
-            }
+            Subject::Flows(_)
+            | Subject::Numbers
+            | Subject::Datapaths
+            | Subject::Rivals(_)
+            | Subject::Uplinks => Vec::new(),
         };
         own.into_iter().chain(self.objects.iter().cloned())
     }

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::mem;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use flowsnap_compile::Fingerprint;
 use flowsnap_engine::{
-    Device, DeviceId, Incarnation, Link, LinkState, Name, PortCause, Report, Snapshot,
+    Device, DeviceId, Incarnation, Kind, Link, LinkState, Name, PortCause, Report, Snapshot,
 };
 
 use super::problems::{Problems, Subject};
+use super::router_zones::RouterZones;
 use super::wiring::{Wiring, refusal};
 use super::zones::{Shortage, Tenant, Zones};
 use crate::Error;
@@ -20,6 +22,7 @@ pub(super) type Finding = Option<(Arc<Device>, Link, Option<Error>)>;
 #[derive(Debug, Default)]
 pub(super) struct Reporter {
     pub(super) zones: Zones,
+    routers: RouterZones,
     reported: HashMap<DeviceId, (Arc<Device>, Link)>,
     /// The ports that wait for a zone.
     zoneless: BTreeSet<DeviceId>,
@@ -64,11 +67,12 @@ impl Reporter {
                 link.zone = now.and_then(|(tenant, life)| self.zones.recover(port, tenant, life));
             }
         }
+        let mut report = Report::new();
+        self.routers.review(snapshot, &mut self.zones, &mut report);
         self.zones.retire_ownerless();
         findings
             .sort_by_key(|(id, _)| !matches!(id, DeviceId::Port(it) if self.renewing.contains(it)));
 
-        let mut report = Report::new();
         for (id, finding) in findings {
             let subject = Subject::Device(id.clone());
             if let DeviceId::Port(port) = &id {
@@ -94,7 +98,21 @@ impl Reporter {
                 self.reported.insert(id, (device, link));
             }
         }
+        self.give_routers_zones(&mut report, problems);
         report
+    }
+
+    fn give_routers_zones(&mut self, report: &mut Report, problems: &mut Problems) {
+        let shortage = self.routers.allot(&mut self.zones, report);
+        let fault = match (&shortage, self.routers.first_waiting()) {
+            (Some(Shortage::Full(range)), Some(router)) => {
+                let reason = format!("for router `{router}`, {}", all_taken(range));
+                Some((refusal(&Subject::Uplinks, &reason), vec![(Kind::Router, router.clone())]))
+            }
+            _ => None,
+        };
+        problems.set_about(Subject::Uplinks, fault);
+        self.shortage = shortage.or(self.shortage.take());
     }
 
     /// Why the first port that waits for a zone will get none.
@@ -114,10 +132,7 @@ impl Reporter {
             }
             Err(shortage) => {
                 if let Shortage::Full(range) = &shortage {
-                    let (first, last) = (range.start(), range.end());
-                    let reason = format!(
-                        "every conntrack zone from {first} to {last} has a port; allow more zones"
-                    );
+                    let reason = all_taken(range);
                     (link.state, link.cause) =
                         (LinkState::Failed(reason.into()), Some(PortCause::NoZone));
                 } else if let Some((_, was)) = self.reported.get(id)
@@ -144,4 +159,9 @@ fn tenant(name: &Name, link: &Link, snapshot: &Snapshot) -> Option<(Tenant, Inca
     let port = snapshot.ports().get(name).filter(|port| port.network().is_some())?;
     let tenant = Tenant { number: link.number()?, fingerprint: Fingerprint::of(name, port) };
     Some((tenant, snapshot.incarnation(name)?))
+}
+
+fn all_taken(range: &RangeInclusive<u16>) -> String {
+    let (first, last) = (range.start(), range.end());
+    format!("every conntrack zone from {first} to {last} has a port; allow more zones")
 }

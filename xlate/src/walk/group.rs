@@ -1,5 +1,7 @@
 //! Groups.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use flowsnap_flow::{Action, Bucket, Field, GroupId, GroupKind, OfPort, Selection};
 
 use super::action_set::REASON_GROUP;
@@ -47,6 +49,11 @@ impl<'a, O: Observer> Walk<'a, O> {
 
     fn select(&mut self, installed: &'a InstalledGroup, how: &Selection) -> Option<&'a Bucket> {
         let InstalledGroup { group, slots } = installed;
+        if let Selection::Hash { fields, .. } = how
+            && self.place.bridge.takes_any_hash
+        {
+            return self.select_by_fields(&group.buckets, fields);
+        }
         if slots.is_empty() {
             // The switch hashes fields with a function that depends on how it was built.
             let mut live = group.buckets.iter().filter(|bucket| self.is_live(bucket, 0));
@@ -71,6 +78,25 @@ impl<'a, O: Observer> Walk<'a, O> {
         let start = self.packet.get_masked(Field::DpHash, slots.len() as u128 - 1) as usize;
         let order = slots[start..].iter().chain(&slots[..start]);
         order.map(|&index| &group.buckets[index]).find(|bucket| self.is_live(bucket, 0))
+    }
+
+    /// Each bucket scores the packet by its own id, so it keeps its packets while others come and go.
+    fn select_by_fields(
+        &mut self,
+        buckets: &'a [Bucket],
+        fields: &[(Field, u128)],
+    ) -> Option<&'a Bucket> {
+        let mut packet = DefaultHasher::new();
+        for &(field, mask) in fields {
+            if self.packet.has(field.prerequisite()) {
+                self.packet.get_masked(field, mask).hash(&mut packet);
+            }
+        }
+        buckets.iter().max_by_key(|bucket| {
+            let mut score = packet.clone();
+            bucket.id.hash(&mut score);
+            score.finish()
+        })
     }
 
     /// A port that exists is taken to be up.

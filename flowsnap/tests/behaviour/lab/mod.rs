@@ -129,10 +129,7 @@ impl Lab {
     #[track_caller]
     pub(crate) fn send_all(&mut self, from: impl Into<End>, frames: &[Vec<u8>]) -> Vec<End> {
         let from = from.into();
-        let sent = match &self.real {
-            Some(real) => real.inject(&from, frames),
-            None => embedded::inject(self.embedded.as_ref().expect("a program"), &from, frames),
-        };
+        let sent = self.exchange(&from, frames);
         let mut by_end = BTreeMap::<End, Vec<Vec<u8>>>::new();
         for (end, frame) in sent {
             by_end.entry(end).or_default().push(frame);
@@ -148,6 +145,14 @@ impl Lab {
             assert!(*frames == expected, "a frame from {from:?} was changed on its way to {end:?}");
         }
         by_end.into_keys().collect()
+    }
+
+    /// What the flows send for `frames`, and where.
+    pub(crate) fn exchange(&mut self, from: &End, frames: &[Vec<u8>]) -> Vec<(End, Vec<u8>)> {
+        match &self.real {
+            Some(real) => real.inject(from, frames),
+            None => embedded::inject(self.embedded.as_ref().expect("a program"), from, frames),
+        }
     }
 
     fn flowsnap(&self) -> &Flowsnap {
