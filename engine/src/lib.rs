@@ -10,6 +10,7 @@
 //! exists.
 
 mod answer;
+mod callers;
 mod collections;
 pub mod concurrent;
 mod config;
@@ -38,6 +39,7 @@ mod versions;
 mod virtual_addresses;
 
 pub use answer::{Answer, CommitError};
+pub use callers::{Callers, callers};
 pub use collections::{Change, Map, Set, SetChange, Settings};
 pub use concurrent::cell;
 pub use concurrent::wait::{block_on, block_on_for};

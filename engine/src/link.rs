@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use flowsnap_flow::OfPort;
 
-use crate::{Device, DeviceId, Name, Neighbour, NeighbourId};
+use crate::{Callers, Device, DeviceId, Name, Neighbour, NeighbourId};
 
 /// The conntrack zones that are flowsnap's unless others are chosen. OVN and most other software
 /// count theirs upward from 1.
@@ -148,6 +148,7 @@ impl Link {
 pub struct Report {
     pub(crate) links: BTreeMap<DeviceId, Option<(Arc<Device>, Link)>>,
     pub(crate) router_zones: BTreeMap<Name, Option<u16>>,
+    pub(crate) callers: Option<Callers>,
     pub(crate) neighbours: BTreeMap<NeighbourId, Option<Neighbour>>,
 }
 
@@ -177,14 +178,23 @@ impl Report {
         self.neighbours.insert(id, neighbour);
     }
 
+    /// Says which addresses stand for the guests in services.
+    pub fn set_callers(&mut self, callers: Callers) {
+        self.callers = Some(callers);
+    }
+
     /// Whether it has no news.
     pub fn is_empty(&self) -> bool {
-        self.links.is_empty() && self.router_zones.is_empty() && self.neighbours.is_empty()
+        self.links.is_empty()
+            && self.router_zones.is_empty()
+            && self.callers.is_none()
+            && self.neighbours.is_empty()
     }
 
     pub(crate) fn merge(&mut self, later: Self) {
         self.links.extend(later.links);
         self.router_zones.extend(later.router_zones);
+        self.callers = later.callers.or(self.callers.take());
         self.neighbours.extend(later.neighbours);
     }
 }

@@ -1,7 +1,7 @@
 //! What readers see: one version of the configuration, with its indexes and the switch's state.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, LazyLock};
 
 use flowsnap_flow::OfPort;
@@ -10,9 +10,9 @@ use crate::draft::Restated;
 use crate::kinds::host::DEFAULT_VXLAN_PORT;
 use crate::sharing::Station;
 use crate::{
-    AddressSet, Balancer, Bridge, Config, Device, DeviceId, Expectation, FlowSet, Group, Host,
-    Incarnation, Link, Map, Mirror, Name, Neighbour, NeighbourId, Network, Port, Router, Set,
-    Versions,
+    AddressSet, Balancer, Bridge, Callers, Config, Device, DeviceId, Expectation, FlowSet, Group,
+    Host, Incarnation, Link, Map, Mirror, Name, Neighbour, NeighbourId, Network, Port, Router,
+    Service, Set, Versions,
 };
 
 /// A version of the configuration. Each accepted transaction makes the next.
@@ -109,6 +109,7 @@ pub struct Snapshot {
     pub(crate) devices: Map<DeviceId, Arc<Device>>,
     pub(crate) links: Map<DeviceId, Link>,
     pub(crate) router_zones: Map<Name, u16>,
+    pub(crate) callers: Callers,
     pub(crate) neighbours: Map<NeighbourId, Neighbour>,
 }
 
@@ -189,6 +190,19 @@ impl Snapshot {
     /// The load balancers.
     pub fn balancers(&self) -> &Map<Name, Arc<Balancer>> {
         self.config.balancers()
+    }
+
+    /// The services.
+    pub fn services(&self) -> &Map<Name, Arc<Service>> {
+        self.config.services()
+    }
+
+    /// The port of this host that `address` stands for in `service`.
+    pub fn caller(&self, service: &str, address: Ipv4Addr) -> Option<&Name> {
+        let port = self.callers.ports().get(&(service.into(), address))?;
+        // A switch's report on the callers comes a little after a change.
+        let is_current = self.callers.is_current(self, &service.into(), port);
+        is_current.then_some(port)
     }
 
     /// The security groups.

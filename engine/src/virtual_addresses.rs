@@ -1,4 +1,5 @@
-//! Addresses that flowsnap answers for, though no interface has them: public ones, and balancers'.
+//! Addresses that flowsnap answers for, though no interface has them: public ones, and those of
+//! balancers and services.
 //!
 //! Which network such an address is on depends on a router, so it cannot be unique within that as a
 //! port's address is. It is indexed by itself alone, and its holders are compared here.
@@ -24,13 +25,21 @@ pub(crate) fn check_free(
     address: IpAddr,
 ) -> Result<()> {
     let snapshot = candidate.snapshot;
-    if snapshot.routers().is_empty() && snapshot.balancers().is_empty() {
+    if snapshot.routers().is_empty()
+        && snapshot.balancers().is_empty()
+        && snapshot.services().is_empty()
+    {
         return Ok(());
     }
     let holders = candidate.index.holders(&VIRTUAL.of(address)).iter();
     let mut rivals = holders.filter(|holder| owner(candidate, holder) != owner(candidate, asker));
-    let is_there = |holder: &&ObjectId| network_of(candidate, holder) == Some(network);
-    // A port's public address is on another network than its own addresses, so it is no rival to itself.
+    let is_there = |holder: &&ObjectId| match snapshot.services().get(&holder.1) {
+        // Those of different hosts may be equal, so services compare themselves.
+        Some(service) if holder.0 == Kind::Service => {
+            asker.0 != Kind::Service && service.serves(network)
+        }
+        _ => network_of(candidate, holder) == Some(network),
+    };
     rivals.find(is_there).map_or(Ok(()), |holder| Err(refusal(address, network, holder)))
 }
 

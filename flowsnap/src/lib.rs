@@ -79,7 +79,7 @@ pub use flowsnap_engine::{
     BridgeMode, Change, CommitError, Config, ConfigError, ConfigErrorKind, Dhcp, Direction,
     Endpoint, EngineStats, Expectation, Family, FlowSet, Group, Host, Kind, Link, LinkState,
     Location, Map, Mirror, MirrorDirection, Name, Network, Object, ObjectChange, Port, PortCause,
-    PortRange, Prefix, PrefixError, Protocol, Provider, Remote, Route, Router, Rule, Set,
+    PortRange, Prefix, PrefixError, Protocol, Provider, Remote, Route, Router, Rule, Service, Set,
     SetChange, Settings, Snapshot, Subnet, Transaction, Uplink, Verdict, Version,
 };
 pub use flowsnap_flow::{MacAddr, ParseMacError};

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use flowsnap_engine::{Map, Report, Version};
+use flowsnap_engine::{Map, Name, Report, Version, router_zones};
 use flowsnap_flow::OfPort;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -27,6 +27,7 @@ pub(crate) struct Loaded {
     /// For meters and answers. A bare datapath has none.
     pub(crate) source: Option<Program>,
     zones: Map<OfPort, ZoneOwner>,
+    router_zones: Map<Name, u16>,
     /// The snapshot's version and count of reports, which only grow. A bare datapath has none.
     age: Option<(Version, u64)>,
 }
@@ -40,13 +41,14 @@ impl From<&Program> for Loaded {
     fn from(program: &Program) -> Self {
         let age = Some((program.snapshot().version(), program.snapshot().reports()));
         let (datapath, zones) = (program.datapath().clone(), program.zones().clone());
-        Self { datapath, source: Some(program.clone()), zones, age }
+        let router_zones = router_zones(program.snapshot()).clone();
+        Self { datapath, source: Some(program.clone()), zones, router_zones, age }
     }
 }
 
 impl From<Datapath> for Loaded {
     fn from(datapath: Datapath) -> Self {
-        Self { datapath, source: None, zones: Map::new(), age: None }
+        Self { datapath, source: None, zones: Map::new(), router_zones: Map::new(), age: None }
     }
 }
 
@@ -125,6 +127,10 @@ impl EmbeddedSwitch {
             let changes = old.zones.diff(&program.zones);
             for owner in changes.flat_map(|change| change.old.into_iter().chain(change.new)) {
                 self.0.conntrack.flush(owner.zone, *generation);
+            }
+            let changes = old.router_zones.diff(&program.router_zones);
+            for &zone in changes.flat_map(|change| change.old.into_iter().chain(change.new)) {
+                self.0.conntrack.flush(zone, *generation);
             }
             self.0.macs.forget(|port| old.datapath.port(port) != program.datapath.port(port));
         })

@@ -18,6 +18,9 @@ networks.it.subnets = [{ prefix = "10.0.0.0/24", gateway = "10.0.0.1" }]
 networks.it.dhcp.routes = [{ to = "10.9.0.0/16", via = "10.0.0.3" }]
 networks.public.subnets = [{ prefix = "198.51.100.0/24" }]
 routers.it = { networks = ["it"], routes = [{ to = "10.8.0.0/16", via = "10.0.0.3" }], uplink = { network = "public", ips = ["198.51.100.2"] } }
+bridges.guests.mode = "networks"
+ports.calls = { bridge = "guests" }
+services.it = { port = "calls", addresses = ["192.0.2.254"], callers = "100.64.0.0/16" }
 balancers.it = { router = "it", address = "10.7.0.1", port = 80 }
 networks.overlay.vni = 5
 address_sets.it = {}
@@ -84,7 +87,7 @@ fn words(value: &Value) -> Option<BTreeSet<String>> {
 
 #[test]
 fn the_schema_has_the_reader_s_keys_and_describes_each() {
-    assert_eq!(tables().len(), 21);
+    assert_eq!(tables().len(), 22);
     for (place, table) in tables() {
         let ours = keys(&table).map(|(key, _)| key.clone()).collect();
         assert_eq!(suggested(refusal(&place, STRANGE, json!(1))), ours, "at {place}");

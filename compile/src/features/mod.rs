@@ -18,7 +18,7 @@ pub(crate) mod switching;
 use flowsnap_engine::Name;
 
 use self::gateway::{
-    addresses, balancers, balancing, next_hops, public_ips, routing, translation, uplinks,
+    addresses, balancers, balancing, next_hops, public_ips, routing, services, translation, uplinks,
 };
 use crate::pipeline::{Change, Feature, Guest, Scope, Sink, Stage, features};
 
@@ -44,13 +44,14 @@ features! {
     public_ips::PublicIps,
     balancing::Balancing,
     balancers::Balancers,
+    services::Services,
 }
 
 /// The stages of the networks' bridge, in the order of their tables. The first row has the tables
 /// from 0, the second those from 10, and so on.
 ///
 /// Cached flows come back from `ct` to a table's number, also while flowsnap is upgraded. So the
-/// stages `connection`, `recorded`, `translated`, `masked` and `unmasked` must keep their places.
+/// stages `connection`, `recorded`, `translated`, `masked`, `unmasked` and `answered` must keep their places.
 #[rustfmt::skip]
 pub(crate) const TABLES: &[&[&str]] = &[
     &["entry", "tunnel peer", "tunnel key", "frame"],
@@ -65,6 +66,7 @@ pub(crate) const TABLES: &[&[&str]] = &[
     &["egress commit", "egress mapping", "egress translated", "egress public", "egress unfollowed"],
     &["ingress commit", "ingress mapping", "ingress translated", "ingress public", "ingress unfollowed"],
     &["balancer", "backend", "to backend", "hairpin", "forget"],
+    &["caller", "called", "service", "service's answer", "answered"],
 ];
 
 #[cfg(test)]

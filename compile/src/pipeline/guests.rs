@@ -133,14 +133,17 @@ impl<'a> Guest<'a> {
         Some(Self { seat, profile, exit, ..guest })
     }
 
-    /// Whether its network has a router or a balancer.
+    /// Whether its network has a router, a balancer or a service.
     pub(crate) fn has_gateway(&self) -> bool {
         self.role != Role::default()
     }
 
     /// Whether its packets go through its conntrack zone: to be judged, or to be translated.
     pub(crate) fn is_tracked(&self) -> bool {
-        self.port.port_security() || self.role.is_balanced || self.port.public_ip().is_some()
+        self.port.port_security()
+            || self.role.is_balanced
+            || self.role.is_served
+            || self.port.public_ip().is_some()
     }
 
     /// The MACs that it sends from and receives at. One may come more than once.

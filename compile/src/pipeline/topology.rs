@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use flowsnap_engine::{Balancer, Map, Name, Router, Snapshot, router_zones};
+use flowsnap_engine::{Balancer, Map, Name, Router, Service, Snapshot, router_zones};
 
 use super::guests::PortChange;
 use crate::incremental::{Id, Ids, Sign, Tally};
@@ -33,6 +33,8 @@ pub(crate) struct Role {
     pub(crate) is_balanced: bool,
     /// Routers reach the outside through it: any from here, or if it has a router, any at all.
     pub(crate) has_uplinks: bool,
+    /// Its guests can call some service.
+    pub(crate) is_served: bool,
 }
 
 /// The networks that a router brings to this host.
@@ -52,6 +54,8 @@ pub(crate) struct Topology {
     roles: Map<Name, Role>,
     /// The routers that bring each network here as their uplink's.
     brought_by: Tally<Name, Name>,
+    /// Those whose ports are here.
+    pub(crate) services: Map<Name, Arc<Service>>,
 
     // The rest covers the whole snapshot.
     router_of: Map<Name, Name>,
@@ -63,9 +67,9 @@ pub(crate) struct Topology {
 }
 
 impl Topology {
-    /// Whether any network here has a router or a balancer, or any uplink is here.
+    /// Whether any network here has a router or a balancer, or any uplink or service is here.
     pub(crate) fn is_in_use(&self) -> bool {
-        !self.roles.is_empty() || !self.footprints.is_empty()
+        !self.roles.is_empty() || !self.footprints.is_empty() || !self.services.is_empty()
     }
 
     pub(crate) fn role(&self, network: &Name) -> Role {
@@ -90,7 +94,9 @@ impl Topology {
         ports: &[PortChange<'_>],
         [old, new]: [&Snapshot; 2],
     ) {
-        let is_idle = |it: &Snapshot| it.routers().is_empty() && it.balancers().is_empty();
+        let is_idle = |it: &Snapshot| {
+            it.routers().is_empty() && it.balancers().is_empty() && it.services().is_empty()
+        };
         if is_idle(old) && is_idle(new) {
             return;
         }
@@ -115,6 +121,9 @@ impl Topology {
             }
         }
         touched.extend(self.count_balancers(old, new));
+        if self.place_services(networks, ports, [old, new]) {
+            touched.extend(old.networks().keys().chain(new.networks().keys()).cloned());
+        }
         routers.extend(touched.iter().filter_map(|network| self.router_of(network)).cloned());
         let mut given_up = Vec::new();
         while let Some(router) = routers.pop_first() {
@@ -165,6 +174,32 @@ impl Topology {
         all.into_iter().flat_map(networks).collect()
     }
 
+    /// Settles which services are here, and returns whether any differs.
+    fn place_services(
+        &mut self,
+        networks: &mut Ids<Name>,
+        ports: &[PortChange<'_>],
+        [old, new]: [&Snapshot; 2],
+    ) -> bool {
+        let mut names =
+            Vec::from_iter(old.services().diff(new.services()).map(|change| change.key));
+        let is_plain = |it: &PortChange<'_>| it.new.is_some_and(|port| port.network().is_none());
+        names.extend(
+            ports.iter().any(is_plain).then(|| new.services().keys()).into_iter().flatten(),
+        );
+        let mut differs = false;
+        for name in names {
+            let now = new.services().get(name).filter(|service| service.is_local(new)).cloned();
+            let was = self.services.set(name, now.clone());
+            differs |= was != now;
+            if was.is_some() != now.is_some() {
+                networks
+                    .count(if now.is_some() { Sign::Plus } else { Sign::Minus }, &link_of(name));
+            }
+        }
+        differs
+    }
+
     /// Settles whether a router is at work here. If that differs, gives what it brought and brings.
     fn place(&mut self, name: &Name, snapshot: &Snapshot) -> Option<[Option<Arc<Footprint>>; 2]> {
         let new = snapshot.routers().get(name).and_then(|it| self.footprint(it, snapshot));
@@ -203,7 +238,9 @@ impl Topology {
         Role {
             router: router.and_then(|router| self.routers.id(router)),
             is_balanced: clients.any(|clients| self.balancers.has(clients)),
-            has_uplinks: self.brought_by.has(network.clone()) || router.is_some() && self.routers_by_uplink.has(network.clone()),
+            has_uplinks: self.brought_by.has(network.clone())
+                || router.is_some() && self.routers_by_uplink.has(network.clone()),
+            is_served: self.services.values().any(|service| service.serves(network)),
         }
     }
 
@@ -245,6 +282,11 @@ impl Topology {
             router.networks().iter().flat_map(|it| [true, false].map(|at| (it.clone(), at)));
         places.flat_map(|place| self.public_ports.values(place))
     }
+}
+
+/// The name of the network that the port of `service` is. No other network's name has a space.
+pub(crate) fn link_of(service: &Name) -> Name {
+    format!("service {service}").into()
 }
 
 impl Footprint {

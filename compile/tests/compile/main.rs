@@ -3,6 +3,7 @@
 
 mod budgets;
 mod costs;
+mod gateways;
 mod histories;
 mod limits;
 mod sharing;

@@ -1,6 +1,7 @@
 //! Keeps devices and their links in step with a valid configuration.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 
 use flowsnap_flow::OfPort;
@@ -23,6 +24,9 @@ impl Draft {
             for (router, zone) in report.router_zones {
                 self.snapshot.router_zones.set(&router, zone);
             }
+            if let Some(callers) = report.callers {
+                self.snapshot.callers = callers;
+            }
         }
         for (id, neighbour) in report.neighbours {
             self.snapshot.neighbours.set(&id, neighbour);
@@ -36,6 +40,18 @@ impl Draft {
                 let link = self.reported_link(&id);
                 self.snapshot.links.set(&id, link);
             }
+        }
+    }
+
+    /// With no switch to keep a record of callers, the engine deals their addresses out itself.
+    pub(super) fn settle_callers(&mut self, edits: &[Edited]) {
+        let edited = |kind| edits.iter().filter(move |it| it.id.0 == kind).map(|it| &it.id.1);
+        let is_idle = self.snapshot.services().is_empty() && edited(Kind::Service).next().is_none();
+        if self.numbering == Numbering::Engine && !is_idle {
+            let mut callers = self.snapshot.callers.clone();
+            callers.settle(&self.snapshot, edited(Kind::Port), edited(Kind::Service));
+            self.journal
+                .push(Undo::Callers(Box::new(mem::replace(&mut self.snapshot.callers, callers))));
         }
     }
 

@@ -36,8 +36,8 @@ use crate::sharing::Station;
 use crate::spec::{ObjectId, loose_ends};
 use crate::transaction::{Edit, Recipe};
 use crate::{
-    AddressSet, Config, ConfigError, ConfigErrorKind, Device, DeviceId, Kind, Link, Map, Name,
-    Object, ObjectChange, Prefix, Set, Snapshot, Transaction, Version, Versions, with_owned,
+    AddressSet, Callers, Config, ConfigError, ConfigErrorKind, Device, DeviceId, Kind, Link, Map,
+    Name, Object, ObjectChange, Prefix, Set, Snapshot, Transaction, Version, Versions, with_owned,
 };
 
 /// Who chooses port numbers.
@@ -107,6 +107,7 @@ enum Undo {
     Device(DeviceId, Option<Arc<Device>>),
     Link(DeviceId, Option<Link>),
     RouterZone(Name, Option<u16>),
+    Callers(Box<Callers>),
     Version(Version),
     Measured(Vec<ObjectChange>),
     Restated(Restated, Option<Versions>),
@@ -232,6 +233,7 @@ impl Draft {
                 Undo::Link(id, old) => _ = self.set_link(&id, old),
                 Undo::RouterZone(name, old) => _ = self.snapshot.router_zones.set(&name, old),
                 Undo::Measured(changes) => self.unmeasure(changes),
+                Undo::Callers(old) => self.snapshot.callers = *old,
                 Undo::Version(version) => self.snapshot.version = version,
                 Undo::Restated(what, old) => _ = self.snapshot.restated.set(&what, old),
             }
@@ -253,6 +255,7 @@ impl Draft {
             .and_then(|()| before.map_or(Ok(()), |before| before.bind(&candidate, &edits)))
             .and_then(|()| self.settle_devices(&edits, bridge_moved))
             .and_then(|()| self.settle_router_zones(&edits))
+            .map(|()| self.settle_callers(&edits))
             .and_then(|()| admit(&self.snapshot, &self.networks_concerned(&edits)))
             .and_then(|()| self.measure(&edits));
         self.journal.push(Undo::Objects(edits));

@@ -141,6 +141,12 @@ impl Spec for Mirror {
         let ports = candidate.snapshot.ports();
         let Some(output) = ports.get(&self.output) else { return Ok(()) };
         check_output(&self.output, output)?;
+        let users =
+            candidate.index.referrers(candidate.snapshot, &(Kind::Port, self.output.clone()));
+        if let Some((_, service)) = users.into_iter().find(|(kind, _)| *kind == Kind::Service) {
+            let cause = format!("service `{service}` is behind port `{}`", self.output);
+            return refuse("output", cause, "an output carries only copies: name another port");
+        }
         let Some(bridge) = output.bridge().filter(|_| candidate.snapshot.is_local(output)) else {
             return Ok(());
         };

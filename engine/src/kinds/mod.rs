@@ -17,6 +17,7 @@ pub(crate) mod mirror;
 pub(crate) mod network;
 pub(crate) mod port;
 pub(crate) mod router;
+pub(crate) mod service;
 
 pub use address_set::AddressSet;
 pub use balancer::{Affinity, Backend, Balancer, MOST_BACKENDS};
@@ -29,6 +30,7 @@ pub use mirror::{Mirror, MirrorDirection};
 pub use network::{Dhcp, Network, Provider, Subnet};
 pub use port::{AddressPair, Port};
 pub use router::{Route, Router, Uplink};
+pub use service::Service;
 
 /// Hands the list of kinds to the macro `$generate`. A row has the type, its accessor on a
 /// configuration, and its methods on a transaction.
@@ -46,6 +48,7 @@ macro_rules! with_all_kinds {
             Router: routers, put_router, delete_router;
             Port: ports, put_port, delete_port;
             Balancer: balancers, put_balancer, delete_balancer;
+            Service: services, put_service, delete_service;
             FlowSet: flow_sets, put_flow_set, delete_flow_set;
             Mirror: mirrors, put_mirror, delete_mirror;
             Expectation: expectations;

@@ -17,6 +17,7 @@
 
 mod bridge;
 mod cache;
+mod caller_record;
 mod capture;
 mod changes;
 mod channel;

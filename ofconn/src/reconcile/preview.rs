@@ -46,6 +46,7 @@ pub(crate) async fn preview(context: &Context, mut feed: Feed) -> Result<Plan, E
     let found = wiring.networks_bridge().and_then(|(name, _)| {
         Some((replica.named(Table::Bridge, name)?, guests_in(&surveys.get(name)?.dump)))
     });
+    reporter.callers.read(found.as_ref().map(|(bridge, _)| *bridge));
     zone_record::read(&mut reporter.zones, found, &context.options, &replica)?;
     let findings = findings_with_guesses(&wiring, &replica);
     let mut report = reporter.report(wiring.snapshot(), findings, &mut problems);

@@ -10,6 +10,7 @@ use flowsnap_engine::{
     Device, DeviceId, Incarnation, Kind, Link, LinkState, Name, PortCause, Report, Snapshot,
 };
 
+use super::caller_record::CallerRecord;
 use super::problems::{Problems, Subject};
 use super::router_zones::RouterZones;
 use super::wiring::{Wiring, refusal};
@@ -23,6 +24,7 @@ pub(super) type Finding = Option<(Arc<Device>, Link, Option<Error>)>;
 pub(super) struct Reporter {
     pub(super) zones: Zones,
     routers: RouterZones,
+    pub(super) callers: CallerRecord,
     reported: HashMap<DeviceId, (Arc<Device>, Link)>,
     /// The ports that wait for a zone.
     zoneless: BTreeSet<DeviceId>,
@@ -99,6 +101,7 @@ impl Reporter {
             }
         }
         self.give_routers_zones(&mut report, problems);
+        self.callers.follow(snapshot, &mut report);
         report
     }
 

@@ -45,6 +45,7 @@ impl Reconciler {
         self.report(database).await?;
         self.prepare_zones_ahead(database).await?;
         let program = self.feed.informed().await?;
+        self.record_callers(database).await?;
         let mut answered = true;
         for name in Vec::from_iter(self.bridges.keys().cloned()) {
             answered &= self.install(&name, &program, database).await?;

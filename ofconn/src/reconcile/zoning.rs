@@ -55,6 +55,7 @@ impl Reconciler {
             let (found, options) =
                 (Some((record, bridge.surveyed_guests())), &self.context.options);
             zone_record::read(&mut self.reporter.zones, found, options, &database.replica)?;
+            self.reporter.callers.read(Some(record));
             self.answering.inherit(bridge.surveyed_neighbours(&self.feed.newest()));
             self.zones_read_from = Some(uuid);
         }

@@ -34,7 +34,8 @@ type Shared = State<Arc<Daemon>>;
 type Answer<T = Response> = Result<T, Refusal>;
 
 const ROUTES: &str = "the routes are /v1/config, /v1/KIND, /v1/KIND/NAME, \
-                      /v1/address_sets/NAME/addresses, /v1/trace, /v1/status, /v1/events and /metrics";
+                      /v1/address_sets/NAME/addresses, /v1/services/NAME/callers/ADDRESS, \
+                      /v1/trace, /v1/status, /v1/events and /metrics";
 
 pub(super) fn router(daemon: Arc<Daemon>) -> Router {
     Router::new()
@@ -45,6 +46,7 @@ pub(super) fn router(daemon: Arc<Daemon>) -> Router {
         .route("/v1/{kind}", get(objects::list))
         .route("/v1/{kind}/{name}", get(objects::get).put(objects::put).delete(objects::delete))
         .route("/v1/address_sets/{name}/addresses", post(objects::edit_addresses))
+        .route("/v1/services/{name}/callers/{address}", get(objects::caller))
         .route("/metrics", get(status::metrics))
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)

@@ -1,5 +1,7 @@
 //! `/v1/KIND` and `/v1/KIND/NAME`: objects one by one.
 
+use std::net::IpAddr;
+
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -101,4 +103,23 @@ fn read_addresses(text: &str) -> Answer<(Vec<Prefix>, Vec<Prefix>)> {
             Err(Refusal::bad(format!("add[{index}]"), cause).help("leave it out of one list"))
         }
     }
+}
+
+/// The port that an address stands for in a service.
+pub(super) async fn caller(State(daemon): Shared, path: Segments<(String, String)>) -> Answer {
+    let ((service, address), snapshot) = (segments(path)?, daemon.flowsnap.snapshot());
+    if !snapshot.services().contains_key(service.as_str()) {
+        return Err(Refusal::missing(Kind::Service, &service));
+    }
+    // A program that listens on IPv6 too sees its IPv4 callers as `::ffff:A.B.C.D`.
+    let parsed = address.parse().map(|address: IpAddr| address.to_canonical());
+    let Ok(IpAddr::V4(address)) = parsed else {
+        let cause = format!("`{address:.140}` is not an IPv4 address");
+        return Err(Refusal::bad("", cause).help("give the address that the connection comes from"));
+    };
+    let port = snapshot.caller(&service, address).ok_or_else(|| {
+        let cause = format!("{address} stands for no port in service `{service}`");
+        Refusal::new(StatusCode::NOT_FOUND, cause).help("its guest may have left: serve it nothing")
+    })?;
+    Ok(json_at(snapshot.version(), serde_json::json!({ "port": port.as_str() })))
 }

@@ -120,9 +120,14 @@ fn requests(network: Id, address: IpAddr) -> Match {
     })
 }
 
+/// The actions that answer an ARP request with `mac`.
+pub(super) fn answer_arp(mac: MacAddr) -> [Action; 2] {
+    [Action::load(ANSWER, mac), ARP_ANSWER.run()]
+}
+
 fn answer(address: IpAddr, mac: MacAddr) -> Vec<Action> {
     match address {
-        IpAddr::V4(_) => vec![Action::load(ANSWER, mac), ARP_ANSWER.run()],
+        IpAddr::V4(_) => answer_arp(mac).into(),
         IpAddr::V6(_) => Question::Solicitation(mac).ask(),
     }
 }

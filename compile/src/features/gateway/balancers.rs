@@ -13,7 +13,7 @@ use flowsnap_engine::{
 use flowsnap_flow::protocol::ct_state::{INVALID, TRACKED};
 use flowsnap_flow::protocol::ip_proto;
 use flowsnap_flow::{
-    Action, Bucket, Definition, Field, Group, GroupId, GroupKind, Match, NatKind, Selection,
+    Action, Bucket, Definition, Field, Group, GroupId, GroupKind, Match, Nat, NatKind, Selection,
 };
 
 use super::addresses::{answer_for, answer_provider};
@@ -292,12 +292,12 @@ fn balance(group: Id) -> Vec<Action> {
     [&forget_route()[..], &forget_profile(), &choose].concat()
 }
 
-/// A client may connect to a balancer, and from the same port straight to the backend. Translated to
-/// the address of all zeros, the second connection keeps its address, and gets another port if it must.
+/// A client may connect to a balancer, and from the same port straight to the backend. A translation
+/// that names no address gives the second connection another port if it must, and changes nothing else.
 fn keep_apart(sink: &mut Sink<'_>, reach: Reach, (family, number, port): Service) {
-    let zeros =
-        if family == Family::Ipv4 { IpAddr::from([0u8; 4]) } else { IpAddr::from([0u8; 16]) };
-    let ct = record_with(Direction::Egress, nat(NatKind::Source, zeros, None), 0);
+    let mut nat = Nat::default();
+    nat.kind = NatKind::Source;
+    let ct = record_with(Direction::Egress, nat, 0);
     let (priority, packets) =
         reach.flow(protocol(family, number).with(port_fields(number).1, port));
     let (fact, actions) =

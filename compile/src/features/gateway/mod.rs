@@ -11,6 +11,7 @@ pub(crate) mod balancing;
 pub(crate) mod next_hops;
 pub(crate) mod public_ips;
 pub(crate) mod routing;
+pub(crate) mod services;
 pub(crate) mod translation;
 pub(crate) mod uplinks;
 

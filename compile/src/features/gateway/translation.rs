@@ -52,6 +52,8 @@ pub(super) const BALANCED: u32 = 1 << 4;
 pub(super) const PUBLIC: u32 = 1 << 5;
 /// It comes from a balancer to the guest that opened it, whose own address is the label.
 pub(super) const HAIRPIN: u32 = 1 << 6;
+/// It is with a service, and has the address that stands for the port there.
+pub(super) const CALLING: u32 = 1 << 7;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Translation;

@@ -2,14 +2,25 @@
 
 use std::net::IpAddr;
 
+use flowsnap_flow::MacAddr;
+
 use crate::draft::Candidate;
-use crate::error::Result;
+use crate::error::{Result, refuse};
 use crate::kinds::router::fit::check_span;
 use crate::{ConfigError, Kind, Name, Port, virtual_addresses};
+
+/// The first of the MACs that the compiler makes for routers. They share its first 14 bits.
+const OWN_MACS: u64 = 0x0ef0 << 32;
 
 pub(super) fn check(candidate: &Candidate, name: &Name, port: &Port) -> Result<()> {
     let Some(network) = port.network() else { return Ok(()) };
     let (router, asker) = (candidate.router_of(network), (Kind::Port, name.clone()));
+    let is_ours = |mac: &MacAddr| mac.to_bits() >> 34 == OWN_MACS >> 34;
+    let mut macs = port.mac().into_iter().chain(port.address_pairs().iter().map(|pair| pair.mac()));
+    if let Some(mac) = macs.find(is_ours).filter(|_| !candidate.subnets_of(network).is_empty()) {
+        let cause = format!("routers have the MACs from 0e:f0 to 0e:f3, and so may have {mac}");
+        return refuse("mac", cause, "on a network with `subnets`, use one that starts otherwise");
+    }
     for &ip in port.ips() {
         let is_gateway = candidate.subnets_of(network).iter().any(|it| it.gateway() == Some(ip));
         let free = match router.filter(|_| is_gateway) {

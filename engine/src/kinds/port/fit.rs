@@ -132,9 +132,10 @@ fn check_number(candidate: &Candidate, port: &Port) -> Result<()> {
 }
 
 fn check_bridge(candidate: &Candidate, port_name: &Name, port: &Port) -> Result<()> {
-    let is_output = || {
+    let has_a_use = || {
         let id = (Kind::Port, port_name.clone());
-        candidate.index.referrers(candidate.snapshot, &id).any(|(kind, _)| kind == Kind::Mirror)
+        let mut users = candidate.index.referrers(candidate.snapshot, &id);
+        users.any(|(kind, _)| matches!(kind, Kind::Mirror | Kind::Service))
     };
     let Some(name) = port.bridge() else { return Ok(()) };
     match candidate.snapshot.bridges.get(name) {
@@ -143,10 +144,11 @@ fn check_bridge(candidate: &Candidate, port_name: &Name, port: &Port) -> Result<
             format!("bridge `{name}` is external, so flowsnap adds no ports to it"),
             "leave this port to the bridge's owner, or remove `external`",
         ),
-        Some(bridge) if bridge.mode() == BridgeMode::Networks && !is_output() => refuse(
+        Some(bridge) if bridge.mode() == BridgeMode::Networks && !has_a_use() => refuse(
             "bridge",
             format!("`{name}` is the networks' bridge, where a plain port would get no traffic"),
-            "put `network` in place of `bridge`, use another bridge, or make it a mirror's `output`",
+            "put `network` in place of `bridge`, use another bridge, or make it a mirror's `output` or a \
+             service's `port`",
         ),
         _ => Ok(()),
     }

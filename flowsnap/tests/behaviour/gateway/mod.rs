@@ -4,6 +4,7 @@
 mod balancers;
 mod outside;
 mod routing;
+mod services;
 
 use std::net::{IpAddr, SocketAddr};
 

@@ -155,6 +155,10 @@ impl Lab {
         }
     }
 
+    pub(crate) fn program(&self) -> std::sync::Arc<flowsnap::Program> {
+        self.flowsnap().program()
+    }
+
     fn flowsnap(&self) -> &Flowsnap {
         self.flowsnap.as_ref().expect("a configuration was applied")
     }
