@@ -29,6 +29,7 @@ pub use digest::Digest;
 pub use directory::Directory;
 pub use features::dhcp::{DHCP_SERVER, leased};
 pub use features::firewall::assume_admitted;
+pub use features::gateway::sizes::mtu_of;
 pub use incremental::{Definitions, FlowChange, FlowTable, definitions};
 pub use limits::admit;
 pub use macs::{GATEWAY_MAC, host_mac, outside_mac};

@@ -59,7 +59,7 @@ fn advance(mut datapath: Datapath, old: &Program, new: &Program) -> Datapath {
         datapath.put_port(name, Port::new(OfPort::LOCAL, name, PortKind::Internal));
         let is_networks = bridge.mode() == BridgeMode::Networks;
         let edited = datapath.put_bridge(name);
-        flowsnap_xlate::allow_any_hash(edited, is_networks);
+        flowsnap_xlate::allow_assumptions(edited, is_networks);
         edited.set_external(bridge.is_external());
         edited.set_fragment_mode(if is_networks {
             FragmentMode::NxMatch

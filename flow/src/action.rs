@@ -94,6 +94,14 @@ pub enum Action {
     GotoTable(TableId),
     /// An action that was read from a dump or a switch, and whose meaning is not known here.
     Unmodelled(Box<Unmodelled>),
+    /// `check_pkt_larger`: sets a bit to whether the frame is longer than this. The rest of this list
+    /// runs, and then processing ends as with [`Exit`](Self::Exit).
+    CheckLarger {
+        /// In bytes, with the Ethernet header.
+        length: u16,
+        /// The bit.
+        result: Subfield,
+    },
 }
 
 impl Action {

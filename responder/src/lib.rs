@@ -11,6 +11,7 @@
 mod advertising;
 mod discovery;
 mod errors;
+mod fragments;
 mod frame;
 mod lease;
 mod neighbours;

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
-use flowsnap_compile::{Compile, Directory, Program, Question};
+use flowsnap_compile::{Compile, Directory, Program, Question, RoutingError};
 use flowsnap_engine::{Family, Neighbour, NeighbourId};
 use flowsnap_flow::{Action, Flow, Key};
 
 use crate::advertising::Advertising;
 use crate::discovery::{self, Claim};
-use crate::errors;
 use crate::frame::Datagram;
 use crate::lease::Lease;
 use crate::neighbours::{Neighbours, Step};
+use crate::{errors, fragments};
 
 /// A packet that the networks' bridge has sent up.
 #[derive(Debug, Clone, Copy)]
@@ -67,6 +67,13 @@ impl Responder {
                 if let Some(claim) = Claim::read(asked.frame) {
                     self.neighbours.learn(network, &claim, step);
                 }
+            }
+            (Question::Error(RoutingError::TooBig(mtu), _), Some(network))
+                if let Some(frames) = fragments::cut(asked.frame, mtu)
+                    && let Some(actions) = self.program.directory().switch_on(network) =>
+            {
+                let again = |frame| Outgoing { frame, actions: actions.clone() };
+                step.out.extend(frames.into_iter().map(again));
             }
             _ => step.out.extend(answer(step.program, asked)),
         }

@@ -113,6 +113,7 @@ impl Packet {
         let key = &mut self.key;
         key.set(Field::RecircId, self.recirculation);
         key.set(Field::DpHash, self.hash);
+        key.set(Field::PktLen, u16::try_from(self.frame.len()).unwrap_or(u16::MAX));
         key.set(Field::PktMark, self.mark);
         key.set(Field::SkbPriority, self.priority);
         Tracked::fill(self.tracked.as_ref(), key);

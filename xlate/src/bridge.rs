@@ -44,8 +44,8 @@ pub struct Bridge {
     name: Arc<str>,
     fragment_mode: FragmentMode,
     pub(crate) external: bool,
-    /// See [`allow_any_hash`].
-    pub(crate) takes_any_hash: bool,
+    /// See [`allow_assumptions`].
+    pub(crate) may_assume: bool,
     pub(crate) tables: Vec<Classifier>,
     flow_count: usize,
     mirrors: Option<Arc<Mirrors>>,
@@ -60,10 +60,11 @@ pub fn bridge_number(bridge: BridgeId) -> u64 {
     bridge.0
 }
 
-/// Says whether any bucket will do for a select group of `bridge` that hashes fields. Translation then
-/// chooses by a hash of its own. Otherwise it gives up, since each build of a switch may have another.
-pub fn allow_any_hash(bridge: &mut Bridge, is_allowed: bool) {
-    bridge.takes_any_hash = is_allowed;
+/// Says whether translation in `bridge` may assume what it cannot know, instead of giving up. A select
+/// group that hashes fields then chooses by a hash of our own, though each build of a switch may have
+/// another. A frame whose length is not given is taken to be short.
+pub fn allow_assumptions(bridge: &mut Bridge, is_allowed: bool) {
+    bridge.may_assume = is_allowed;
 }
 
 pub(crate) fn port_key(number: OfPort) -> u64 {
@@ -81,7 +82,7 @@ impl Bridge {
             name: name.into(),
             fragment_mode: FragmentMode::default(),
             external: false,
-            takes_any_hash: false,
+            may_assume: false,
             tables: Vec::new(),
             flow_count: 0,
             mirrors: None,
@@ -123,11 +124,12 @@ impl Bridge {
     }
 
     /// All that decides a translation, other than flows, groups, ports and mirrors.
-    pub(crate) fn settings(&self) -> (FragmentMode, bool, bool) {
+    pub(crate) fn settings(&self) -> (FragmentMode, [bool; 3]) {
         // Every field is named, so that a new one cannot be forgotten here.
         let Self {
             fragment_mode,
             external,
+            may_assume,
             has_every_port,
             id: _,
             name: _,
@@ -137,7 +139,7 @@ impl Bridge {
             groups: _,
             ports: _,
         } = *self;
-        (fragment_mode, external, has_every_port)
+        (fragment_mode, [external, may_assume, has_every_port])
     }
 
     #[inline]

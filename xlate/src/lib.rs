@@ -44,7 +44,7 @@ mod verdict;
 mod walk;
 
 pub use action::{ControllerAction, CtAction, DatapathAction, TunnelHeader};
-pub use bridge::{Bridge, BridgeId, FragmentMode, allow_any_hash, bridge_number};
+pub use bridge::{Bridge, BridgeId, FragmentMode, allow_assumptions, bridge_number};
 pub use consulted::{Consulted, Lookup, Subject};
 pub use continuation::Continuation;
 pub use datapath::{Datapath, DatapathParts};

@@ -85,6 +85,7 @@ impl Translation {
         if packet.get(Field::IpProto) != ip_proto::TCP.into() {
             megaflow.remove(Field::TcpFlags);
         }
+        megaflow.remove(Field::PktLen);
         let (flags, oam) = (megaflow.get(TunFlags), u128::from(tun_flags::OAM));
         megaflow.remove(TunFlags);
         megaflow.set(TunFlags, flags.value, flags.mask & (!oam | flags.value));

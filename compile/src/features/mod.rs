@@ -6,7 +6,7 @@ pub(crate) mod entry;
 mod exemptions;
 pub(crate) mod firewall;
 pub(crate) mod flooding;
-mod gateway;
+pub(crate) mod gateway;
 pub(crate) mod meters;
 pub(crate) mod neighbours;
 mod overlay;
@@ -18,7 +18,8 @@ pub(crate) mod switching;
 use flowsnap_engine::Name;
 
 use self::gateway::{
-    addresses, balancers, balancing, next_hops, public_ips, routing, services, translation, uplinks,
+    addresses, balancers, balancing, next_hops, public_ips, routing, services, sizes, translation,
+    uplinks,
 };
 use crate::pipeline::{Change, Feature, Guest, Scope, Sink, Stage, features};
 
@@ -40,6 +41,7 @@ features! {
     routing::Routing,
     next_hops::NextHops,
     uplinks::Uplinks,
+    sizes::Sizes,
     translation::Translation,
     public_ips::PublicIps,
     balancing::Balancing,

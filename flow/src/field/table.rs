@@ -268,4 +268,6 @@ fields! {
     CtTpSrc ["ct_tp_src"] (42 16 16) 2 Decimal Ct MASK [nx(124, "NXM_NX_CT_TP_SRC")];
     /// The destination port, or ICMP code, of the connection's first packet.
     CtTpDst ["ct_tp_dst"] (42 0 16) 2 Decimal Ct MASK [nx(125, "NXM_NX_CT_TP_DST")];
+    /// The frame's length in bytes, or zero if that is not known. Only `check_pkt_larger` reads it.
+    PktLen ["pkt_len"] (22 16 16) 2 Decimal None READ [];
 }

@@ -15,9 +15,10 @@ const MODELLED: &str = "output drop normal flood all local in_port controller gr
     goto_table set_field load move copy_field push pop push_vlan pop_vlan strip_vlan mod_vlan_vid \
     mod_vlan_pcp mod_dl_src mod_dl_dst mod_nw_src mod_nw_dst mod_nw_tos mod_nw_ecn mod_nw_ttl \
     mod_tp_src mod_tp_dst set_tunnel set_tunnel64 dec_ttl set_queue pop_queue enqueue clone exit \
-    ct ct_clear conjunction learn fin_timeout note meter clear_actions write_actions write_metadata";
+    ct ct_clear conjunction learn fin_timeout note meter clear_actions write_actions write_metadata \
+    check_pkt_larger";
 
-const UNMODELLED: &str = "bundle bundle_load multipath sample check_pkt_larger encap decap \
+const UNMODELLED: &str = "bundle bundle_load multipath sample encap decap \
     push_mpls pop_mpls set_mpls_label set_mpls_tc set_mpls_ttl dec_mpls_ttl dec_nsh_ttl \
     delete_field debug_recirc debug_slow unroll_xlate";
 
@@ -174,6 +175,7 @@ impl<'p> Context<'p> {
             "conjunction" => conjunction(item),
             "learn" => self.learn(item),
             "fin_timeout" => self.fin_timeout(item),
+            "check_pkt_larger" => self.check_larger(item),
             "note" => Ok(Action::note(&values::bytes(item.value)?)),
             "meter" => Ok(Action::Meter(values::number(value()?)?)),
             "clear_actions" => bare(Action::ClearActions),
@@ -253,6 +255,7 @@ impl<'p> Context<'p> {
             Action::Controller(controller) => !controller.is_plain(),
             Action::OutputField(_) | Action::Push(_) | Action::Pop(_) | Action::PopQueue => true,
             Action::Clone(_) | Action::Exit | Action::Learn(_) | Action::Note(_) => true,
+            Action::CheckLarger { .. } => true,
             action => matches!(action, Action::FinTimeout { .. } | Action::Meter(_)),
         };
         match actions.iter().find(is_barred).filter(|_| self.parser.strict) {
@@ -262,6 +265,15 @@ impl<'p> Context<'p> {
             }
             None => Ok(Action::WriteActions(actions.into())),
         }
+    }
+
+    fn check_larger<'t>(&self, item: Item<'t>) -> Parsed<'t, Action> {
+        let form = "write `check_pkt_larger(LENGTH)->FIELD[BIT]`";
+        let (_, result) = (item.text.split_once("->"))
+            .ok_or_else(|| Problem::new(item.text, "the result has no place").suggest(form))?;
+        let result = self.destination(result.trim())?;
+        require(result.bits() == 1, item.text, "the result is one bit", form)?;
+        Ok(Action::CheckLarger { length: values::number(item.value)?, result })
     }
 
     fn fin_timeout<'t>(&self, item: Item<'t>) -> Parsed<'t, Action> {

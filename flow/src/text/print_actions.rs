@@ -76,6 +76,9 @@ impl Printer<'_> {
             Action::FinTimeout { idle, hard } => {
                 write!(f, "fin_timeout(idle_timeout={idle},hard_timeout={hard})")
             }
+            Action::CheckLarger { length, result } => {
+                write!(f, "check_pkt_larger({length})->{result}")
+            }
             Action::Note(bytes) => write!(f, "note:{}", dotted(bytes)),
             Action::Meter(meter) => write!(f, "meter:{meter}"),
             Action::ClearActions => f.write_str("clear_actions"),

@@ -129,6 +129,10 @@ fn read_nicira(subtype: u16, mut body: Reader<'_>, depth: usize) -> Decoded<Acti
         nx::CT => read_ct(body, depth)?.into(),
         nx::CLONE => Action::Clone(read_actions(*body.skip(6)?, depth + 1)?.into()),
         nx::CT_CLEAR => Action::CtClear,
+        nx::CHECK_PKT_LARGER => {
+            let (length, offset) = (body.u16()?, body.u16()?);
+            Action::CheckLarger { length, result: subfield(read_field(&mut body)?, offset, 1)? }
+        }
         _ => return Err(Undecodable),
     })
 }

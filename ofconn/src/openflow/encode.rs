@@ -112,6 +112,11 @@ pub(super) fn put_action(out: &mut Vec<u8>, action: &Action) -> Encoded {
             nicira(out, nx::FIN_TIMEOUT).put_u16(*idle);
             out.put_u16(*hard);
         }
+        Action::CheckLarger { length, result } => {
+            nicira(out, nx::CHECK_PKT_LARGER).put_u16(*length);
+            out.put_u16(result.offset().into());
+            put_field(out, *result)?;
+        }
         Action::Note(bytes) => nicira(out, nx::NOTE).put_slice(bytes),
         Action::Meter(meter) => standard(out, action::METER).put_u32(*meter),
         Action::Unmodelled(unknown) => {

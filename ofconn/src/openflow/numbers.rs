@@ -92,6 +92,7 @@ pub(super) mod nx {
     pub(crate) const CT_CLEAR: u16 = 43;
     pub(crate) const RESUBMIT_TABLE_CT: u16 = 44;
     pub(crate) const LEARN2: u16 = 45;
+    pub(crate) const CHECK_PKT_LARGER: u16 = 49;
 }
 
 /// Properties of the extended `controller` action.

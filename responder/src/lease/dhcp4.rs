@@ -1,6 +1,6 @@
 //! DHCP: RFC 2131.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use dhcproto::Encodable;
 use dhcproto::v4::{
@@ -140,6 +140,8 @@ fn routes(lease: &Lease<'_>, subnet: &Subnet) -> Vec<(Ipv4Net, Ipv4Addr)> {
     if server(lease, subnet) == DHCP_SERVER {
         routes.push((DHCP_SERVER.into(), NONE));
     }
+    let services = lease.services().filter(|&it| !subnet.prefix().contains(IpAddr::V4(it)));
+    routes.extend(services.map(|address| (address.into(), NONE)));
     // A client that gets routes ignores the gateway.
     if !routes.is_empty() && routes.iter().all(|(to, _)| to.prefix_len() > 0) {
         routes.extend(subnet.gateway().and_then(ipv4).map(|it| (Ipv4Net::default(), it)));

@@ -8,21 +8,18 @@ mod dhcp4;
 mod dhcp6;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
 use etherparse::ArpOperation;
-use flowsnap_compile::{Compile, DHCP_SERVER, GATEWAY_MAC, Program, leased};
-use flowsnap_engine::{Dhcp, Family, Name, Network, Port, Snapshot, Subnet};
+use flowsnap_compile::{Compile, DHCP_SERVER, GATEWAY_MAC, Program, leased, mtu_of};
+use flowsnap_engine::{Dhcp, Family, Name, Network, Port, Service, Snapshot, Subnet};
 use flowsnap_flow::OfPort;
 
 use crate::frame::{self, Datagram, Station};
 
-const USUAL_MTU: u16 = 1500;
-/// What VXLAN adds to a packet, over each IP version.
-const VXLAN_OVER_IPV4: u16 = 50;
-const VXLAN_OVER_IPV6: u16 = 70;
-
 /// All that one guest is told.
 pub(crate) struct Lease<'a> {
+    snapshot: &'a Snapshot,
     port: &'a Port,
     network: &'a Network,
     dhcp: &'a Dhcp,
@@ -39,8 +36,16 @@ impl<'a> Lease<'a> {
         let network = snapshot.networks().get(port.network()?)?;
         let dhcp = network.dhcp()?;
         let is_routed = directory.routers().contains_key(port.network()?);
-        let mtu = dhcp.mtu().unwrap_or_else(|| carried_by(network, snapshot));
-        Some(Self { port, network, dhcp, is_routed, mtu })
+        Some(Self { snapshot, port, network, dhcp, is_routed, mtu: mtu_of(network, snapshot) })
+    }
+
+    /// The addresses of this host's services that the guest may call.
+    fn services(&self) -> impl Iterator<Item = Ipv4Addr> {
+        let is_served = |service: &&Arc<Service>| {
+            self.port.network().is_some_and(|it| service.serves(it))
+                && service.is_local(self.snapshot)
+        };
+        self.snapshot.services().values().filter(is_served).flat_map(|it| it.addresses()).copied()
     }
 
     pub(crate) fn is_on(&self, network: &Name) -> bool {
@@ -77,15 +82,6 @@ impl<'a> Lease<'a> {
     /// The domains to search, as DNS writes them.
     fn search_list(&self) -> Vec<u8> {
         self.dhcp.search().iter().flat_map(|domain| labels(domain).chain([0])).collect()
-    }
-}
-
-fn carried_by(network: &Network, snapshot: &Snapshot) -> u16 {
-    let vtep = || snapshot.vtep().or_else(|| snapshot.hosts().values().find_map(|it| it.vtep()));
-    match network.vni().map(|_| vtep()) {
-        None => USUAL_MTU,
-        Some(Some(IpAddr::V6(_))) => USUAL_MTU - VXLAN_OVER_IPV6,
-        Some(_) => USUAL_MTU - VXLAN_OVER_IPV4,
     }
 }
 

@@ -3,6 +3,7 @@
 use flowsnap_flow::protocol::vlan;
 use flowsnap_flow::{Action, Field, Learn, LearnSource, LearnSpec, OfPort, Prerequisite, Subfield};
 
+use super::packet::Tag;
 use super::tables::{Jump, Next};
 use super::{Halt, Walk};
 use crate::{DatapathAction, Observer};
@@ -27,6 +28,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             }
             Action::DecTtl => self.decrement_ttl(),
             Action::Group(id) => self.group(id),
+            Action::CheckLarger { length, result } => self.check_larger(length, result),
             _ => {
                 self.apply(action);
                 Next::Continue
@@ -138,6 +140,28 @@ impl<'a, O: Observer> Walk<'a, O> {
         }
         self.packet.set(Field::IpTtl, ttl - 1, !0);
         Next::Continue
+    }
+
+    /// The switch leaves the choice to the datapath. Here it is made at once, and the mask takes the
+    /// length's bits down to the first that decides.
+    #[inline(never)]
+    fn check_larger(&mut self, limit: u16, result: Subfield) -> Next {
+        const TAG: u16 = 4;
+        let length = self.input.get(Field::PktLen) as u16;
+        if length == 0 && !self.place.bridge.may_assume {
+            self.give_up("`check_pkt_larger` asks for the frame's length: give it a `pkt_len`");
+            return Next::EndList;
+        }
+        self.packet.mark_tags();
+        let tags = |key| Tag::both(key).iter().filter(|tag| tag.is_present()).count() as u16;
+        let limit = limit.saturating_add(TAG * tags(self.input));
+        let limit = limit.saturating_sub(TAG * tags(&self.packet.key));
+        let undecisive = (length ^ limit).checked_ilog2().unwrap_or(0);
+        // Zero must not share a mask with a length that is known.
+        let undecisive = undecisive.min(length.checked_ilog2().unwrap_or(u32::MAX));
+        self.packet.mark(Field::PktLen, u128::from(u16::MAX << undecisive));
+        self.packet.write(result, (length > limit).into());
+        Next::Finish
     }
 
     /// Nothing is learned, but packets that would teach different flows are kept apart.

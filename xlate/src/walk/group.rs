@@ -50,7 +50,7 @@ impl<'a, O: Observer> Walk<'a, O> {
     fn select(&mut self, installed: &'a InstalledGroup, how: &Selection) -> Option<&'a Bucket> {
         let InstalledGroup { group, slots } = installed;
         if let Selection::Hash { fields, .. } = how
-            && self.place.bridge.takes_any_hash
+            && self.place.bridge.may_assume
         {
             return self.select_by_fields(&group.buckets, fields);
         }

@@ -34,6 +34,8 @@ pub(super) enum Next {
     Continue,
     /// The rest of this list is skipped; the lists around it go on.
     EndList,
+    /// The rest of this list runs, and those around it do not.
+    Finish,
     Jump(Jump),
 }
 
@@ -61,6 +63,10 @@ impl<'a, O: Observer> Walk<'a, O> {
             actions = match self.step(action) {
                 Next::Continue => rest,
                 Next::EndList => break,
+                Next::Finish => {
+                    self.run_to_the_end(rest);
+                    break;
+                }
                 // Pipelines are mostly chains of final jumps, which need no new frame.
                 Next::Jump(jump) if rest.is_empty() => self.enter(jump),
                 Next::Jump(jump) => {
@@ -71,6 +77,12 @@ impl<'a, O: Observer> Walk<'a, O> {
         }
         self.place = place;
         self.spent.frames -= 1;
+    }
+
+    #[cold]
+    fn run_to_the_end(&mut self, actions: &'a [Action]) {
+        self.run(actions);
+        self.halt.get_or_insert(Halt::Exit);
     }
 
     /// Looks a table up, runs what is found, and comes back.

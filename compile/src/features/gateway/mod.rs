@@ -12,6 +12,7 @@ pub(crate) mod next_hops;
 pub(crate) mod public_ips;
 pub(crate) mod routing;
 pub(crate) mod services;
+pub(crate) mod sizes;
 pub(crate) mod translation;
 pub(crate) mod uplinks;
 
@@ -25,7 +26,7 @@ use crate::pipeline::matches::ip;
 const ROUTER: Field = Field::Reg12;
 /// The network that its route leads to, if that is one of the router's own.
 const NEXT_NETWORK: Field = Field::Reg13;
-/// Holds [`WAY`] and [`FROM_OUTSIDE`].
+/// Holds [`WAY`], [`FROM_OUTSIDE`], and what [`sizes`] has found.
 const PASSAGE: Field = Field::Reg14;
 
 /// Where its route leads: a [`Way`], or 0 if it has none.
