@@ -101,7 +101,7 @@ impl Callers {
             ports.iter().for_each(|port| self.review(snapshot, name, port));
             match service {
                 Some(service) => {
-                    ports.iter().for_each(|port| _ = self.deal(snapshot, name, service, port))
+                    ports.iter().for_each(|port| _ = self.deal(snapshot, name, service, port));
                 }
                 None => _ = self.last_dealt.remove(name),
             }

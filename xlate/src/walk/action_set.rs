@@ -115,7 +115,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         for action in ordered(set) {
             match self.step(action) {
                 Next::Continue if self.halt.is_none() => {}
-                Next::Continue | Next::EndList => break,
+                Next::Continue | Next::EndList | Next::Finish => break,
                 Next::Jump(jump) => self.call(jump),
             }
         }

@@ -149,6 +149,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         const TAG: u16 = 4;
         let length = self.input.get(Field::PktLen) as u16;
         if length == 0 && !self.place.bridge.may_assume {
+            self.packet.mark(Field::PktLen, !0);
             self.give_up("`check_pkt_larger` asks for the frame's length: give it a `pkt_len`");
             return Next::EndList;
         }
@@ -156,9 +157,11 @@ impl<'a, O: Observer> Walk<'a, O> {
         let tags = |key| Tag::both(key).iter().filter(|tag| tag.is_present()).count() as u16;
         let limit = limit.saturating_add(TAG * tags(self.input));
         let limit = limit.saturating_sub(TAG * tags(&self.packet.key));
-        let undecisive = (length ^ limit).checked_ilog2().unwrap_or(0);
-        // Zero must not share a mask with a length that is known.
-        let undecisive = undecisive.min(length.checked_ilog2().unwrap_or(u32::MAX));
+        let mut undecisive = (length ^ limit).checked_ilog2().unwrap_or(0);
+        if !self.place.bridge.may_assume {
+            // A length that is not given must not fall inside the mask.
+            undecisive = undecisive.min(length.ilog2());
+        }
         self.packet.mark(Field::PktLen, u128::from(u16::MAX << undecisive));
         self.packet.write(result, (length > limit).into());
         Next::Finish

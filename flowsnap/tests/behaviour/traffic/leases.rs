@@ -81,12 +81,29 @@ fn udhcpc_gets_its_lease_and_renews_it_with_the_server() {
     }
 }
 
+/// Runs udhcpc until the guest has its address, its MTU and its routes.
+pub(super) fn udhcpc(guest: &Namespace, machine: &Machine) {
+    let script = machine.switch.path("configure.sh");
+    let text = r#"#!/bin/sh
+        [ "$1" = bound ] || exit 0
+        ip address add "$ip/$mask" dev eth0
+        ip link set eth0 mtu "$mtu"
+        echo ${staticroutes:-default $router} | xargs -n 2 sh -c 'ip route add $0 via $1 dev eth0'"#;
+    fs::write(&script, text).unwrap();
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    guest.run(format!(
+        "udhcpc -f -q -n -i eth0 -T 1 -t {} -s {}",
+        DEADLINE.as_secs(),
+        script.display()
+    ));
+}
+
 /// Runs dhcpcd until the guest has both addresses, with files and processes of its own, and no hooks.
-fn dhcpcd(guest: &Namespace) {
+pub(super) fn dhcpcd(guest: &Namespace) {
     let command = format!(
         "mount -t tmpfs none /run && mount -t tmpfs none /var/lib/dhcpcd && \
          dhcpcd --config /dev/null --script /bin/true --nobackground --oneshot --noarp --nodelay \
-         --option classless_static_routes --waitip=4 --waitip=6 --timeout {} eth0",
+         --option classless_static_routes --option interface_mtu --waitip=4 --waitip=6 --timeout {} eth0",
         DEADLINE.as_secs()
     );
     guest.run([
