@@ -119,6 +119,16 @@ impl<'a> Ovn<'a> {
         }
     }
 
+    /// Waits until no logical port whose name starts with `vm` is down.
+    #[track_caller]
+    pub fn await_guests(&self) {
+        let down = || self.nbctl("--bare --columns=name find logical_switch_port up!=true");
+        let are_up = || down().split_whitespace().all(|name| !name.starts_with("vm"));
+        if wait_within(DEADLINE, || are_up().then_some(())).is_none() {
+            self.give_up("brought up its guests' ports");
+        }
+    }
+
     /// The ovn-controller process. Killing it leaves its flows in the switch.
     pub fn controller(&self) -> &Daemon {
         &self.controller

@@ -21,14 +21,14 @@ const CLIENTS: usize = 64;
 const CHANGES_EACH: usize = 50;
 const IDLE: Duration = Duration::from_secs(5);
 
-fn serve(switch: &Switch, toml: &str) -> Service {
+pub(super) fn serve(switch: &Switch, toml: &str) -> Service {
     let service = Service::start(flowsnap(), format!("--ovs {}", switch.dir().display()));
     service.request("PUT /v1/config?wait=installed", toml).ok();
     service
 }
 
 /// A daemon that has `ports` ports, on a switch where `spare` more are plugged.
-fn serve_ports(switch: &Switch, ports: u16, spare: u16) -> Service {
+pub(super) fn serve_ports(switch: &Switch, ports: u16, spare: u16) -> Service {
     let service = serve(switch, &DefaultGroup { ports: 0 }.toml());
     switch.plug("br-int", DefaultGroup { ports: ports + spare }.interfaces());
     service.request("PUT /v1/config?wait=installed", DefaultGroup { ports }.toml()).ok();

@@ -2,6 +2,7 @@
 
 mod address_set;
 mod backlog;
+mod balancers;
 mod capture;
 mod change_cost;
 mod classifier;
@@ -16,6 +17,7 @@ mod port_burst;
 mod repair;
 mod revalidation;
 pub mod scaling;
+mod tenants;
 mod under_churn;
 mod wiring;
 
@@ -54,6 +56,16 @@ pub const ALL: &[Benchmark] = &[
         name: "default-group",
         about: "120 and 1,000 ports in a group that admits its own members, beside OVN",
         run: default_group::run,
+    },
+    Benchmark {
+        name: "tenants",
+        about: "100 tenants with a router, source NAT and four guests each, beside OVN",
+        run: tenants::run,
+    },
+    Benchmark {
+        name: "balancers",
+        about: "2,000 balancers of ten backends, and one more backend, beside OVN",
+        run: balancers::run,
     },
     Benchmark {
         name: "no-products",

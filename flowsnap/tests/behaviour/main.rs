@@ -35,6 +35,7 @@ mod port_security;
 mod provider;
 mod random;
 mod reference;
+mod releases;
 mod rules;
 mod switching;
 mod traffic;

@@ -312,6 +312,10 @@ impl Bridge {
             edits
         };
         context.tally.count(|counters| counters.diffs += 1);
+        let added = || edits.iter().filter(|_| networks).filter_map(|edit| edit.want);
+        if let Some(flow) = channel.release.and_then(|release| release.refuse(added())) {
+            return Ok(Attempt::Refused(vec![flow]));
+        }
 
         let steps = self.inventory.steps(new);
         let mut hold = Hold::new(old, &self.kept, new);
@@ -337,8 +341,7 @@ impl Bridge {
             Outcome::Undeletable => return Ok(Attempt::StraysRemain),
         };
         self.inventory.committed((new, &steps), &hold, channel).await?;
-        let added = edits.iter().filter(|_| networks).filter_map(|edit| edit.want);
-        channel.send_frames(added.filter_map(|flow| announce(program, flow)).collect()).await?;
+        channel.send_frames(added().filter_map(|flow| announce(program, flow)).collect()).await?;
         if let Some(survey) = survey {
             if old.is_some() && (flow_mods > 0 || !steps.is_empty()) {
                 let more = if steps.is_empty() { "" } else { ", and groups or meters" };

@@ -21,7 +21,7 @@ use crate::{Endpoint, Error};
 pub(super) struct Channel {
     link: Link<OpenFlowSession>,
     endpoint: Endpoint,
-    release: Option<Release>,
+    pub(super) release: Option<Release>,
     monitor: Monitor,
     fragments: Option<Fragments>,
     /// What others have changed since the last dump. `None` is anything.

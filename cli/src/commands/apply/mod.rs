@@ -202,6 +202,7 @@ fn needs_answers(config: &Config) -> bool {
     config.networks().values().any(|network| network.dhcp().is_some())
         || !config.routers().is_empty()
         || !config.balancers().is_empty()
+        || !config.services().is_empty()
 }
 
 fn unanswered() -> Diagnostic {
