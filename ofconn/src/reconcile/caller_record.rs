@@ -79,7 +79,7 @@ impl CallerRecord {
         wanted.retain(|key, value| bridge.value(Column::ExternalIds, key) != value.as_deref());
         let stale = Vec::from_iter(wanted.keys());
         let fresh =
-            Vec::from_iter(wanted.iter().filter_map(|(key, value)| Some((key, value.as_ref()?))));
+            Vec::from_iter(wanted.iter().filter_map(|(key, value)| Some((key, value.clone()?))));
         if !stale.is_empty() {
             transaction.replace_keys(
                 (Table::Bridge, bridge.uuid, Column::ExternalIds),

@@ -107,7 +107,7 @@ fn read_addresses(text: &str) -> Answer<(Vec<Prefix>, Vec<Prefix>)> {
 
 /// The port that an address stands for in a service.
 pub(super) async fn caller(State(daemon): Shared, path: Segments<(String, String)>) -> Answer {
-    let ((service, address), snapshot) = (segments(path)?, daemon.flowsnap.snapshot());
+    let ((service, address), snapshot) = (segments(path)?, daemon.switch.snapshot());
     if !snapshot.services().contains_key(service.as_str()) {
         return Err(Refusal::missing(Kind::Service, &service));
     }
