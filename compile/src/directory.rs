@@ -8,6 +8,7 @@ use flowsnap_flow::{Action, Field, Flow, Key, MacAddr, OfPort, TableId};
 
 use crate::Question;
 use crate::features::entry::NETWORK;
+use crate::features::firewall::ZONE;
 use crate::features::neighbours::{self, NEIGHBOUR};
 use crate::features::provider;
 use crate::features::switching::DESTINATION;
@@ -54,6 +55,11 @@ impl<'a> Directory<'a> {
     /// The port that `packet` came in on.
     pub fn in_port(packet: &Key) -> OfPort {
         OfPort::new(packet.get(Field::InPort) as u16)
+    }
+
+    /// The conntrack zone that `packet` was last tracked in.
+    pub fn zone(packet: &Key) -> u16 {
+        packet.get(ZONE) as u16
     }
 
     /// The address that `packet`, which asks [`Question::NextHop`], waits for.

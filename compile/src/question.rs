@@ -42,6 +42,9 @@ pub enum Question {
     Refused,
     /// It is a copy of ARP or of a neighbour advertisement, which may tell a next hop's MAC.
     Announcement,
+    /// Its connection has a translation that is out of date, and must be forgotten. It has the addresses
+    /// and ports of that connection's first packet.
+    Stale,
 }
 
 /// Why a router returns a packet.
@@ -89,6 +92,7 @@ impl Question {
             }
             Self::Refused => vec![7],
             Self::Announcement => vec![8],
+            Self::Stale => vec![9],
         }
     }
 
@@ -112,6 +116,7 @@ impl Question {
             }
             [7] => Self::Refused,
             [8] => Self::Announcement,
+            [9] => Self::Stale,
             _ => return None,
         })
     }

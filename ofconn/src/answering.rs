@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use flowsnap_compile::{Compile, Directory, Program};
 use flowsnap_engine::cell::Watcher;
 use flowsnap_engine::{Name, Neighbour, NeighbourId, Report, neighbours};
-use flowsnap_responder::Responder;
+use flowsnap_responder::{Responder, Stale};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::connector::Worker;
@@ -197,7 +197,7 @@ impl Server {
                 event = link.next() => {
                     let event = event.map_err(|fault| Error::unreachable(&self.endpoint, fault))?;
                     is_counting &= !matches!(event, Event::Dumped(_));
-                    self.hear(event);
+                    self.hear(event, &mut link);
                 }
             }
             self.responder.take_frames().into_iter().for_each(|it| link.send(Request::Packet(it)));
@@ -205,8 +205,11 @@ impl Server {
         }
     }
 
-    fn hear(&mut self, event: Event) {
+    fn hear(&mut self, event: Event, link: &mut Link<OpenFlowSession>) {
         match event {
+            Event::Packet(packet) if let Some(stale) = Stale::of(packet.asked()) => {
+                link.send(Request::Forget(stale));
+            }
             Event::Packet(packet) => self.responder.hear(packet.asked(), self.epoch.elapsed()),
             Event::Dumped(dump) => {
                 let flows = dump.entries().filter_map(|entry| entry.flow().zip(entry.packets()));

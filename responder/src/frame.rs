@@ -22,7 +22,7 @@ pub(crate) struct Datagram<'a> {
     pub(crate) to: Station,
     pub(crate) protocol: IpNumber,
     pub(crate) is_later_fragment: bool,
-    is_fragment: bool,
+    pub(crate) is_fragment: bool,
     ttl: u8,
     /// From the IP header on, without the frame's padding.
     pub(crate) packet: &'a [u8],

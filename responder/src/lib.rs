@@ -16,8 +16,10 @@ mod frame;
 mod lease;
 mod neighbours;
 mod responder;
+mod stale;
 mod words;
 
 pub use discovery::announce;
 pub use responder::{Asked, Outgoing, Responder};
+pub use stale::Stale;
 pub use words::describe;

@@ -74,6 +74,10 @@ impl Responder {
             {
                 let again = |frame| Outgoing { frame, actions: actions.clone() };
                 step.out.extend(frames.into_iter().map(again));
+                // The userspace datapath reassembles no small pieces from the middle of a datagram.
+                if Datagram::read(asked.frame).is_some_and(|it| it.is_fragment) {
+                    step.out.extend(answer(step.program, asked));
+                }
             }
             _ => step.out.extend(answer(step.program, asked)),
         }
@@ -129,7 +133,7 @@ fn answer(program: &Program, Asked { question, packet, frame }: Asked<'_>) -> Op
         }
         // A guest's firewall would drop it, since the connection was never recorded.
         Question::Refused => (errors::refuse(&Datagram::read(frame)?), to_guest),
-        Question::NextHop(..) | Question::Announcement => return None,
+        Question::NextHop(..) | Question::Announcement | Question::Stale => return None,
     };
     Some(Outgoing { frame: frame?, actions: straight.or_else(|| directory.switch_on(network))? })
 }

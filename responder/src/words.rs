@@ -33,6 +33,7 @@ pub fn describe(program: &Program, question: Question, packet: &Key) -> String {
         Question::Refused if is(ip_proto::TCP) => "refuses it with a reset".into(),
         Question::Refused => "refuses it with the ICMP error \"port unreachable\"".into(),
         Question::Announcement => "notes its sender's MAC, if that is a next hop".into(),
+        Question::Stale => "ends its connection, whose translation is out of date".into(),
     }
 }
 

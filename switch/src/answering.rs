@@ -9,10 +9,11 @@ use std::time::Duration;
 use flowsnap_compile::{CONTROLLER_ID, FlowChange, FlowTable, Program, Question};
 use flowsnap_engine::Report;
 use flowsnap_flow::Key;
-use flowsnap_responder::{Asked, Outgoing, Responder, announce};
+use flowsnap_responder::{Asked, Outgoing, Responder, Stale, announce};
 use flowsnap_xlate::{BridgeId, Upcall};
 
 use crate::cache::Installed;
+use crate::conntrack::Conntrack;
 use crate::switch::Loaded;
 
 type Intake = Box<dyn Fn(Report) + Send + Sync>;
@@ -42,14 +43,18 @@ impl Answering {
         &self,
         installed: &Installed<Loaded>,
         (upcall, frame): (&Upcall, &[u8]),
+        conntrack: &Conntrack,
         now: Duration,
     ) -> Vec<Outgoing> {
         self.run(installed, now, |state, program| {
             let is_ours =
                 upcall.id == CONTROLLER_ID && networks_bridge(program) == Some(upcall.bridge);
             if let Some(question) = Question::read(&upcall.userdata).filter(|_| is_ours) {
-                let packet = &upcall.restored(Key::ZERO);
-                state.responder.hear(Asked { question, packet, frame }, now);
+                let asked = Asked { question, packet: &upcall.restored(Key::ZERO), frame };
+                match Stale::of(asked) {
+                    Some(stale) => conntrack.forget(&stale),
+                    None => state.responder.hear(asked, now),
+                }
             }
             Vec::new()
         })

@@ -278,6 +278,7 @@ impl Journey<'_> {
                     self.answers.extend(self.shared.answering.hear(
                         installed,
                         asked,
+                        &self.shared.conntrack,
                         self.moment.now,
                     ));
                     self.lose(Loss::Controller);

@@ -67,7 +67,7 @@ pub(crate) const TABLES: &[&[&str]] = &[
     &["outbound", "masked", "departure", "inbound", "unmasked"],
     &["egress commit", "egress mapping", "egress translated", "egress public", "egress unfollowed"],
     &["ingress commit", "ingress mapping", "ingress translated", "ingress public", "ingress unfollowed"],
-    &["balancer", "backend", "to backend", "hairpin", "forget"],
+    &["balancer", "backend", "to backend", "hairpin", "forget", "hairpin source"],
     &["caller", "called", "service", "service's answer", "answered"],
 ];
 

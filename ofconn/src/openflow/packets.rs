@@ -1,9 +1,11 @@
 //! Packets that come up from a bridge, and frames that it is given to send.
 
+use std::net::IpAddr;
+
 use bytes::BufMut;
 use flowsnap_compile::{CONTROLLER_ID, Question};
 use flowsnap_flow::{Field, Key, Match, OfPort};
-use flowsnap_responder::{Asked, Outgoing};
+use flowsnap_responder::{Asked, Outgoing, Stale};
 
 use super::encode::put_action;
 use super::numbers::{ANY, NICIRA, kind, xid};
@@ -14,6 +16,7 @@ use super::wire::{Decoded, Reader, Writer};
 const SET_PACKET_IN_FORMAT: u32 = 16;
 const SET_CONTROLLER_ID: u32 = 20;
 const PACKET_IN2: u32 = 30;
+const CT_FLUSH: u32 = 32;
 
 /// Properties of a packet-in.
 const FRAME: u16 = 0;
@@ -70,8 +73,8 @@ pub(super) fn put_subscription(out: &mut Vec<u8>) {
     /// By a flow, an action set, a group or a packet-out.
     const BY_ANY_ACTION: u32 = 0b11_1010;
 
-    put_nicira(out, SET_CONTROLLER_ID, &u64::from(CONTROLLER_ID).to_be_bytes());
-    put_nicira(out, SET_PACKET_IN_FORMAT, &WITH_USERDATA.to_be_bytes());
+    put_nicira(out, SET_CONTROLLER_ID, &u64::from(CONTROLLER_ID).to_be_bytes(), xid::OTHER);
+    put_nicira(out, SET_PACKET_IN_FORMAT, &WITH_USERDATA.to_be_bytes(), xid::OTHER);
     let start = out.open_message(kind::SET_ASYNC, xid::OTHER);
     let wanted = PACKETS.map(|property| (property, BY_ANY_ACTION));
     for (property, reasons) in wanted.into_iter().chain(PORTS_AND_REMOVED_FLOWS.map(|it| (it, 0))) {
@@ -82,8 +85,49 @@ pub(super) fn put_subscription(out: &mut Vec<u8>) {
     out.close(start);
 }
 
-fn put_nicira(out: &mut Vec<u8>, subtype: u32, body: &[u8]) {
-    let start = out.open_message(kind::EXPERIMENTER, xid::OTHER);
+/// The switch finds one connection at once. For all between two addresses, it looks through the zone.
+pub(super) fn put_forget(out: &mut Vec<u8>, stale: &Stale) {
+    const FIRST_PACKET: u16 = 0;
+    const ZONE: u16 = 2;
+    const ADDRESSES: [u16; 2] = [0, 1];
+    const PORTS: [u16; 2] = [2, 3];
+    const ICMP_ID: u16 = 4;
+    const ICMP_TYPE: u16 = 5;
+
+    let number = |body: &mut Vec<u8>, kind, value| {
+        let start = body.open_item(kind);
+        body.put_u16(value);
+        body.close(start);
+    };
+    let mut body = vec![stale.protocol];
+    body.pad(0);
+    let tuple = body.open_item(FIRST_PACKET);
+    body.pad(tuple);
+    for (kind, address) in ADDRESSES.into_iter().zip(stale.addresses) {
+        let start = body.open_item(kind);
+        body.put_slice(&match address {
+            IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
+            IpAddr::V6(v6) => v6.octets(),
+        });
+        body.set_length(start);
+        body.pad(start);
+    }
+    for (kind, port) in PORTS.into_iter().zip(stale.ports.into_iter().flatten()) {
+        number(&mut body, kind, port);
+    }
+    if let Some((kind, id)) = stale.request {
+        number(&mut body, ICMP_ID, id);
+        let start = body.open_item(ICMP_TYPE);
+        body.put_u8(kind);
+        body.set_length(start);
+    }
+    body.close(tuple);
+    number(&mut body, ZONE, stale.zone);
+    put_nicira(out, CT_FLUSH, &body, xid::PACKET);
+}
+
+fn put_nicira(out: &mut Vec<u8>, subtype: u32, body: &[u8], xid: u32) {
+    let start = out.open_message(kind::EXPERIMENTER, xid);
     out.put_u32(NICIRA);
     out.put_u32(subtype);
     out.put_slice(body);

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use flowsnap_flow::TableId;
-use flowsnap_responder::Outgoing;
+use flowsnap_responder::{Outgoing, Stale};
 
 use super::bundle::{Bundle, MeterMod};
 use super::definitions::{Listed, read_listing};
@@ -49,6 +49,8 @@ pub(crate) enum Request {
     Subscribe,
     /// Has the bridge send a frame. Has no answer.
     Packet(Outgoing),
+    /// Has the bridge forget a connection. Has no answer.
+    Forget(Stale),
     Count,
     Dump,
     DumpTable(TableId),
@@ -312,6 +314,7 @@ impl Session for OpenFlowSession {
             Request::Packet(packet) => {
                 self.outbox.push(packets::packet_out(&packet).unwrap_or_default());
             }
+            Request::Forget(stale) => self.send(|out| packets::put_forget(out, &stale)),
             Request::Revalidate => self.send(message::put_idle_flow_mod),
             Request::Flush(zones) => {
                 self.state = State::Flushing;

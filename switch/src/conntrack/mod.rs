@@ -28,6 +28,7 @@ use flowsnap_engine::Family;
 use flowsnap_engine::concurrent::lock;
 use flowsnap_flow::protocol::{ct_state, frag};
 use flowsnap_flow::{Field, Key};
+use flowsnap_responder::Stale;
 use fragments::Arrival;
 use nat::Rewrite;
 pub(super) use request::Request;
@@ -105,6 +106,10 @@ impl Conntrack {
             *zone = Zone::default();
             zone.since = generation;
         });
+    }
+
+    pub(super) fn forget(&self, stale: &Stale) {
+        self.counting(&mut lock(self.zone(stale.zone)), |zone| zone.forget(stale));
     }
 
     pub(super) fn expire(&self, now: Duration) {

@@ -1,9 +1,12 @@
 //! The connections of one zone.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
+use flowsnap_engine::Family;
 use flowsnap_flow::protocol::ct_state;
-use flowsnap_flow::{Nat, NatKind};
+use flowsnap_flow::{FieldValue, Nat, NatKind};
+use flowsnap_responder::Stale;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -68,6 +71,21 @@ impl Finding {
 impl Zone {
     pub(super) fn len(&self) -> usize {
         self.connections.len()
+    }
+
+    pub(super) fn forget(&mut self, stale: &Stale) {
+        let (family, addresses) =
+            (Family::of(stale.addresses[0]), stale.addresses.map(IpAddr::to_bits));
+        let ports = stale.ports.unwrap_or_default();
+        let tuple =
+            Tuple { family, protocol: stale.protocol, addresses, ports, icmp_types: [0; 2] };
+        if stale.ports.is_some() {
+            return self.place_of(&tuple).into_iter().for_each(|place| self.remove(place));
+        }
+        let is_meant = |it: &Tuple| Tuple { ports, icmp_types: [0; 2], ..*it } == tuple;
+        for gone in self.connections.extract_if(|connection| is_meant(&connection.forward)) {
+            self.replies.remove(&gone.reverse);
+        }
     }
 
     pub(super) fn expire(&mut self, now: Duration) {

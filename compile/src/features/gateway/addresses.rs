@@ -73,7 +73,7 @@ impl Feature for Addresses {
 }
 
 /// Echo requests, and the action that makes a reply of one.
-pub(super) fn echo(family: Family) -> (Match, Action) {
+fn echo(family: Family) -> (Match, Action) {
     let (number, field, request, reply) = match family {
         Family::Ipv4 => (ip_proto::ICMP, Field::IcmpType, 8u8, 0u8),
         Family::Ipv6 => (ip_proto::ICMPV6, Field::Icmpv6Type, 128, 129),

@@ -17,7 +17,7 @@ use flowsnap_flow::{
 };
 
 use super::addresses::{answer_for, answer_provider};
-use super::balancing::{BACKEND, BALANCER, TO_BACKEND};
+use super::balancing::{BACKEND, BALANCER, TO_BACKEND, add_hairpin};
 use super::translation::{
     BALANCED, MAPPING, TRANSLATED, forget_route, nat, pass_through, record_with,
 };
@@ -184,6 +184,7 @@ impl Balancers {
         sink.flow(BALANCER, priority, origin.clone(), packets.clone(), actions.clone());
         if !plan.backends.is_empty() {
             sink.define(origin.clone(), Definition::Group(plan.group(group)));
+            add_hairpin(sink, origin.clone(), address);
         }
         if keys.protocol() == Protocol::UDP {
             plan.backends.iter().for_each(|&backend| plan.vouch(sink, &origin, backend));

@@ -2,23 +2,28 @@
 //!
 //! A guest's connection is translated in its own zone, and one from outside in the router's.
 
+use std::net::IpAddr;
+
 use flowsnap_engine::{Direction, Family};
 use flowsnap_flow::protocol::ct_state::{INVALID, NEW, RELATED, REPLY, TRACKED};
 use flowsnap_flow::protocol::ip_proto;
-use flowsnap_flow::{Action, Ct, Field, Subfield};
+use flowsnap_flow::{Action, Field, NatKind};
 
 use super::routing::{ROUTE, ROUTER_OF, route_and_forward, to_gateway};
-use super::translation::{BALANCED, FORGET, HAIRPIN, MAPPING, TRANSLATED, marked};
-use super::{
-    ROUTED_HERE, ROUTER, address_fields, from_outside, original_address_fields, start_afresh, to,
+use super::translation::{
+    BALANCED, FORGET, HAIRPIN, MAPPING, TRANSLATED, marked, nat, record_with,
 };
+use super::{ROUTER, address_fields, from_outside, original_address_fields, start_afresh, to};
 use crate::Origin;
-use crate::features::firewall::{CONNECTION, JUDGED, TRACKING, ZONE, in_zone, mark, state};
+use crate::features::firewall::{TRACKING, ZONE, allowed, recirculate, state};
 use crate::features::neighbours::NEIGHBOUR;
-use crate::features::port_security::{identify, identify_and_check};
+use crate::features::port_security::identify;
+use crate::features::rules::{ALLOWED, RULES};
 use crate::macs::GATEWAY_MAC;
-use crate::pipeline::matches::{FAMILIES, first_fragments, from_port, ip, protocol, unfragmented};
-use crate::pipeline::{DROP, Feature, Guest, NoUnit, Sink, Stage};
+use crate::pipeline::matches::{
+    FAMILIES, first_fragments, ip, later_fragments, protocol, unfragmented,
+};
+use crate::pipeline::{DROP, Feature, Guest, NoUnit, Sink, Stage, USUAL};
 use crate::question::address_register;
 
 /// Is it for a balancer?
@@ -30,6 +35,9 @@ pub(super) const TO_BACKEND: Stage = Stage::named("to backend");
 /// Returns a packet to its sender, who is its backend.
 const TURN_BACK: Stage =
     Stage::named("hairpin").losing("a balancer returns no errors to their sender");
+/// Do its ingress rules admit it from the balancer's address?
+const DISGUISE: Stage =
+    Stage::named("hairpin source").losing("the backend's ingress rules deny it");
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Balancing;
@@ -37,7 +45,7 @@ pub(crate) struct Balancing;
 impl Feature for Balancing {
     type Unit = NoUnit;
 
-    const STAGES: &[Stage] = &[BALANCER, BACKEND, TO_BACKEND, TURN_BACK];
+    const STAGES: &[Stage] = &[BALANCER, BACKEND, TO_BACKEND, TURN_BACK, DISGUISE];
 
     fn gateway_flows(sink: &mut Sink<'_>) {
         let (fact, balanced) = ("it goes to a balancer's backend", marked(BALANCED));
@@ -64,6 +72,10 @@ impl Feature for Balancing {
         sink.last(BACKEND, "its connection keeps its backend", [TO_BACKEND.run()]);
         sink.last(TO_BACKEND, "it is routed to its backend", route_and_forward());
         sink.last(TURN_BACK, "it is an error about a connection of its sender with itself", DROP);
+        sink.last(DISGUISE, "the receiver's ingress rules do not allow it", DROP);
+        let (fact, replies) = ("it is a backend's reply to itself", marked(HAIRPIN));
+        let back = [turn_round(), vec![TRACKING.ingress.run()]].concat();
+        sink.fixed(TRANSLATED.egress, 55, fact, replies.and(&state(REPLY, 0)), back);
     }
 
     fn guest_flows(guest: &Guest<'_>, sink: &mut Sink<'_>) {
@@ -79,53 +91,44 @@ impl Feature for Balancing {
 /// TCP connections end by themselves, so only UDP is checked. A valid backend has a flow above these.
 fn backend(sink: &mut Sink<'_>, family: Family) {
     let udp = protocol(family, ip_proto::UDP).and(&state(TRACKED, INVALID));
-    let ((source, destination), (first_source, first_destination)) =
-        (address_fields(family), original_address_fields(family));
-    let sent = [
-        (first_source, source),
-        (first_destination, destination),
-        (Field::CtTpSrc, Field::UdpSrc),
-        (Field::CtTpDst, Field::UdpDst),
-    ];
-    let save = sent.iter().map(|&(first, _)| Action::Push(first.into()));
-    let restore = sent.iter().rev().map(|&(_, field)| Action::Pop(field.into()));
-    let again = Vec::from_iter(save.chain([FORGET.run()]).chain(restore).chain([BALANCER.run()]));
-    let fact = "its backend is gone, so it is balanced again";
-    sink.fixed(BACKEND, 10, fact, unfragmented(udp.clone()), again);
-
-    let fact = "its backend is gone, and it has no pass left to get another";
-    let from_a_router = unfragmented(udp.clone()).and(&from_port(ROUTED_HERE));
-    sink.fixed(BACKEND, 11, fact, from_a_router, [FORGET.run()]);
-
     // Later fragments have no ports, and take their datagram to the address's UDP balancer.
+    for packets in [unfragmented(udp.clone()), first_fragments(udp)] {
+        sink.fixed(BACKEND, 10, "its backend is not the balancer's", packets, [FORGET.run()]);
+    }
     let fact = "it is in fragments, and not for the balancer that they were taken to";
-    sink.fixed(BACKEND, 10, fact, first_fragments(udp), DROP);
     let tcp = protocol(family, ip_proto::TCP).and(&state(NEW, 0));
     sink.fixed(BACKEND, 10, fact, first_fragments(tcp), DROP);
 }
 
-/// A guest drops a packet that comes from its own address, so this one comes from the balancer's.
-/// That makes a second connection in the guest's zone, whose label says where its replies belong.
+/// A guest drops a packet that comes from its own address, so this one must come from the balancer's.
+/// That is a second translated connection in the guest's zone; setting the field instead would damage
+/// later fragments in userspace. The rules see that source first, which saves a pass.
 fn hairpin(sink: &mut Sink<'_>, family: Family) {
-    let ((source, destination), client) = (address_fields(family), address_register(family));
-    let label = Subfield::new(Field::CtLabel, 0, family.bits());
-    let back = [
-        &[Action::copy(Field::EthSrc, Field::EthDst), Action::set(Field::EthSrc, GATEWAY_MAC)][..],
-        &start_afresh(),
-    ]
-    .concat();
+    let (source, balancer) = (address_fields(family).0, original_address_fields(family).1);
+    let judge = [
+        vec![Action::Push(source.into()), Action::copy(balancer, source)],
+        identify(Direction::Egress),
+        vec![RULES.ingress.run(), Action::Pop(source.into()), DISGUISE.run()],
+    ];
+    let packets = ip(family).and(&state(TRACKED, INVALID | RELATED));
+    sink.fixed(TURN_BACK, 10, "its sender is its backend", packets.clone(), judge.concat());
+    let fact = "a later fragment waits for the verdict on the first";
+    let onward = [Action::set(ALLOWED, 1u32), DISGUISE.run()];
+    sink.fixed(TURN_BACK, 20, fact, later_fragments(packets), onward);
+}
 
-    let note = vec![mark(HAIRPIN, HAIRPIN), Action::copy(client, label)];
-    let disguise =
-        [Action::copy(source, client), Action::copy(original_address_fields(family).1, source)];
-    let onward = [Ct { commit: true, exec: note, ..in_zone() }.into(), TRACKING.ingress.run()];
-    let (fact, packets) =
-        ("its sender is its backend", ip(family).and(&state(TRACKED, INVALID | RELATED)));
-    sink.fixed(TURN_BACK, 10, fact, packets, [&disguise[..], &back, &onward].concat());
+fn turn_round() -> Vec<Action> {
+    let macs =
+        [Action::copy(Field::EthSrc, Field::EthDst), Action::set(Field::EthSrc, GATEWAY_MAC)];
+    [macs, start_afresh()].concat()
+}
 
-    let replies = ip(family).and(&marked(JUDGED | HAIRPIN)).and(&state(REPLY, RELATED));
-    let (checked, unmask) =
-        (identify_and_check(Direction::Egress, family), Action::copy(label, destination));
-    let actions = [&checked[..], &[unmask], &back, &[TRACKING.ingress.run()]].concat();
-    sink.fixed(CONNECTION.egress, 32, "it is a backend's reply to itself", replies, actions);
+/// Lets the backends of the balancers at `address` be their own clients.
+pub(super) fn add_hairpin(sink: &mut Sink<'_>, origin: Origin, address: IpAddr) {
+    let family = Family::of(address);
+    let packets = allowed(ip(family).and(&state(TRACKED, INVALID)));
+    let packets = packets.with(original_address_fields(family).1, address);
+    let ct = record_with(Direction::Ingress, nat(NatKind::Source, address, None), HAIRPIN);
+    let actions = [turn_round(), recirculate(ct, TRANSLATED.ingress).into()].concat();
+    sink.flow(DISGUISE, USUAL, origin, packets, actions);
 }

@@ -7,7 +7,7 @@
 //!
 //! A connection keeps its translation when the configuration changes. Flushing would take a walk
 //! through the kernel's whole table for each port. Instead, a packet is checked once it is
-//! translated, and one that has got an address which is gone makes the switch forget its connection.
+//! translated, and one that has got an address which is gone has its connection forgotten.
 
 use std::net::IpAddr;
 
@@ -16,10 +16,9 @@ use flowsnap_flow::protocol::ct_state::{ESTABLISHED, INVALID, RELATED, REPLY, TR
 use flowsnap_flow::protocol::ip_proto;
 use flowsnap_flow::{Action, Ct, Field, Match, Nat, NatKind};
 
-use super::addresses::echo;
 use super::balancing::BALANCER;
 use super::routing::ROUTER_OF;
-use super::{NEXT_NETWORK, PASSAGE, WAY, address_fields, swap};
+use super::{NEXT_NETWORK, PASSAGE, WAY, address_fields, original_address_fields};
 use crate::Origin;
 use crate::features::entry::FRAME;
 use crate::features::firewall::{
@@ -30,6 +29,7 @@ use crate::features::port_security::{identify, identify_and_check};
 use crate::features::rules::{ABOVE_RULES, RULES, decide, unsecured};
 use crate::pipeline::matches::{DIRECTIONS, FAMILIES, ip, later_fragments, protocol, unfragmented};
 use crate::pipeline::{DROP, Directed, Feature, Guest, NoUnit, Sink, Stage};
+use crate::question::Question;
 
 /// Has its connection been seen to work, with a translation or without?
 const COMMIT: Directed = Directed::named("egress commit", "ingress commit");
@@ -41,7 +41,7 @@ pub(super) const TRANSLATED: Directed =
 /// Does the port pass what connection tracking cannot follow?
 const UNFOLLOWED: Directed =
     Directed::named("egress unfollowed", "ingress unfollowed").losing(UNTRACKED);
-/// Makes the switch forget the packet's connection, and leaves the packet reversed.
+/// Has flowsnap end the packet's connection.
 pub(super) const FORGET: Stage = Stage::named("forget").losing("its translation is out of date");
 
 /// In a connection's mark: its packets must be translated.
@@ -50,7 +50,7 @@ const HAS_NAT: u32 = 1 << 3;
 pub(super) const BALANCED: u32 = 1 << 4;
 /// It has the port's public address.
 pub(super) const PUBLIC: u32 = 1 << 5;
-/// It comes from a balancer to the guest that opened it, whose own address is the label.
+/// It comes from a balancer's address, to the guest that is both client and backend.
 pub(super) const HAIRPIN: u32 = 1 << 6;
 /// It is with a service, and has the address that stands for the port there.
 pub(super) const CALLING: u32 = 1 << 7;
@@ -95,6 +95,7 @@ impl Feature for Translation {
             );
         }
         FAMILIES.into_iter().for_each(|family| forget(sink, family));
+        sink.last(FORGET, "it has no connection to forget", DROP);
     }
 
     /// A guest without port security has its connections tracked if they may need translating.
@@ -161,25 +162,30 @@ fn commit(sink: &mut Sink<'_>, direction: Direction, family: Family) {
     sink.fixed(MAPPING.of(direction), 1, "it needs no translation", ip(family), plain);
 }
 
-/// A packet that meets its own connection as a reply, and insists on being the opener, replaces it.
-/// What is left was never judged, so it admits nothing. The kernel must have looked it up first.
+/// No action ends a translated connection on every datapath: `force` misses it in the userspace of
+/// Open vSwitch 3.1. So flowsnap is asked to, and is shown the connection's first packet.
 fn forget(sink: &mut Sink<'_>, family: Family) {
-    let replace = [in_zone().into(), Ct { commit: true, force: true, ..in_zone() }.into()];
-    let mut add = |priority, packets: Match, reverse: &[Action]| {
-        let actions = [&[Action::CtClear], &swap(address_fields(family))[..], reverse, &replace];
+    let ((source, destination), (first_source, first_destination)) =
+        (address_fields(family), original_address_fields(family));
+    let addresses =
+        [Action::copy(first_source, source), Action::copy(first_destination, destination)];
+    let mut add = |priority, packets: Match, ports: &[Action]| {
+        let packets = packets.and(&state(TRACKED, INVALID));
         let fact = "its connection is forgotten, so that the next packet starts it afresh";
-        sink.fixed(FORGET, priority, fact, unfragmented(packets), actions.concat());
+        let actions = [&addresses, ports, &Question::Stale.ask()].concat();
+        sink.fixed(FORGET, priority, fact, packets, actions);
     };
-    for (number, ports) in [
-        (ip_proto::TCP, (Field::TcpSrc, Field::TcpDst)),
-        (ip_proto::UDP, (Field::UdpSrc, Field::UdpDst)),
-        (ip_proto::SCTP, (Field::SctpSrc, Field::SctpDst)),
+    for (number, source, destination) in [
+        (ip_proto::TCP, Field::TcpSrc, Field::TcpDst),
+        (ip_proto::UDP, Field::UdpSrc, Field::UdpDst),
     ] {
-        add(20, protocol(family, number), &swap(ports));
+        let ports =
+            [Action::copy(Field::CtTpSrc, source), Action::copy(Field::CtTpDst, destination)];
+        add(20, protocol(family, number), &ports);
     }
-    let (request, make_reply) = echo(family);
-    add(20, request, &[make_reply]);
     add(10, ip(family), &[]);
+    let fact = "its datagram's first fragment has the connection forgotten";
+    sink.fixed(FORGET, 30, fact, later_fragments(ip(family)), DROP);
 }
 
 pub(super) fn nat(kind: NatKind, address: IpAddr, port: Option<u16>) -> Nat {

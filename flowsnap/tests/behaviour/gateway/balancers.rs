@@ -82,12 +82,23 @@ on_both_switches! {
         lab.apply(&with(&[STORE.v4]));
         assert_eq!(lab.forwards("web", tcp(ACK)).0, "db");
         for port in [1, 2, 1] {
-            lab.turns(("web", to_service(port)), ("store", STORE.gets(1, WEB.v4, STORE.v4).udp(port, 8080)));
+            lab.turns_afresh(("web", to_service(port)), ("store", STORE.gets(1, WEB.v4, STORE.v4).udp(port, 8080)));
         }
         lab.apply(&with(&[]));
         lab.stops("web", to_service(1));
         lab.apply(&with(&[DB.v4]));
-        assert_eq!(lab.forwards("web", to_service(1)).0, "db");
+        lab.turns_afresh(("web", to_service(1)), ("db", DB.gets(1, WEB.v4, DB.v4).udp(1, 8080)));
+    }
+
+    fn a_backend_is_its_own_client_only_if_its_rules_admit_the_balancer(lab) {
+        let admits = |remote| format!("[groups.lb]\nrules = [{{ direction = 'ingress', remote = '{remote}' }}]\n");
+        let with = |remote| site(&[(WEB, "groups = ['out', 'lb']")]) + &admits(remote) + &in_both_versions("udp", WEB);
+        lab.apply(&with(WEB.v4));
+        assert_eq!(lab.exchange(&"web".into(), &[to_service(1).into()]), []);
+        let large = WEB.sends(WEB.v4, SERVICE.v4).payload([7; 3000]).udp(2, 80);
+        assert_eq!(lab.exchange(&"web".into(), &large.fragments(1400)), []);
+        lab.apply(&with(SERVICE.v4));
+        lab.turns(("web", to_service(3)), ("web", WEB.gets(0, SERVICE.v4, WEB.v4).udp(3, 8080)));
     }
 
     fn with_affinity_a_client_keeps_one_backend_of_a_group(lab) {

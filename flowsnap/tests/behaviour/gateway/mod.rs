@@ -9,7 +9,7 @@ mod services;
 use std::net::{IpAddr, SocketAddr};
 
 use flowsnap_compile::{GATEWAY_MAC, outside_mac};
-use flowsnap_testkit::{Datagram, Frame, Ip};
+use flowsnap_testkit::{Datagram, Frame, Ip, wait_for};
 
 use crate::lab::{End, Lab};
 
@@ -149,6 +149,21 @@ impl Lab {
         let (end, frame) = self.forwards(from, frame);
         assert_eq!(end, to);
         assert!(frame == result.as_ref(), "got\n{frame:02x?}, not\n{:02x?}", result.as_ref());
+    }
+
+    /// As [`Self::turns`], on a connection that flowsnap must first have the switch forget.
+    #[track_caller]
+    fn turns_afresh(
+        &mut self,
+        (from, frame): (&str, impl AsRef<[u8]>),
+        result: (&str, impl AsRef<[u8]>),
+    ) {
+        let (frames, wanted) =
+            ([frame.as_ref().to_vec()], (result.0.into(), result.1.as_ref().to_vec()));
+        let sent = wait_for("a frame to pass", || {
+            Some(self.exchange(&from.into(), &frames)).filter(|sent| !sent.is_empty())
+        });
+        assert_eq!(sent, [wanted]);
     }
 
     /// Checks that `frame` reaches nobody. Its sender may be told so.

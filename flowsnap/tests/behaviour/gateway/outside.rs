@@ -131,14 +131,11 @@ on_both_switches! {
             (with(""), SHOP_V4),
             (with("").replace(SHOP_V4, "198.51.100.11"), "198.51.100.11"),
         ];
-        for (step, (config, outside)) in steps.into_iter().enumerate() {
+        for (config, outside) in steps {
             lab.apply(&config);
             let left = leaves(outside, outside, ISP.v4);
             for (frame, expected) in [(sent.udp(7000, 53), left.udp(7000, 53)), (sent.echo_request(4), left.echo_request(4))] {
-                if step > 0 {
-                    lab.stops("web", &frame);
-                }
-                lab.turns(("web", frame), ("isp", expected));
+                lab.turns_afresh(("web", frame), ("isp", expected));
             }
             let reply = WEB.gets(1, ISP.v4, WEB.v4).udp(53, 7000);
             lab.turns(("isp", arrives(outside, ISP.v4, outside).udp(53, 7000)), ("web", reply));

@@ -235,25 +235,30 @@ fn what_the_overlay_cannot_carry_is_returned_or_cut_up() {
         [(app, FAR, "198.51.100.10"), (web, FAR, "198.51.100.21"), (app, FAR_V6, "fd01::12")]
     {
         ping(client, dialled);
-        let server = far.enter(|| UdpSocket::bind((address(dialled), 53))).unwrap();
-        let any = if address(dialled).is_ipv4() { "0.0.0.0:0" } else { "[::]:0" };
-        let socket = client.enter(|| UdpSocket::bind(any)).unwrap();
-        for end in [&server, &socket] {
-            end.set_read_timeout(Some(DEADLINE)).unwrap();
+        let bind = |namespace: &Namespace, address: IpAddr, port| {
+            let socket = namespace.enter(|| UdpSocket::bind((address, port))).unwrap();
+            socket.set_read_timeout(Some(DEADLINE)).unwrap();
+            socket
+        };
+        let (dialled, mut buffer) = (address(dialled), [0; 4000]);
+        let socket = bind(client, address(if dialled.is_ipv4() { "0.0.0.0" } else { "::" }), 0);
+        let call = |may_be_cut: bool| {
+            far.sysctl("ipv4/ip_no_pmtu_disc", if may_be_cut { "1" } else { "0" });
+            let server = bind(far, dialled, 53);
+            socket.send_to(b"?", (dialled, 53)).unwrap();
+            let (_, peer) = server.recv_from(&mut [0]).unwrap();
+            assert_eq!(peer.ip(), address(seen_as));
+            move |size| server.send_to(&vec![7; size], peer).unwrap()
+        };
+        if dialled.is_ipv4() {
+            call(true)(1472);
+            assert_eq!(socket.recv(&mut buffer).unwrap(), 1472);
         }
-        socket.send_to(b"?", (address(dialled), 53)).unwrap();
-        let (mut buffer, answer) = ([0; 4000], [7; 3000]);
-        let (_, peer) = server.recv_from(&mut buffer).unwrap();
-        assert_eq!(peer.ip(), address(seen_as));
-        if peer.is_ipv4() {
-            // The sender's fragments are of 1,500 bytes, and may be cut again.
-            server.send_to(&answer, peer).unwrap();
-            assert_eq!(socket.recv(&mut buffer).unwrap(), answer.len());
-        }
-        server.send_to(&answer[..1450], peer).unwrap();
+        let answer = call(false);
+        answer(1450);
         let route = || far.run(format!("ip route get {seen_as}"));
         wait_until("the sender to learn the MTU", || route().contains("mtu 1450"));
-        server.send_to(&answer[..1450], peer).unwrap();
-        assert_eq!(socket.recv(&mut buffer).unwrap(), 1450);
+        answer(3000);
+        assert_eq!(socket.recv(&mut buffer).unwrap(), 3000);
     }
 }

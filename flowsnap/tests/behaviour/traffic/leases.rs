@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 
-use flowsnap_testkit::{DEADLINE, Namespace, wait_until};
+use flowsnap_testkit::{Args, DEADLINE, Namespace, wait_until};
 
 use super::machine::{Machine, bridge};
 
@@ -99,23 +99,20 @@ pub(super) fn udhcpc(guest: &Namespace, machine: &Machine) {
 }
 
 /// Runs dhcpcd until the guest has both addresses, with files and processes of its own, and no hooks.
+/// It ends with its first lease, so it runs once for each IP version.
 pub(super) fn dhcpcd(guest: &Namespace) {
-    let command = format!(
-        "mount -t tmpfs none /run && mount -t tmpfs none /var/lib/dhcpcd && \
-         dhcpcd --config /dev/null --script /bin/true --nobackground --oneshot --noarp --nodelay \
-         --option classless_static_routes --option interface_mtu --waitip=4 --waitip=6 --timeout {} eth0",
-        DEADLINE.as_secs()
-    );
-    guest.run([
-        "unshare",
-        "--mount",
-        "--pid",
-        "--mount-proc",
-        "--kill-child",
-        "sh",
-        "-c",
-        &command,
-    ]);
+    for version in ["-4", "-6"] {
+        let command = format!(
+            "mount -t tmpfs none /run && mount -t tmpfs none /var/lib/dhcpcd && \
+             dhcpcd {version} --config /dev/null --script /bin/true --nobackground --oneshot --noarp \
+             --nodelay --option classless_static_routes --option interface_mtu --timeout {} eth0 2>&1",
+            DEADLINE.as_secs()
+        );
+        let mut words = "unshare --mount --pid --mount-proc --kill-child sh -c".words();
+        words.push(command);
+        let log = guest.run(words);
+        assert!(guest.run(["ip", version, "route"]).contains("default"), "no route, after:\n{log}");
+    }
 }
 
 #[test]
