@@ -42,8 +42,9 @@ enum Way {
     Own = 3,
 }
 
-/// The ingress port of a packet that has been routed. It may leave by any port, its own too.
-const ROUTED_HERE: OfPort = OfPort::new(0);
+/// The ingress port of a packet that has been routed. It may leave by any port, its own too. With
+/// an unused number in its place, the switch would lose flowsnap's own frames after a `ct`.
+const ROUTED_HERE: OfPort = OfPort::NONE;
 
 fn in_router(router: Id) -> Match {
     Match::new().with(ROUTER, router.get())
