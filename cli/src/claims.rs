@@ -1,6 +1,6 @@
 //! The claims that a document is held to.
 
-use flowsnap::preview::{Upheld, check_claims};
+use flowsnap::preview::{Upheld, check_claims_within};
 use flowsnap::{Config, ConfigError, Kind};
 
 /// Checks the claims of `document` against the `whole` configuration that it leaves. Other owners'
@@ -9,6 +9,7 @@ pub(crate) fn check(
     document: &Config,
     whole: &Config,
     host: Option<&str>,
+    max_flows: usize,
 ) -> Result<Vec<Upheld>, ConfigError> {
     let mut judged = whole.clone();
     for name in whole.expectations().keys() {
@@ -16,5 +17,5 @@ pub(crate) fn check(
             judged.remove(Kind::Expectation, name);
         }
     }
-    check_claims(&judged, host)
+    check_claims_within(&judged, host, max_flows)
 }

@@ -140,15 +140,19 @@ impl member::Switch for Switch {
     fn health<'a>(&self, ports: impl Iterator<Item = &'a Name>) -> Health {
         let status = self.status();
         let is_pending = |port: &&Name| matches!(status.port(port), Some(PortState::Pending(_)));
-        let (excesses, refusals): (Vec<_>, Vec<_>) =
-            status.problems().partition(|it| matches!(it, SwitchError::PastLimit { .. }));
+        let is_notice = |problem: &&SwitchError| {
+            matches!(problem, SwitchError::PastLimit { .. } | SwitchError::DuplicateDevice { .. })
+        };
+        let problems = status.ovs().into_iter().flat_map(|it| it.problems_with_objects());
+        let refusals = problems.filter(|(error, _)| !is_notice(error));
         Health {
             installed_version: status.installed_version(),
             flows: status.flows(),
             pending_ports: ports.filter(is_pending).count(),
             outage: status.outage().map(ToString::to_string),
-            refusals: refusals.iter().map(ToString::to_string).collect(),
-            excesses: excesses.iter().map(ToString::to_string).collect(),
+            settled_version: status.ovs().and_then(|it| it.settled_version()),
+            refusals: refusals.map(|(error, objects)| (error.to_string(), objects)).collect(),
+            notices: status.problems().filter(is_notice).map(ToString::to_string).collect(),
         }
     }
 

@@ -90,7 +90,10 @@ impl Status {
 
     /// Why a port is pending or has failed, as one of a few fixed causes.
     pub fn port_cause(&self, name: &str) -> Option<PortCause> {
-        self.ovs()?.port_cause(name)
+        match self.ovs() {
+            Some(status) => status.port_cause(name),
+            None => self.port(name)?.reason().map(|_| PortCause::SwitchAway),
+        }
     }
 
     /// Whether a local port's link is up. `None` while the switch does not say.
@@ -142,7 +145,7 @@ impl Status {
         }
     }
 
-    fn ovs(&self) -> Option<&ofconn::Status> {
+    pub(crate) fn ovs(&self) -> Option<&ofconn::Status> {
         match &self.source {
             Source::Ovs(status) => Some(status),
             Source::Embedded(_) => None,

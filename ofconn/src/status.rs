@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use flowsnap_compile::Program;
 use flowsnap_engine::{
-    Device, DeviceId, Kind, Link, LinkState, Map, Name, PortCause, Snapshot, Version,
+    Device, DeviceId, Kind, Link, LinkState, Map, Name, ObjectId, PortCause, Snapshot, Version,
 };
 use flowsnap_flow::OfPort;
 
@@ -112,6 +112,17 @@ impl Status {
     /// apart from earlier versions' [`problems`](Self::problems).
     pub fn installed_version(&self) -> Option<Version> {
         self.installed
+    }
+
+    /// The newest version that the switch has answered for, be it with a refusal. The
+    /// [`problems`](Self::problems) are those of this version.
+    pub fn settled_version(&self) -> Option<Version> {
+        self.settled
+    }
+
+    /// Each of the [`problems`](Self::problems), with the objects that it keeps from the switch.
+    pub fn problems_with_objects(&self) -> impl Iterator<Item = (&Error, Vec<ObjectId>)> {
+        self.problems.iter().map(|it| (&it.error, it.objects(self.snapshot()).collect()))
     }
 
     /// What the switch refuses at present. Each lasts until its cause is mended.

@@ -1,6 +1,6 @@
 //! `apply --etcd` and `status --etcd`: the commands' part in a fleet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use flowsnap::Config;
@@ -40,7 +40,8 @@ impl Handover<'_> {
             Some(_) => Plan::make(document, &cluster.connect().await?, layout).await?.config,
             None => check::fleet(&file, limit.max_flows).map(|()| file.clone())?,
         };
-        self.check_claims(&file, &config, None, output)?;
+        self.warn_of_whole(&file, &config, output);
+        self.check_claims(&file, &config, None, limit.max_flows, output)?;
         output.begin("Comparing it with etcd");
         let etcd = cluster.connect().await?;
         if self.dry_run {
@@ -58,11 +59,12 @@ impl Handover<'_> {
             if !config.hosts().keys().all(|host| roster.live.contains_key(host.as_str())) {
                 etcd.check_room().await?;
             }
-            check_installed(&roster, published.revision, &config)?;
+            check_installed(&roster, published.revision, &file, &config)?;
         }
         let down = config.hosts().keys().filter(|host| !roster.live.contains_key(host.as_str()));
         let down = Vec::from_iter(down.map(|host| host.as_str()));
-        let outcome = Outcome { published, roster, down, time: start.elapsed() };
+        let lagging = excuses(&roster, published.revision, &file).into_keys().cloned().collect();
+        let outcome = Outcome { published, roster, lagging, down, time: start.elapsed() };
         if output.wants_json() {
             output.json(&outcome.to_json())
         } else {
@@ -82,18 +84,14 @@ impl Handover<'_> {
     }
 }
 
-/// Fails unless some host is live, and each that is has installed all of `config`.
-fn check_installed(roster: &Roster, revision: Revision, config: &Config) -> Result {
+/// Fails unless some host is live, and each that is has installed all of `file`, a part of `whole`.
+fn check_installed(roster: &Roster, revision: Revision, file: &Config, whole: &Config) -> Result {
     let not = |how: &str| Diagnostic::from(format!("revision {revision} is in etcd, but {how}"));
-    if roster.live.is_empty() && !config.hosts().is_empty() {
+    if roster.live.is_empty() && !whole.hosts().is_empty() {
         let help = "start the daemons with the same --etcd and --prefix; they will install it";
         return Err(Failure::failed(not("no host is up to install it").help(help)));
     }
-    let lagging = roster.lagging(revision).map(|(host, report)| (host, report.excuse()));
-    let refusing = roster.refusing(revision, config).map(|(host, problem)| {
-        (host, format!("it refuses {}: {}", problem.key.escape_debug(), problem.error))
-    });
-    let excuses = BTreeMap::from_iter(refusing.chain(lagging));
+    let excuses = excuses(roster, revision, file);
     if excuses.is_empty() {
         return Ok(());
     }
@@ -101,6 +99,17 @@ fn check_installed(roster: &Roster, revision: Revision, config: &Config) -> Resu
     let excuses = excuses.iter().take(HOSTS_SHOWN).map(|(host, why)| format!("{host}: {why}"));
     let help = "each host keeps trying; `flowsnap status --etcd` shows how they fare";
     Err(Failure::failed(excuses.fold(failure, Diagnostic::note).help(help)))
+}
+
+/// The live hosts that lack some of `file`, each with why.
+fn excuses<'a>(
+    roster: &'a Roster,
+    revision: Revision,
+    file: &Config,
+) -> BTreeMap<&'a String, String> {
+    let mut excuses = roster.refusing(revision, file);
+    excuses.extend(roster.lagging(revision).map(|(host, report)| (host, report.excuse())));
+    excuses
 }
 
 /// The apply is in etcd already, so losing a member now is no reason to stop waiting.
@@ -118,6 +127,8 @@ async fn follow(roster: &mut Roster, revision: Revision, cluster: &Cluster) {
 struct Outcome<'a> {
     published: Published,
     roster: Roster,
+    /// The live hosts that lack some of the file.
+    lagging: BTreeSet<String>,
     /// The configuration's hosts that have no live daemon.
     down: Vec<&'a str>,
     time: Duration,
@@ -125,9 +136,7 @@ struct Outcome<'a> {
 
 impl Outcome<'_> {
     fn hosts(&self, installed: bool) -> Vec<&String> {
-        let hosts = self.roster.live.iter();
-        let hosts = hosts.filter(|(_, it)| it.has_installed(self.published.revision) == installed);
-        hosts.map(|(host, _)| host).collect()
+        self.roster.live.keys().filter(|host| self.lagging.contains(*host) != installed).collect()
     }
 
     fn to_json(&self) -> Value {
@@ -200,8 +209,8 @@ pub(super) async fn status(cluster: &Cluster, output: &mut Output) -> Result {
     )?;
     for (host, report) in &roster.live {
         print_host(host, report, report.has_installed(revision), output)?;
-        let mut excesses = report.problems.iter().filter(|it| it.in_effect);
-        excesses.try_for_each(|it| {
+        let mut notices = report.problems.iter().filter(|it| it.in_effect);
+        notices.try_for_each(|it| {
             output.item("", format_args!("{BAD}problem{BAD:#}: {}", it.error))
         })?;
     }

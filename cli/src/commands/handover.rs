@@ -1,10 +1,11 @@
 //! `flowsnap apply --socket`: hand a configuration to the daemon that keeps the switch.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use flowsnap::{Config, ObjectChange, Snapshot};
-use flowsnap_compile::admit;
+use flowsnap::{Config, ConfigError, ObjectChange, Snapshot};
+use flowsnap_compile::{USUAL_MAX_FLOWS, admit};
 use flowsnap_engine::{check_as_change, read_part, with_owned};
 use flowsnap_host::fleet::Id;
 use serde_json::{Map, Value, json};
@@ -42,7 +43,10 @@ impl Handover<'_> {
             None => document.clone(),
         };
         host.check(&config)?;
-        self.check_claims(&document, &config, host.name.as_deref(), output)?;
+        self.warn_of_whole(&document, &config, output);
+        let max_flows = before["max_flows"].as_u64().and_then(|it| it.try_into().ok());
+        let max_flows = max_flows.unwrap_or(USUAL_MAX_FLOWS);
+        self.check_claims(&document, &config, host.name.as_deref(), max_flows, output)?;
         // Only here can a fault be shown in its line of the file.
         let check = |held: &Config| {
             let host = host.name.as_deref();
@@ -93,16 +97,27 @@ impl Handover<'_> {
         print_ports(&after, output)
     }
 
+    /// Prints the warnings that an owner's `document` draws only beside the others' objects.
+    pub(super) fn warn_of_whole(&self, document: &Config, whole: &Config, output: &mut Output) {
+        if self.owner.is_some() {
+            let told = document.warnings();
+            let told = HashSet::<_>::from_iter(told.iter().map(ConfigError::cause));
+            let untold = whole.warnings().into_iter().filter(|it| !told.contains(it.cause()));
+            untold.for_each(|warning| output.warn(&(&warning).into()));
+        }
+    }
+
     pub(super) fn check_claims(
         &self,
         document: &Config,
         whole: &Config,
         host: Option<&str>,
+        max_flows: usize,
         output: &mut Output,
     ) -> Result {
         if !self.skip_claims {
             output.begin("Checking its claims");
-            claims::check(document, whole, host)?;
+            claims::check(document, whole, host, max_flows)?;
         }
         Ok(())
     }

@@ -39,6 +39,14 @@ fn apply_warns_only_if_the_group_is_a_remote_and_spans_equal_addresses() {
         assert_eq!(warnings(config), Value::Null, "{place}");
     }
 
+    let mut crowded = config();
+    for stranger in ["A", "c"] {
+        crowded["networks"][stranger] = json!({});
+        crowded["ports"][stranger] =
+            json!({ "network": stranger, "mac": workload::mac(9), "ips": ["10.0.0.1"] });
+    }
+    assert_mentions(&warnings(crowded).to_string(), WARNING);
+
     for (subnet, overlaps) in [("10.0.0.0/16", true), ("10.0.1.0/24", false)] {
         let mut config = config();
         config["ports"]["b1"]["ips"] = json!(["10.0.1.2"]);
@@ -59,4 +67,15 @@ fn a_daemon_shows_and_logs_it_until_it_is_mended() {
 
     daemon.request("DELETE /v1/ports/b2", "").version();
     assert_eq!(daemon.status()["warnings"], json!([]));
+}
+
+#[test]
+fn an_owner_is_warned_of_what_its_ports_do_to_anothers_group() {
+    let (daemon, mut site) = (Service::start(flowsnap(), "--embedded"), config());
+    let guests = json!({ "ports": site.as_object_mut().unwrap().remove("ports") });
+    daemon.request("PUT /v1/config?owner=site", site).version();
+    let apply = format!("apply c.json --owner agent --json --socket {}", daemon.socket().display());
+    let warnings = Scratch::with("c.json", guests.to_string()).run(apply).json()["warnings"].take();
+    assert_eq!(warnings.as_array().map(Vec::len), Some(1));
+    assert_mentions(&warnings.to_string(), WARNING);
 }

@@ -1,6 +1,6 @@
 //! More flows than a host may have: refused when new, and kept off the switch when stored.
 
-use flowsnap::{Config, Flowsnap, StartError, Transaction};
+use flowsnap::{Config, Flowsnap, PortCause, StartError, Transaction};
 use flowsnap_testkit::{Etcd, Service, Switch, wait_until, workload};
 use serde_json::{Value, json};
 
@@ -67,10 +67,41 @@ async fn an_embedder_starts_from_it_only_if_it_stores_its_configuration() {
     let status = switch.status();
     assert_eq!((status.installed_version(), status.problems().count()), (None, 1));
     assert_eq!(status.port("vm1").unwrap().name(), "pending");
+    assert_eq!(status.port_cause("vm1"), Some(PortCause::SwitchAway));
 
     switch.commit(Transaction::replace(small)).await.unwrap();
     switch.port_active("vm1").await.unwrap();
     assert_eq!(switch.status().problems().count(), 0);
+}
+
+#[test]
+fn checking_claims_keeps_to_the_limits_whichever_host_they_are_about() {
+    let daemon = Service::start(flowsnap(), "--embedded --host a --max-flows 9000");
+    let claimed = |host, rules, addresses: [u16; 2]| {
+        let port = |number: u16, count| {
+            let ips = Vec::from_iter((0..count).map(|it| workload::ipv4(1000 * number + it)));
+            json!({ "host": host, "network": "net", "mac": workload::mac(number), "ips": ips, "groups": ["g"] })
+        };
+        let rule = |n| json!({ "direction": "ingress", "remote_group": "g", "priority": n });
+        json!({
+            "hosts": { "a": {}, "b": {} },
+            "networks": { "net": {} },
+            "groups": { "g": { "rules": Value::from_iter((0..rules).map(rule)) } },
+            "ports": { "vm1": port(1, addresses[0]), "vm2": port(2, addresses[1]) },
+            "expect": { "c": { "from": "vm1", "to": "vm2", "protocol": "icmp", "verdict": "deny" } },
+        })
+    };
+    for host in ["a", "b"] {
+        for route in ["PUT /v1/config", "PUT /v1/config?owner=site"] {
+            let refused = daemon.request(route, claimed(host, 100, [100, 1])).with_code(400);
+            assert_mentions(&refused.to_string(), &["the limit is 9,000", "group `g`"]);
+        }
+    }
+    let socket = format!("--socket {} --dry-run", daemon.socket().display());
+    run("apply", &claimed("b", 100, [100, 1]), &socket).exits(2, &["the limit is 9,000"]);
+    let refused = daemon.request("PUT /v1/config", claimed("a", 0, [600, 600])).with_code(400);
+    assert_mentions(&refused.to_string(), &["expect.c", "250,000 pairs"]);
+    daemon.request("PUT /v1/config", claimed("a", 10, [10, 2])).version();
 }
 
 /// Puts into the state file what the first release, which had no limit, would have stored.

@@ -12,6 +12,8 @@ use crate::{Config, Endpoint, Expectation, Kind, MacAddr, Name, Port, Protocol};
 /// The first of the ports that clients choose for themselves.
 const CLIENT_PORT: u16 = 49152;
 const STRANGERS_MACS: u64 = 0x0eff_ff00_0000;
+/// Each address of one end is tried with each of the other, so a short claim can be much work.
+const MOST_PAIRS: usize = 250_000;
 
 /// One way in which the ends of a claim could connect.
 pub(super) struct Attempt {
@@ -29,6 +31,8 @@ pub(super) struct Scene {
     owners: Owners,
     /// By network and host.
     routers: HashMap<(Name, Option<Name>), (Name, MacAddr)>,
+    /// How many pairs of addresses the claims so far have had.
+    pairs: usize,
 }
 
 /// One end of a claim, with one of its addresses.
@@ -41,7 +45,12 @@ struct Party {
 
 impl Scene {
     pub(super) fn new(config: &Config) -> Self {
-        Self { config: config.clone(), owners: Owners::of(config), routers: HashMap::new() }
+        Self {
+            config: config.clone(),
+            owners: Owners::of(config),
+            routers: HashMap::new(),
+            pairs: 0,
+        }
     }
 
     /// Every pair of the ends' addresses, or why there is none.
@@ -55,17 +64,20 @@ impl Scene {
         if let &Endpoint::Address(address) = claim.to() {
             for sender in &senders {
                 let peers = self.peers(sender, address, &receivers);
+                self.count(peers.len())?;
                 pairs.extend(peers.into_iter().map(|peer| (sender.clone(), peer)));
             }
         }
         if let &Endpoint::Address(address) = claim.from() {
             for receiver in &receivers {
                 let peers = self.peers(receiver, address, &senders);
+                self.count(peers.len())?;
                 pairs.extend(peers.into_iter().map(|peer| (peer, receiver.clone())));
             }
         }
         if let (Endpoint::Port(_), Endpoint::Port(_)) = (claim.from(), claim.to()) {
             for sender in &senders {
+                self.count(receivers.len())?;
                 pairs.extend(receivers.iter().map(|receiver| (sender.clone(), receiver.clone())));
             }
         }
@@ -77,6 +89,16 @@ impl Scene {
             ));
         }
         Ok(attempts)
+    }
+
+    fn count(&mut self, pairs: usize) -> Result<(), String> {
+        self.pairs += pairs;
+        if self.pairs <= MOST_PAIRS {
+            return Ok(());
+        }
+        Err("with this one, the claims pass the limit of 250,000 pairs of addresses to try; \
+             give one address in place of a port that has many"
+            .to_owned())
     }
 
     /// The ports that an end stands for, once for each address.

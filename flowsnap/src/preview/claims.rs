@@ -1,11 +1,13 @@
 //! Checking a configuration's `expect`.
 
+use flowsnap_compile::USUAL_MAX_FLOWS;
 use flowsnap_engine::{broken_claim, gather_faults, is_dangling};
 
 use super::attempts::{Attempt, Scene};
 use super::fleet::Fleet;
 use super::journey::{End, Outcome, Reach};
-use crate::{Config, ConfigError, Expectation, Kind, Name, Verdict};
+use crate::compile::check_cost;
+use crate::{Config, ConfigError, ConfigErrorKind, Expectation, Kind, Name, Verdict};
 
 /// A claim that holds.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,11 +37,26 @@ impl Upheld {
 /// Of each host that has an end of a claim, it compiles the flows that the claim can meet.
 /// With no claims it is free.
 pub fn check_claims(config: &Config, host: Option<&str>) -> Result<Vec<Upheld>, ConfigError> {
+    check_claims_within(config, host, USUAL_MAX_FLOWS)
+}
+
+/// [`check_claims`], with another [limit on flows](crate::Builder::max_flows) for what it compiles.
+pub fn check_claims_within(
+    config: &Config,
+    host: Option<&str>,
+    max_flows: usize,
+) -> Result<Vec<Upheld>, ConfigError> {
     if config.expectations().is_empty() {
         return Ok(Vec::new());
     }
     // The user's own mistakes come first, and in the words that they get without claims.
-    crate::Snapshot::new(config, host)?;
+    let whole = crate::Snapshot::new(config, host)?;
+    let reword = |error: ConfigError| match error.kind() {
+        ConfigErrorKind::TooManyFlows => {
+            check_cost(&whole, config, max_flows).err().unwrap_or(error)
+        }
+        _ => error,
+    };
     let mut scene = Scene::new(config);
     let mut plans = Vec::new();
     let claims = config.expectations().iter();
@@ -48,6 +65,7 @@ pub fn check_claims(config: &Config, host: Option<&str>) -> Result<Vec<Upheld>, 
         plans.push((name, claim, scene.attempts(claim).map_err(unfit)?));
     }
     let mut fleet = Fleet::new(&scene.config, host);
+    fleet.max_flows = max_flows;
     // Claims between the same hosts go together, while those hosts' flows are at hand.
     plans.sort_by_cached_key(|(_, _, attempts)| {
         let host = |end: &End| scene.config.ports().get(end.port()?)?.host();
@@ -55,7 +73,7 @@ pub fn check_claims(config: &Config, host: Option<&str>) -> Result<Vec<Upheld>, 
     });
     let mut outcomes = Vec::new();
     for (name, claim, attempts) in plans {
-        outcomes.push((name, claim, furthest(&mut fleet, &attempts)?));
+        outcomes.push((name, claim, furthest(&mut fleet, &attempts).map_err(reword)?));
     }
     outcomes.sort_by_key(|&(name, ..)| name);
     let verdicts = outcomes.iter().map(|(name, claim, outcome)| judge(name, claim, outcome));

@@ -8,11 +8,13 @@
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
+use flowsnap_compile::Budget;
 use flowsnap_engine::fleet::{hosts_of, references};
 use flowsnap_engine::{Draft, Hosts, Numbering, Object, ObjectId, mark_as_stored};
 
 use super::Connection;
 use super::owners::Owners;
+use crate::compile::check_cost;
 use crate::{
     AddressSet, Config, ConfigError, Family, Kind, Name, Prefix, Snapshot, Transaction, Version,
 };
@@ -96,7 +98,8 @@ impl Source {
     }
 
     /// The excerpt for no connection. It fails if the host's own ports do not fit together.
-    pub(super) fn excerpt(&self, host: &Name) -> Result<Excerpt, ConfigError> {
+    /// It never grows past `max_flows`.
+    pub(super) fn excerpt(&self, host: &Name, max_flows: usize) -> Result<Excerpt, ConfigError> {
         let own = [None, Some(host.clone())].map(|host| self.ports_by_host.get(&host));
         let own = own.into_iter().flatten().flatten();
         let start = |ports: Vec<&Name>| {
@@ -113,7 +116,9 @@ impl Source {
             let port = self.config.ports().get(*name);
             port.is_some_and(|port| port.network().is_none() || !port.port_security())
         };
-        start(own.filter(is_open).collect())
+        let Excerpt { draft, large_sets } = start(own.filter(is_open).collect())?;
+        check_cost(&draft.snapshot(), &self.config, max_flows)?;
+        Ok(Excerpt { draft: draft.metered(Box::new(Budget::new(max_flows))), large_sets })
     }
 
     /// Copies the `wanted` objects that `part` lacks, and all that they refer to.

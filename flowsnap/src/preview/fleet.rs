@@ -31,6 +31,8 @@ pub(super) struct Fleet {
     clock: u64,
     /// How many flows have been derived.
     pub(super) work: usize,
+    /// For each host, and for all that are kept.
+    pub(super) max_flows: usize,
 }
 
 #[derive(Debug)]
@@ -75,7 +77,15 @@ impl Fleet {
             config.remove(Kind::Port, mirror.output());
         }
         let (source, needs) = (Source::new(config), Needs::default());
-        Self { source, home, needs, hosts: HashMap::new(), clock: 0, work: 0 }
+        Self {
+            source,
+            home,
+            needs,
+            hosts: HashMap::new(),
+            clock: 0,
+            work: 0,
+            max_flows: usize::MAX,
+        }
     }
 
     pub(super) fn config(&self) -> &Config {
@@ -106,6 +116,7 @@ impl Fleet {
         {
             kept.site = None;
         }
+        let has_grown = kept.site.is_none();
         let site = kept.site.get_or_insert_with(|| {
             let snapshot = kept.excerpt.snapshot();
             kept.program = kept.program.next(&snapshot);
@@ -114,7 +125,15 @@ impl Fleet {
             kept.dead_ends.iter().for_each(|&bridge| tracer.stop_at(bridge));
             Arc::new(Site { host: host.clone(), snapshot, tracer })
         });
-        Ok(Arc::clone(site))
+        let site = Arc::clone(site);
+        if has_grown && self.flows() > self.max_flows {
+            self.hosts.retain(|name, _| name == host);
+        }
+        Ok(site)
+    }
+
+    fn flows(&self) -> usize {
+        self.hosts.values().map(|it| it.program.flow_count()).sum()
     }
 
     fn add(&mut self, host: &Name) -> Result<(), ConfigError> {
@@ -123,13 +142,13 @@ impl Fleet {
             Snapshot::new(self.config(), Some(&self.home))?;
         }
         while self.hosts.len() > HOSTS_KEPT
-            && self.hosts.values().map(|it| it.program.flow_count()).sum::<usize>() > FLOWS_KEPT
+            && self.flows() > FLOWS_KEPT
             && let Some((_, oldest)) =
                 self.hosts.iter().map(|(name, it)| (it.last_used, name)).min()
         {
             self.hosts.remove(&oldest.clone());
         }
-        let excerpt = self.source.excerpt(host)?;
+        let excerpt = self.source.excerpt(host, self.max_flows)?;
         let (dead_ends, program) = (dead_ends(&excerpt.snapshot()), Program::default());
         self.hosts
             .insert(host.clone(), Kept { excerpt, dead_ends, program, site: None, last_used: 0 });

@@ -44,7 +44,7 @@ mod programs;
 mod tests;
 mod traffic;
 
-pub use claims::{Upheld, check_claims};
+pub use claims::{Upheld, check_claims, check_claims_within};
 pub use connection::Connection;
 pub use impact::{Effect, Impact};
 pub use programs::{programs, programs_within};

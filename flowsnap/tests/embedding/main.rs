@@ -2,4 +2,5 @@
 
 mod lifecycle;
 mod stalls;
+mod threads;
 mod translation;

@@ -45,8 +45,21 @@ pub struct Report {
     pub outage: Option<String>,
     /// The first of the things that its switch refuses.
     pub refusals: Vec<String>,
-    /// The first of the limits that it is past, and of the keys that it cannot act on.
+    /// More about the `refusals`, if there are any. Release 0.1.0 does not say it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused: Option<Refused>,
+    /// The first of the problems that it runs with, and of the keys that it cannot act on.
     pub problems: Vec<Problem>,
+}
+
+/// Which objects a switch refuses. It installs later revisions around them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Refused {
+    /// The newest revision that the switch has answered for. A later one may have the mend.
+    pub revision: Revision,
+    /// The first of them. What is about no object is laid at the host's own key.
+    pub objects: Vec<Problem>,
 }
 
 impl Report {
@@ -54,6 +67,12 @@ impl Report {
     pub fn has_installed(&self, revision: Revision) -> bool {
         let is_troubled = self.halted.is_some() || self.outage.is_some();
         self.installed_revision >= revision && !self.is_behind && !is_troubled
+    }
+
+    /// Whether its switch has seen `revision`, and still refuses something.
+    fn has_refusals_at(&self, revision: Revision) -> bool {
+        let answered = self.refused.as_ref().map_or(self.revision, |refused| refused.revision);
+        answered >= revision && !self.refusals.is_empty()
     }
 
     /// Whether a reader of the `earlier` report would learn nothing from this one.
@@ -180,18 +199,25 @@ impl Roster {
         self.live.iter().filter(move |(_, report)| !report.has_installed(revision))
     }
 
-    /// Each host that has come to `revision` and refuses one of the objects of `config`, with that.
-    pub fn refusing<'a>(
-        &'a self,
-        revision: Revision,
-        config: &'a Config,
-    ) -> impl Iterator<Item = (&'a String, &'a Problem)> {
-        let is_refusal = move |problem: &&Problem| match self.layout.parse(&problem.key) {
+    /// Each host that has come to `revision` and refuses one of the objects of `config`, or whose
+    /// switch does, with why.
+    pub fn refusing(&self, revision: Revision, config: &Config) -> BTreeMap<&String, String> {
+        let is_wanted = |problem: &&Problem| match self.layout.parse(&problem.key) {
             Key::Object((kind, name)) => !problem.in_effect && config.contains(kind, &name),
             _ => false,
         };
-        let current = self.live.iter().filter(move |(_, report)| report.revision >= revision);
-        current.filter_map(move |(host, it)| Some((host, it.problems.iter().find(is_refusal)?)))
+        let refusal = |host: &str, report: &Report| {
+            if let Some(Problem { key, error, .. }) = report.problems.iter().find(is_wanted) {
+                return Some(format!("it refuses {}: {error}", key.escape_debug()));
+            }
+            let error = match &report.refused {
+                Some(refused) => &refused.objects.iter().find(is_wanted)?.error,
+                None => report.refusals.first().filter(|_| config.contains(Kind::Host, host))?,
+            };
+            report.has_refusals_at(revision).then(|| error.clone())
+        };
+        let current = self.live.iter().filter(|(_, report)| report.revision >= revision);
+        current.filter_map(|(host, report)| Some((host, refusal(host, report)?))).collect()
     }
 
     /// The keys that are not acted on, by some host or by any.
@@ -205,8 +231,7 @@ impl Roster {
     pub async fn follow_until(&mut self, revision: Revision, etcd: &Etcd) -> etcd::Result<()> {
         let mut reports =
             etcd.watch(self.folder.clone()..format!("{}~", self.folder), self.read_at);
-        let has_hope = |report: &Report| report.revision < revision || report.refusals.is_empty();
-        while self.lagging(revision).any(|(_, report)| has_hope(report)) {
+        while self.lagging(revision).any(|(_, report)| !report.has_refusals_at(revision)) {
             for entry in reports.next().await? {
                 self.read_at = entry.revision;
                 self.take(entry);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use flowsnap::ovs::Mode;
-use flowsnap::preview::{Upheld, check_claims};
+use flowsnap::preview::{Upheld, check_claims_within};
 use flowsnap::{Config, ConfigError, Flowsnap, Kind, PortState};
 use flowsnap_engine::{check_as_change, check_owner};
 use serde_json::{Map, Value, json};
@@ -94,7 +94,9 @@ impl Apply {
         output.begin("Checking its claims");
         let claims = match self.skip_claims {
             true => Vec::new(),
-            false => check_claims(&config, target.host.name.as_deref())?,
+            false => {
+                check_claims_within(&config, target.host.name.as_deref(), target.limit.max_flows)?
+            }
         };
         let builder = target.builder(config).mode(Mode::Once);
         if self.dry_run && target.ovs.is_some() {

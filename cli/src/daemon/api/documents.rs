@@ -1,7 +1,7 @@
 //! `/v1/config`: the whole configuration.
 
 use axum::extract::State;
-use flowsnap::preview::check_claims;
+use flowsnap::preview::check_claims_within;
 use flowsnap::{Config, ConfigError, Transaction};
 use flowsnap_engine::{mark_as_restating, read_part, with_owned};
 
@@ -28,8 +28,8 @@ pub(super) async fn put(change: Change, body: Body) -> Answer {
     if !config.is_empty() {
         let host = change.daemon.switch.snapshot().host().cloned();
         if !change.scope().skip_claims {
-            let config = config.clone();
-            offload(move || Ok(check_claims(&config, host.as_deref())?)).await?;
+            let (config, max_flows) = (config.clone(), change.daemon.max_flows);
+            offload(move || Ok(check_claims_within(&config, host.as_deref(), max_flows)?)).await?;
         }
         let mut replacement = Transaction::replace(config);
         mark_as_restating(&mut replacement);
@@ -52,9 +52,10 @@ async fn put_owned(change: Change, body: Body, owner: String) -> Answer {
     // A change that comes between this and the commit is one that claims do not bind.
     if !change.scope().skip_claims && !part.expectations().is_empty() {
         let (now, part, owner) = (change.daemon.switch.snapshot(), part.clone(), owner.clone());
+        let max_flows = change.daemon.max_flows;
         offload(move || {
             let whole = with_owned(now.config(), &part, &owner)?;
-            Ok(claims::check(&part, &whole, now.host().map(|host| host.as_str()))?)
+            Ok(claims::check(&part, &whole, now.host().map(|host| host.as_str()), max_flows)?)
         })
         .await?;
     }

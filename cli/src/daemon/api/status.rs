@@ -38,6 +38,7 @@ fn describe(daemon: &Daemon) -> Value {
         "problems": Vec::from_iter(problems(&status, fleet.as_ref())),
         "warnings": Vec::from_iter(snapshot.config().warnings().iter().map(ToString::to_string)),
         "flows": status.flows(),
+        "max_flows": daemon.max_flows,
         "flow_mods": stats.ovs.flow_mods,
         "bundles": stats.ovs.bundles,
         "ovsdb_transactions": stats.ovs.ovsdb_transactions,

@@ -7,6 +7,7 @@ mod formats;
 mod lost_state;
 mod outages;
 mod owners;
+mod refusals;
 mod reports;
 mod traffic;
 

@@ -152,4 +152,10 @@ fn a_wait_fails_when_no_host_is_up_or_one_refuses_an_object() {
     };
     refuse("/flowsnap/ports/vm2").exits(1, &["h2: it refuses /flowsnap/ports/vm2: it is odd"]);
     refuse("/flowsnap/prots/vm2").text();
+
+    let revision = etcd.revision();
+    let report =
+        json!({ "revision": revision, "installed_revision": revision, "refusals": ["no"] });
+    etcd.put("/flowsnap/~status/h2", report);
+    apply(&etcd, &three_hosts(), "--wait").exits(1, &["h2: no"]);
 }

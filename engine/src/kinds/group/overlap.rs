@@ -72,9 +72,14 @@ impl Span<'_> {
             port.member_addresses().map(move |address| (name, network, address))
         });
         addresses.find_map(|(member, network, address)| {
-            let mut owners = owners.get(&address)?.iter();
-            let (other, twin) =
-                owners.find(|&(&it, _)| it != network && self.networks.contains(it))?;
+            let owners = owners.get(&address)?;
+            let is_rival = |&it: &&Name| it != network && owners.contains_key(it) && self.networks.contains(it);
+            // Thousands of tenants may have one address, and a group may span thousands of networks.
+            let other = match self.networks.len() < owners.len() {
+                true => self.networks.iter().copied().find(is_rival),
+                false => owners.keys().copied().find(is_rival),
+            }?;
+            let twin = owners.get(other)?;
             Some(format!(
                 "its member `{member}` on `{network}` and port `{twin}` on `{other}` both have {address}"
             ))

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use super::{Backoff, Member, Switch};
 use crate::fleet::etcd::{self, Etcd, Lease};
-use crate::fleet::roster::Report;
+use crate::fleet::roster::{Refused, Report};
 use crate::fleet::{Problem, own_ports};
 
 /// A burst of changes shares one write.
@@ -112,12 +112,20 @@ fn note_unreported(member: &Member, problem: Option<Problem>) {
 
 fn describe(member: &Member, engine: &Engine, switch: &impl Switch) -> Report {
     let (health, progress) = (switch.health(own_ports(&engine.snapshot())), member.progress());
-    // An excess must not pass for a refusal, at which an apply of any release stops waiting.
-    let excesses = health.excesses.into_iter().take(LISTED).map(|error| Problem {
-        key: member.cluster.layout.object(&(Kind::Host, member.name.clone())),
-        error,
-        in_effect: true,
-        is_foreign: false,
+    let host = (Kind::Host, member.name.clone());
+    let problem = |id, error: &String, in_effect| {
+        let (key, error) = (member.cluster.layout.object(id), error.clone());
+        Problem { key, error, in_effect, is_foreign: false }
+    };
+    // A notice must not pass for a refusal, at which an apply of any release stops waiting.
+    let notices = health.notices.iter().take(LISTED).map(|error| problem(&host, error, true));
+    let refused = (!health.refusals.is_empty()).then(|| {
+        let objects = health.refusals.iter().flat_map(|(error, objects)| {
+            let objects = objects.iter().chain(objects.is_empty().then_some(&host));
+            objects.map(|id| problem(id, error, false))
+        });
+        let revision = progress.installed_revision(health.settled_version);
+        Refused { revision, objects: objects.take(LISTED).collect() }
     });
     let quiet = progress.digest.is_some();
     let problems = progress.problems.iter().filter(|it| !(quiet && it.is_foreign));
@@ -125,6 +133,7 @@ fn describe(member: &Member, engine: &Engine, switch: &impl Switch) -> Report {
     let installed_revision = progress.installed_revision(health.installed_version);
     let is_well = installed_revision == progress.revision()
         && progress.halted.is_none()
+        && refused.is_none()
         && problems.is_empty();
     Report {
         format: NEWEST_FORMAT,
@@ -137,8 +146,9 @@ fn describe(member: &Member, engine: &Engine, switch: &impl Switch) -> Report {
         flows: health.flows,
         pending_ports: health.pending_ports,
         outage: health.outage,
-        refusals: health.refusals.into_iter().take(LISTED).collect(),
-        problems: excesses.chain(problems).collect(),
+        refusals: health.refusals.iter().take(LISTED).map(|(error, _)| error.clone()).collect(),
+        refused,
+        problems: notices.chain(problems).collect(),
         halted: progress.halted,
     }
 }

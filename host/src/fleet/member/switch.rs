@@ -2,6 +2,8 @@
 
 use flowsnap_engine::{Name, Version};
 
+use crate::fleet::Id;
+
 /// The switch that a host reports on.
 pub trait Switch: Send + Sync + 'static {
     /// The newest version that it has confirmed.
@@ -26,8 +28,10 @@ pub struct Health {
     pub pending_ports: usize,
     /// Why it is not connected.
     pub outage: Option<String>,
-    /// What it refuses.
-    pub refusals: Vec<String>,
-    /// The limits that its configuration is past.
-    pub excesses: Vec<String>,
+    /// The version that the `refusals` are of.
+    pub settled_version: Option<Version>,
+    /// What it refuses, each with the objects that it is known to be about.
+    pub refusals: Vec<(String, Vec<Id>)>,
+    /// The problems that keep no version from being installed, such as a limit that is passed.
+    pub notices: Vec<String>,
 }
