@@ -9,6 +9,7 @@ use flowsnap_flow::{Action, Field, Flow, Key, MacAddr, OfPort, TableId};
 use crate::Question;
 use crate::features::entry::NETWORK;
 use crate::features::firewall::ZONE;
+use crate::features::flooding::BROADCAST;
 use crate::features::neighbours::{self, NEIGHBOUR};
 use crate::features::provider;
 use crate::features::switching::DESTINATION;
@@ -75,6 +76,12 @@ impl<'a> Directory<'a> {
     pub fn switch_on(self, network: &Name) -> Option<Vec<Action>> {
         let id = self.compiled.local.networks.id(network)?;
         Some(vec![Action::set(NETWORK, id.get()), DESTINATION.run()])
+    }
+
+    /// The actions that flood a frame on `network`, even one that this host would answer.
+    pub fn flood_on(self, network: &Name) -> Option<Vec<Action>> {
+        let id = self.compiled.local.networks.id(network)?;
+        Some(vec![Action::set(NETWORK, id.get()), BROADCAST.run()])
     }
 
     /// The actions that send a frame straight to the guest that `packet` came in from.

@@ -28,7 +28,7 @@ pub fn announce(program: &Program, flow: &Flow) -> Option<Outgoing> {
         IpAddr::V4(own) => frame::arp(ArpOperation::REQUEST, (mac, own), (MacAddr::BROADCAST, own)),
         IpAddr::V6(own) => advertisement((mac, own), frame::all_nodes(), 0),
     };
-    Some(Outgoing { frame: frame?, actions: directory.switch_on(directory.network(network)?)? })
+    Some(Outgoing { frame: frame?, actions: directory.flood_on(directory.network(network)?)? })
 }
 
 /// The answer to a neighbour solicitation, whose target has `mac`.

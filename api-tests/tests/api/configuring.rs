@@ -1,6 +1,6 @@
 //! Building a configuration in code, and reading it back.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use flowsnap::*;
 
@@ -8,6 +8,10 @@ const TEXT: &str = r#"
 hosts.rack1.vtep = "192.0.2.1"
 networks.blue.vni = 100
 networks.public.provider = { bridge = "br-ex", vlan = 200 }
+networks.green.subnets = [{ prefix = "10.1.0.0/24", gateway = "10.1.0.1" }]
+routers.edge.networks = ["green"]
+balancers.shop = { router = "edge", address = "10.9.0.1", port = 80, backends = ["10.1.0.5:8080"] }
+services.about = { port = "calls", addresses = ["192.0.2.254"], callers = "100.64.0.0/24" }
 address_sets.admins.addresses = ["198.51.100.0/24"]
 flow_sets.mine = { bridge = "br0", flows = ["udp,actions=drop"] }
 mirrors.watch = { ports = ["uplink"], direction = "from", output = "tap" }
@@ -27,6 +31,7 @@ rules = [
 ]
 
 [ports]
+calls.bridge = "br-int"
 uplink = { bridge = "br1", interface = "eth1", trunks = [7], mtu = 9000, bfd.enable = "true" }
 tap = { bridge = "br1", type = "internal", ofport = 9 }
 access = { bridge = "br1", type = "vxlan", tag = 7, options.remote_ip = "192.0.2.7" }
@@ -52,6 +57,14 @@ fn built() -> Config {
     config.put("rack1", Host::at([192, 0, 2, 1]));
     config.put("blue", Network::overlay(100));
     config.put("public", Network::provided_by("br-ex", Some(200)));
+    let subnet = Subnet::new(prefix("10.1.0.0/24")).with_gateway([10, 1, 0, 1]);
+    config.put("green", Network::local().subnet(subnet));
+    config.put("edge", Router::new().network("green"));
+    let backend = SocketAddr::from(([10, 1, 0, 5], 8080));
+    config.put("shop", Balancer::on_router("edge", ([10, 9, 0, 1], 80).into()).backend(backend));
+    config.put("calls", Port::plain("br-int"));
+    config
+        .put("about", Service::behind("calls", prefix("100.64.0.0/24")).address([192, 0, 2, 254]));
     config.put("admins", AddressSet::new().address(prefix("198.51.100.0/24")));
     config.put("mine", FlowSet::new("br0", ["udp,actions=drop".parse().unwrap()]));
     config.put("watch", Mirror::to("tap").port("uplink").with_direction(MirrorDirection::From));

@@ -17,7 +17,7 @@ use crate::pipeline::{
 };
 
 /// Where does a broadcast go?
-pub(super) const BROADCAST: Stage = Stage::named("broadcast");
+pub(crate) const BROADCAST: Stage = Stage::named("broadcast");
 /// Where does a frame for an unknown MAC go?
 pub(super) const UNKNOWN: Stage = Stage::named("unknown").losing("no port has its destination MAC");
 /// Which profiles have ports in this chunk?

@@ -53,7 +53,8 @@ features! {
 /// from 0, the second those from 10, and so on.
 ///
 /// Cached flows come back from `ct` to a table's number, also while flowsnap is upgraded. So the
-/// stages `connection`, `recorded`, `translated`, `masked`, `unmasked` and `answered` must keep their places.
+/// stages `connection`, `recorded`, `destination`, `translated`, `masked`, `unmasked` and `answered`
+/// must keep their places.
 #[rustfmt::skip]
 pub(crate) const TABLES: &[&[&str]] = &[
     &["entry", "tunnel peer", "tunnel key", "frame"],

@@ -10,6 +10,7 @@ use super::routing::FORWARDING;
 use super::{Way, address_fields, bound, from_outside, start_afresh, swap};
 use crate::Origin;
 use crate::features::entry::on_network;
+use crate::features::firewall::{ZONE, in_zone, recirculate};
 use crate::features::switching::DESTINATION;
 use crate::incremental::Id;
 use crate::macs::GATEWAY_MAC;
@@ -73,7 +74,7 @@ impl Feature for Addresses {
 }
 
 /// Echo requests, and the action that makes a reply of one.
-fn echo(family: Family) -> (Match, Action) {
+pub(super) fn echo(family: Family) -> (Match, Action) {
     let (number, field, request, reply) = match family {
         Family::Ipv4 => (ip_proto::ICMP, Field::IcmpType, 8u8, 0u8),
         Family::Ipv6 => (ip_proto::ICMPV6, Field::Icmpv6Type, 128, 129),
@@ -82,20 +83,26 @@ fn echo(family: Family) -> (Match, Action) {
 }
 
 fn own_address(sink: &mut Sink<'_>, family: Family) {
+    let (request, make_reply) = echo(family);
     let turn_round = [
         &[metered(), Action::set(Field::IpTtl, ANSWERS_TTL)][..],
         &swap((Field::EthSrc, Field::EthDst)),
         &swap(address_fields(family)),
         &start_afresh(),
-        &[DESTINATION.run()],
     ]
     .concat();
-    let (request, make_reply) = echo(family);
-    let reply = [&[make_reply][..], &turn_round].concat();
-    sink.fixed(OWN_ADDRESS, 40, "the router answers ping", request, reply);
+    let mut add = |priority, fact, packets: Match, edit: &[Action]| {
+        let untracked = [edit, &turn_round, &[DESTINATION.run()]].concat();
+        sink.fixed(OWN_ADDRESS, priority + 1, fact, packets.clone().with(ZONE, 0u32), untracked);
+        // Only the slow path can make the reply, and on the kernel a `ct` there finds nothing. This one
+        // hands the reply back to the datapath, for those that follow.
+        let tracked = [edit, &turn_round, &recirculate(in_zone(), DESTINATION)].concat();
+        sink.fixed(OWN_ADDRESS, priority, fact, packets, tracked);
+    };
+    add(40, "the router answers ping", request, &[make_reply]);
     if family == Family::Ipv4 {
         let rest = later_fragments(protocol(family, ip_proto::ICMP));
-        sink.fixed(OWN_ADDRESS, 41, "it may be the rest of a large ping", rest, turn_round);
+        add(42, "it may be the rest of a large ping", rest, &[]);
     }
     // A scan from outside must not use up the meter that next hops' answers come through. A
     // traceroute's last probe arrives with a TTL of 1.

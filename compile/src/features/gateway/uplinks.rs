@@ -7,7 +7,7 @@ use flowsnap_engine::{Family, Kind, Name, Network, Prefix, Uplink, router_zones}
 use flowsnap_flow::protocol::ct_state::{INVALID, RELATED, REPLY, TRACKED};
 use flowsnap_flow::{Action, Ct, Field, Match, NatKind};
 
-use super::addresses::answer_for;
+use super::addresses::{answer_for, echo};
 use super::balancing::BALANCER;
 use super::next_hops::{ANNOUNCED, ASKED, answers, ask_as, know};
 use super::routing::{
@@ -15,7 +15,9 @@ use super::routing::{
     route_and_forward,
 };
 use super::translation::{FORGET, existing_nat, nat, pass_through};
-use super::{FROM_OUTSIDE, PASSAGE, ROUTER, Way, bound, from, from_outside, in_router, to};
+use super::{
+    FROM_OUTSIDE, PASSAGE, ROUTED_HERE, ROUTER, Way, bound, from, from_outside, in_router, to,
+};
 use crate::Origin;
 use crate::features::entry::{NETWORK, on_network};
 use crate::features::firewall::{JUDGED, ZONE, in_zone, mark, state};
@@ -24,7 +26,7 @@ use crate::features::switching::DESTINATION;
 use crate::features::{overlay, provider};
 use crate::incremental::{Id, Sign, Tally};
 use crate::macs::{GATEWAY_MAC, host_mac};
-use crate::pipeline::matches::{FAMILIES, ip, unfragmented};
+use crate::pipeline::matches::{FAMILIES, from_port, ip, unfragmented};
 use crate::pipeline::{
     Change, Clients, DROP, Feature, Leg, LocalRouter, Scope, Sink, Stage, USUAL, uplink_address,
     uplink_mac,
@@ -275,7 +277,12 @@ impl<'a> Site<'a> {
         let origin = Origin::router(self.router.name);
         sink.flow(DESTINATION, USUAL + 1, origin, frames, come_in(self.router.id));
         let addresses = BTreeSet::from_iter(self.uplink.ips());
-        addresses.into_iter().for_each(|&address| self.add_address(sink, address));
+        for &address in addresses {
+            self.add_address(sink, address);
+            // It belongs to no connection, and its reply needs the pass that looking it up would take.
+            let pings = echo(Family::of(address)).0.and(&to(address)).and(&from_port(ROUTED_HERE));
+            self.add(sink, INBOUND, 41, unfragmented(pings), &route_and_forward());
+        }
     }
 
     /// Has the uplink answer for `address`, and translate what comes for it.

@@ -36,6 +36,16 @@ on_both_switches! {
         }
     }
 
+    fn an_uplink_answers_pings_from_outside_and_from_another_routers_guests(lab) {
+        lab.apply(&site(&[(WEB, CLOSED), (APP, &format!("{CLOSED}\npublic_ip = '198.51.100.21'"))]));
+        let reply = leaves(BLOG_V4, BLOG_V4, ISP.v4).ttl(64).echo_reply(3);
+        lab.turns(("isp", arrives(BLOG_V4, ISP.v4, BLOG_V4).echo_request(3)), ("isp", reply));
+        for guest in [WEB, APP, WEB, APP] {
+            let reply = guest.gets(1, BLOG_V4, guest.v4).echo_reply(3);
+            lab.turns((guest.name, guest.sends(guest.v4, BLOG_V4).echo_request(3)), (guest.name, reply));
+        }
+    }
+
     fn a_packet_is_routed_on_its_senders_host_and_crosses_one_tunnel(lab) {
         lab.apply(&site(&[(WEB, OPEN), (DB, "host = 'far'")]));
         for of in VERSIONS {

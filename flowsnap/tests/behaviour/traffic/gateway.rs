@@ -180,6 +180,9 @@ fn ping_and_traceroute_cross_the_router_and_each_translation() {
         ping(from, to);
         assert_eq!(hops(from, to), [way, &[to]].concat(), "to {to}");
     }
+    for size in [56, 3000] {
+        app.run(format!("ping -c 2 -i 0.1 -w {} -s {size} 10.1.0.1", DEADLINE.as_secs()));
+    }
     Path { from: far, to: app, address: address("10.1.0.12") }.assert_no_ping();
 }
 
