@@ -14,6 +14,7 @@ use flowsnap_testkit::{DEADLINE, Namespace, transfer, wait_until};
 
 use super::leases::{dhcpcd, udhcpc};
 use super::machine::{Machine, Path, bridge};
+use crate::lab::kernel_is_chosen;
 
 const SITE: &str = "
 hosts = { h1.vtep = '192.0.2.1', h2.vtep = '192.0.2.2' }
@@ -180,7 +181,8 @@ fn ping_and_traceroute_cross_the_router_and_each_translation() {
         ping(from, to);
         assert_eq!(hops(from, to), [way, &[to]].concat(), "to {to}");
     }
-    for size in [56, 3000] {
+    // On the kernel a router answers no ping in fragments, as docs/gateway.md says.
+    for size in [1400, 3000].into_iter().filter(|&size| size < 1450 || !kernel_is_chosen()) {
         app.run(format!("ping -c 2 -i 0.1 -w {} -s {size} 10.1.0.1", DEADLINE.as_secs()));
     }
     Path { from: far, to: app, address: address("10.1.0.12") }.assert_no_ping();
