@@ -16,6 +16,7 @@ use crate::megaflow::{Maker, Megaflow, Question};
 use crate::packet::{Outer, Packet};
 use crate::step::{Egress, PassId, Step};
 use crate::switch::{Loaded, Shared};
+use crate::trail::{Trail, Trails};
 use crate::{Delivery, Loss, Outcome};
 
 /// How often a packet may go round again, as in the switch's userspace datapath.
@@ -70,12 +71,19 @@ pub struct Handler {
     reader: Reader<Loaded>,
     /// Made at the first miss, which a handler for one frame may never have.
     maker: Option<Box<Maker>>,
+    trails: Trails,
     stripe: usize,
 }
 
 impl Handler {
     pub(crate) fn new(shared: Arc<Shared>, stripe: usize) -> Self {
-        Self { reader: shared.cache.reader(), maker: None, stripe, shared }
+        Self {
+            reader: shared.cache.reader(),
+            maker: None,
+            trails: Trails::default(),
+            stripe,
+            shared,
+        }
     }
 
     /// Handles a frame to its end. All of its passes see one program: the newest when it came in.
@@ -85,13 +93,15 @@ impl Handler {
 
     fn handle(&mut self, entrance: &Entrance, frame: &[u8]) -> Outcome {
         let (stripe, serial) = (self.stripe, self.shared.counters.arrival());
-        let mut journey = self.journey(serial);
+        let mut journey = self.journey(serial, frame);
         match entrance.resolve(&journey.view.installed.program.datapath) {
             Some((port, outer)) => {
+                journey.trail.prefetch();
                 journey.begin(port.bridge, &mut Packet::new(frame, serial, port.number, outer));
             }
             None => journey.lose(Loss::NoIngress),
         }
+        journey.trail.end();
         if !journey.answers.is_empty() {
             journey.send_answers();
         }
@@ -100,21 +110,23 @@ impl Handler {
     }
 
     pub(crate) fn tick(&mut self) -> Outcome {
-        let mut journey = self.journey(self.shared.counters.arrivals());
+        let mut journey = self.journey(self.shared.counters.arrivals(), &[]);
         journey.answers = journey.shared.answering.tick(journey.view.installed, journey.moment.now);
         journey.send_answers();
         journey.outcome
     }
 
     #[inline]
-    fn journey(&mut self, serial: u64) -> Journey<'_> {
-        let Self { shared, reader, maker, .. } = self;
+    fn journey(&mut self, serial: u64, frame: &[u8]) -> Journey<'_> {
+        let Self { shared, reader, maker, trails, .. } = self;
+        let trail = trails.of(frame);
         let view = reader.view(&shared.cache);
         Journey {
             shared,
             maker,
             moment: Moment { now: shared.clock.now(), generation: view.installed.generation },
             view,
+            trail,
             passes: Passes::default(),
             answers: Vec::new(),
             outcome: Outcome { serial, deliveries: Vec::new(), loss: None, damage: None },
@@ -154,6 +166,7 @@ struct Journey<'a> {
     shared: &'a Shared,
     view: View<'a, Loaded>,
     maker: &'a mut Option<Box<Maker>>,
+    trail: Trail<'a>,
     moment: Moment,
     passes: Passes,
     /// What the responder has yet to send.
@@ -199,6 +212,7 @@ impl Journey<'_> {
         let (entry, source) = self.view.flow(
             (way, key.words()),
             now,
+            &mut self.trail,
             |flow| flow.holds(now),
             |program, stale| {
                 let question = Question { way, start: beginning.start(), packet: key };
@@ -247,7 +261,7 @@ impl Journey<'_> {
             match step {
                 Step::Track(request) => {
                     if let Some(fragments) =
-                        self.shared.conntrack.track(packet, request, self.moment)
+                        self.shared.conntrack.track(packet, request, self.moment, &mut self.trail)
                     {
                         if fragments.is_empty() {
                             self.lose(Loss::Held);

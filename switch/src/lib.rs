@@ -40,6 +40,7 @@ mod revalidation;
 mod step;
 mod switch;
 mod sync;
+mod trail;
 mod workers;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};

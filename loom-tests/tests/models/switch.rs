@@ -111,7 +111,8 @@ impl Switch {
         let view = reader.view(&self.0);
         let translate =
             |program: &Program, cached: Option<&Flow>| program.translate(packet, cached);
-        let (entry, source) = view.flow((WAY, &[packet]), Duration::ZERO, |_| true, translate);
+        let (entry, source) =
+            view.flow((WAY, &[packet]), Duration::ZERO, &mut (), |_| true, translate);
         assert_eq!(entry.flow.verdict, view.installed.program.verdict(packet));
         source
     }

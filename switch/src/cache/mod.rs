@@ -24,6 +24,7 @@ use std::time::Duration;
 
 use editor::Editor;
 pub use entry::{Entry, Flow, Way, second};
+pub use table::Reads;
 use table::Table;
 
 use crate::sync::cell::{self, Cached, Publisher, Watcher};
@@ -246,11 +247,12 @@ impl<'a, P: Program> View<'a, P> {
         &self,
         (way, packet): (Way, &[u64]),
         now: Duration,
+        reads: &mut impl Reads,
         holds: impl Fn(&P::Flow) -> bool,
         translate: impl FnOnce(&P, Option<&P::Flow>) -> Option<P::Flow>,
     ) -> Answer<'a, P::Flow> {
         let (generation, now, mut stale) = (self.installed.generation, second(now), None);
-        let hit = self.table.find(way, packet, |entry| {
+        let hit = self.table.find(way, packet, reads, |entry| {
             let is_right = entry.is_right_for(generation) && holds(&entry.flow);
             if !is_right && !entry.is_removed() {
                 stale = Some(entry);

@@ -13,6 +13,16 @@ use std::sync::Arc;
 use super::entry::{Entry, Mask, Way};
 use crate::sync::{Hashing, OnceLock};
 
+/// Hears which memory a lookup reads.
+pub trait Reads {
+    /// The lookup reads `value`.
+    fn read<T: ?Sized>(&mut self, value: &T);
+}
+
+impl Reads for () {
+    fn read<T: ?Sized>(&mut self, _: &T) {}
+}
+
 /// Values by hash, any number for each. At least half of the slots stay empty.
 struct Slots<T>(Box<[Slot<T>]>);
 
@@ -33,6 +43,13 @@ impl<T> Slots<T> {
             step += 1;
             &self.0[place]
         })
+    }
+
+    /// So many slots from where the path of this hash begins.
+    #[inline]
+    fn near(&self, hash: u32, count: usize) -> &[Slot<T>] {
+        let rest = &self.0[hash as usize & (self.0.len() - 1)..];
+        &rest[..count.min(rest.len())]
     }
 
     #[inline]
@@ -89,10 +106,16 @@ impl<F> Table<F> {
         &'t self,
         way: Way,
         packet: &[u64],
+        reads: &mut impl Reads,
         mut wanted: impl FnMut(&'t Arc<Entry<F>>) -> bool,
     ) -> Option<&'t Arc<Entry<F>>> {
-        for mask in self.masks.get(self.hash(way, iter::empty())) {
-            for entry in self.flows.get(self.hash(way, mask.apply(packet))) {
+        let hash = self.hash(way, iter::empty());
+        reads.read(self.masks.near(hash, 4));
+        for mask in self.masks.get(hash) {
+            let hash = self.hash(way, mask.apply(packet));
+            reads.read(self.flows.near(hash, 1));
+            for entry in self.flows.get(hash) {
+                reads.read::<Entry<F>>(entry);
                 if entry.way == way
                     && Arc::ptr_eq(&entry.mask, mask)
                     && mask.apply(packet).zip(&entry.values).all(|(one, other)| one == *other)

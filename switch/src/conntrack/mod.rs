@@ -35,8 +35,10 @@ pub(super) use request::Request;
 use tuple::{Role, Tuple};
 use zone::{Finding, Query, Zone};
 
+use super::cache::Reads;
 use super::frame::Ethernet;
 use super::packet::Packet;
+use super::trail::Trail;
 
 /// Zones are made this many at a time, when one of them is first used.
 const PAGE: usize = 256;
@@ -124,6 +126,7 @@ impl Conntrack {
         packet: &mut Packet,
         request: &Request,
         moment: Moment,
+        trail: &mut Trail<'_>,
     ) -> Option<Vec<Packet>> {
         self.clean(usize::from(request.zone) % SHARES, moment.now);
         if packet.identity.is_none() {
@@ -136,7 +139,9 @@ impl Conntrack {
             packet.identity = Some(Identity(ip.and_then(|ip| Tuple::of(frame, &ip, trusting))));
         }
         let identity = packet.identity.as_ref().unwrap_or(&Identity(None));
-        let found = self.ask(&mut lock(self.zone(request.zone)), identity, packet, request, moment);
+        let zone = self.zone(request.zone);
+        trail.read(zone);
+        let found = self.ask(&mut lock(zone), identity, packet, request, moment, trail);
         mark(packet, request, &found);
         None
     }
@@ -161,7 +166,7 @@ impl Conntrack {
                 let trusting = self.trusts_checksums.load(Relaxed);
                 let whole =
                     Identity(whole.and_then(|(bytes, ip)| Tuple::of(&bytes, &ip, trusting)));
-                let found = self.ask(&mut zone, &whole, packet, request, moment);
+                let found = self.ask(&mut zone, &whole, packet, request, moment, &mut ());
                 drop(zone);
                 fragments.iter_mut().for_each(|fragment| mark(fragment, request, &found));
                 Some(fragments)
@@ -177,6 +182,7 @@ impl Conntrack {
         packet: &Packet,
         action: &Request,
         Moment { now, generation }: Moment,
+        reads: &mut impl Reads,
     ) -> (Finding, Option<Rewrite>) {
         let Some((tuple, role)) = identity.as_ref().filter(|_| generation >= zone.since) else {
             return (Finding::INVALID, None);
@@ -185,7 +191,7 @@ impl Conntrack {
         let translated = here.map(|it| &it.finding).filter(|finding| finding.nat_state() != 0);
         let has_room = action.commit && self.len() < MAX_CONNECTIONS;
         let query = Query { tuple, role, action, translated, has_room, now };
-        self.counting(zone, |zone| zone.track(&query))
+        self.counting(zone, |zone| zone.track(&query, reads))
     }
 
     #[inline]

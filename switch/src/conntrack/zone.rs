@@ -16,6 +16,7 @@ use super::connection::{Connection, Progress};
 use super::fragments::Fragments;
 use super::nat::{self, Rewrite};
 use super::tuple::{Role, Tuple};
+use crate::cache::Reads;
 
 // In the order in which a packet needs them.
 #[derive(Debug, Default)]
@@ -96,11 +97,16 @@ impl Zone {
     }
 
     #[inline]
-    pub(super) fn track(&mut self, query: &Query) -> (Finding, Option<Rewrite>) {
+    pub(super) fn track(
+        &mut self,
+        query: &Query,
+        reads: &mut impl Reads,
+    ) -> (Finding, Option<Rewrite>) {
         let Some((place, is_reply)) = self.connection_of(query) else { return self.open(query) };
         let Some(connection) = self.connections.get_bucket_mut(place) else {
             return self.open(query);
         };
+        reads.read::<Connection>(connection);
         let direction = if is_reply { ct_state::REPLY } else { 0 };
         let state = match query.role {
             Role::Error => ct_state::RELATED | direction,
