@@ -3,16 +3,15 @@
 use std::process::Command;
 use std::{fs, thread};
 
-use crate::command::{flowsnap, output};
+use crate::command::output;
 
-/// A table of the hardware, and of the versions of flowsnap and its peers.
+/// A table of the hardware, and of the versions of the compiler and the peers.
 pub fn table() -> String {
     let cores = thread::available_parallelism().expect("a number of cores");
     let processor = setting("/proc/cpuinfo", "model name", ':');
     let rows = [
         ("Processor", format!("{cores} cores of {processor}")),
         ("System", setting("/etc/os-release", "PRETTY_NAME", '=')),
-        ("flowsnap", version(flowsnap())),
         ("Rust", version(Command::new("rustc"))),
         ("Open vSwitch", version(Command::new("ovs-vsctl"))),
         ("OVN", version(Command::new("ovn-nbctl"))),

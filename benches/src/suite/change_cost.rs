@@ -6,19 +6,21 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
-use flowsnap::{Flowsnap, Transaction};
+use flowsnap::flow::Flow;
+use flowsnap::{FlowSet, Flowsnap, Transaction};
 use flowsnap_engine::block_on;
 
 use super::Options;
 use crate::command::{Finished, flowsnap, metered};
 use crate::figure::{Figure, grouped};
 use crate::fleet;
-use crate::library::start_embedded;
+use crate::library::{read, start_embedded};
 use crate::measure::{median, timed};
 use crate::probe::{FIRST_RELEASE, beside_first_release};
 use crate::report::{Goal, Report};
 
 const FEW: usize = 300;
+const MANY_FLOWS: usize = 100_000;
 const LONE_CHANGES: usize = 1000;
 const BURST_PORTS: usize = 10_000;
 
@@ -45,6 +47,11 @@ pub(super) fn run(options: Options) -> Report {
     report
         .row(format!("One port's change beside {} ports", grouped(many)), beside_many)
         .grown_from(&format!("beside {FEW}"), beside_few)
+        .goal(Goal::Within(3.0));
+
+    report
+        .row(format!("One flow's change in a set of {}", grouped(MANY_FLOWS)), edit(MANY_FLOWS))
+        .grown_from(&format!("of {FEW}"), edit(FEW))
         .goal(Goal::Within(3.0));
 
     let bursts: Vec<_> = (0..options.runs.max(7)).map(|_| burst()).collect();
@@ -80,6 +87,21 @@ fn lone_change(switch: &Flowsnap, guests: usize) -> Duration {
     let chosen = (0..LONE_CHANGES / 2).map(|turn| turn * 7919 % guests);
     let changes = chosen.flat_map(|guest| [fleet::departure(guest), fleet::arrival(guest)]);
     median(changes.map(|change| timed(|| install(switch, change))))
+}
+
+/// The median time from submitting other actions for one flow of a set until they are installed.
+fn edit(flows: usize) -> Duration {
+    let flow = |number: usize, table: usize| -> Flow {
+        format!("reg0={number},actions=resubmit(,{table})").parse().expect("a flow")
+    };
+    let mut config = read("bridges.br0.mode = 'flows'");
+    config.put("set", FlowSet::new("br0", (0..flows).map(|number| flow(number, 1))));
+    let switch = start_embedded(config);
+    median((0..LONE_CHANGES).map(|turn| {
+        let mut change = Transaction::new();
+        change.put_flows("set", [flow(turn * 7919 % flows, 2 + turn / FEW)]);
+        timed(|| install(&switch, change))
+    }))
 }
 
 /// The times until every port has come and gone in the snapshot, and on the switch. All are

@@ -19,8 +19,8 @@ const FRAMES_AT_ONCE: usize = 50;
 const ROUNDS: usize = 40;
 
 pub(super) fn run(options: Options) -> Report {
-    let guests = options.size.unwrap_or(10_000);
-    let [ours, first] = beside_first_release("frames", guests, options.runs);
+    let (guests, runs) = (options.size.unwrap_or(10_000), options.runs.max(5));
+    let [ours, first] = beside_first_release("frames", guests, runs);
     let mut report = Report::default();
     let mut both = |what, name, figure: fn(f64) -> Figure, goal| {
         let row = report.row(what, figure(ours.get(name)));
@@ -38,7 +38,7 @@ pub(super) fn run(options: Options) -> Report {
     }
     let program = flowsnap::compile(&fleet::config(guests), None).expect("a valid fleet");
     let peers = [
-        ("Open vSwitch", on_open_vswitch(&program, options.runs).into()),
+        ("Open vSwitch", on_open_vswitch(&program, runs).into()),
         (FIRST_RELEASE, Time(first.get("between_two"))),
     ];
     for (peer, time) in peers {
@@ -89,16 +89,16 @@ fn time_of_a_frame(switch: &Switch, datagrams: &[&Datagram]) -> (Duration, f64) 
     switch.appctl("dpif-netdev/pmd-stats-clear");
     let start = Instant::now();
     (0..ROUNDS).for_each(|_| round());
-    let (stats, time) = (switch.appctl("dpif-netdev/pmd-stats-show"), start.elapsed());
-    let count = |name| counter(&stats, name);
-    let (busy, frames) = (count("processing cycles:"), count("packets received:"));
-    let share = busy / (busy + count("idle cycles:"));
-    (time.mul_f64(share / frames), 1.0 + count("packet recirculations:") / frames)
+    let (stats, time) = (switch.appctl("dpif-netdev/pmd-perf-show"), start.elapsed());
+    let after = |label| number_after(&stats, label);
+    // As in `Rx packets: 40000 (90 Kpps, 1234 cycles/pkt)`, which counts only busy cycles.
+    let share = after("Kpps,") / after("Used TSC cycles:");
+    (time.mul_f64(share), after("Datapath passes:") / after("Rx packets:"))
 }
 
-/// A counter of the poll-mode thread, which is listed first.
-fn counter(stats: &str, name: &str) -> f64 {
-    let rest = stats.lines().find_map(|line| line.trim().strip_prefix(name));
+/// A figure of the poll-mode thread, which is listed first.
+fn number_after(stats: &str, label: &str) -> f64 {
+    let rest = stats.split_once(label).map(|(_, rest)| rest);
     let number = rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok());
-    number.unwrap_or_else(|| panic!("no `{name}` in {stats}"))
+    number.unwrap_or_else(|| panic!("no `{label}` in {stats}"))
 }
