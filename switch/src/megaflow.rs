@@ -1,12 +1,13 @@
 //! A translation, kept for every packet that agrees with the first on the bits of its mask.
 
 use std::fmt;
+use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
 
 use flowsnap_flow::Key;
 use flowsnap_xlate::{
-    BridgeId, Consulted, Continuation, Datapath, Start, Translation, Translator, Verdict, prefetch,
+    BridgeId, Consulted, Continuation, Datapath, Start, Translation, Translator, Verdict,
 };
 use smallvec::SmallVec;
 
@@ -51,11 +52,16 @@ impl Origin {
         Question { way: self.way, start, packet: &self.packet }
     }
 
-    /// Prefetches what it keeps on the heap.
-    pub(crate) fn prefetch(&self) {
-        prefetch(self.translation.actions());
-        prefetch(self.translation.continuations());
-        self.consulted.prefetch();
+    /// Reads a little of each cache line that translating it again will need. Done for several flows
+    /// in a row, their waits for memory overlap.
+    pub(crate) fn preload(&self) {
+        const WORDS_IN_A_LINE: usize = 8;
+        for key in [&self.packet, self.translation.mask()] {
+            black_box(key.words().iter().step_by(WORDS_IN_A_LINE).fold(0, |all, word| all | word));
+        }
+        self.translation.actions().iter().for_each(|action| _ = black_box(*action));
+        self.translation.continuations().iter().for_each(Continuation::preload);
+        self.resumes.iter().for_each(Continuation::preload);
     }
 }
 

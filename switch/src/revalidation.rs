@@ -4,7 +4,6 @@ use std::iter::Sum;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flowsnap_xlate::prefetch;
 use rayon::prelude::*;
 
 use crate::cache::{Entry, Refreshed};
@@ -16,7 +15,7 @@ pub(crate) const MAX_IDLE: Duration = Duration::from_secs(10);
 /// No more flows than these are worth sharing with another thread.
 const FEW_FLOWS: usize = 256;
 /// Flows that are translated on one program and put back under one hold of the cache's lock.
-const BATCH: usize = 64;
+const BATCH: usize = 32;
 
 /// What a sweep did with the cached flows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -69,16 +68,8 @@ fn refresh(
     flows: &[Arc<Entry<Megaflow>>],
     now: Duration,
 ) -> Revalidation {
-    // Each link on the way to a flow's parts is fetched while an earlier flow is translated.
-    let mut steps = (0_usize..).map(|step| {
-        let behind = |by| flows.get(step.checked_sub(by)?).map(|entry| &**entry);
-        behind(0).into_iter().for_each(prefetch);
-        behind(1).into_iter().for_each(|entry| prefetch(&*entry.flow.origin));
-        behind(2).into_iter().for_each(|entry| entry.flow.origin.prefetch());
-    });
-    steps.by_ref().take(3).for_each(drop);
+    flows.iter().for_each(|entry| entry.flow.origin.preload());
     let Refreshed { confirmed, changed } = shared.cache.refresh(flows, |program, flow| {
-        steps.next();
         maker.make(flow.origin.question(), &program.datapath, (&shared.macs, now), Some(flow))
     });
     Revalidation { confirmed, changed, ..Revalidation::default() }

@@ -14,7 +14,7 @@ use flowsnap_flow::{Field, GroupId, Key, TableId};
 use crate::classifier::Satisfied;
 use crate::continuation::STATE_WORDS;
 use crate::walk::PIPELINE;
-use crate::{BridgeId, Event, Observer, PortId, Visit, prefetch};
+use crate::{BridgeId, Event, Observer, PortId, Visit};
 
 /// The words that are the same in a packet and in its connection's original tuple.
 const UNSWAPPED_WORDS: u64 = (1 << STATE_WORDS.end) - 1;
@@ -71,13 +71,6 @@ impl Consulted {
     pub fn clear(&mut self) {
         self.subjects.clear();
         self.lookups.clear();
-    }
-
-    /// [Prefetches](prefetch) what it keeps on the heap.
-    #[inline]
-    pub fn prefetch(&self) {
-        prefetch(&self.subjects[..]);
-        prefetch(&self.lookups[..]);
     }
 
     /// What was consulted beside flows. Some may come twice.

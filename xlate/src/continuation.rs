@@ -50,6 +50,12 @@ impl Continuation {
     pub fn bridge(&self) -> BridgeId {
         self.bridge
     }
+
+    /// Reads a little of each of its cache lines.
+    pub fn preload(&self) {
+        let [first, .., middle, _, _, _, _, _, _, last] = self.registers.words;
+        std::hint::black_box(first ^ middle ^ last ^ self.bridge.0 ^ self.stack.len() as u64);
+    }
 }
 
 /// The part of a key that the datapath does not carry from one pass to the next.
