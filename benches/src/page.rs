@@ -64,7 +64,9 @@ impl Page {
     fn place(&self, name: &str) -> Range<usize> {
         let marker = format!("<!-- {name} -->\n");
         let start = self.0.find(&marker).map(|at| at + marker.len());
-        let place = start.and_then(|start| Some(start..start + self.0[start..].find(END)?));
+        // The marker's own line break is not the table's, or an empty place would take the next.
+        let end = |start: usize| Some((start - 1 + self.0[start - 1..].find(END)?).max(start));
+        let place = start.and_then(|start| Some(start..end(start)?));
         place.unwrap_or_else(|| panic!("docs/benchmarks.md lacks these lines:\n{marker}{END}"))
     }
 }
@@ -90,6 +92,14 @@ mod tests {
         let row = |theirs, advantage| Some(Comparison { ours: "2.00 s", theirs, advantage });
         assert_eq!([found("slow"), found("quick")], [row("50.0 s", 25.0), row("1.00 s", 0.5)]);
         assert_eq!(page.comparison("a", "Remove", "slow"), None);
+    }
+
+    #[test]
+    fn the_first_table_of_a_place_leaves_the_next_section_alone() {
+        let others = "<!-- end -->\nprose\n<!-- b -->\n\n<!-- end -->\n";
+        let mut page = Page(format!("<!-- a -->\n{others}"));
+        page.set_table("a", "| new |\n");
+        assert_eq!(page.0, format!("<!-- a -->\n\n| new |\n{others}"));
     }
 
     #[test]

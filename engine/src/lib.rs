@@ -55,7 +55,7 @@ pub use error::{
 };
 pub use format::{format_of, format_of_config};
 pub use kinds::flow_set::names::{by_number, stored_json};
-pub use kinds::flow_set::{flow_changes, has_flow};
+pub use kinds::flow_set::{flow_changes, flow_count, has_flow};
 pub use kinds::*;
 pub use later_limits::{check_as_change, excesses};
 pub use link::{BfdState, BfdStatus, Link, LinkState, PortCause, Report, USUAL_ZONES};

@@ -5,10 +5,12 @@ use std::{fmt, mem};
 
 use flowsnap_flow::OfPort;
 use flowsnap_responder::Outgoing;
-use flowsnap_xlate::{BridgeId, Continuation, Datapath, DatapathAction, PortId, Start, packet_out};
+use flowsnap_xlate::{
+    BridgeId, Continuation, Datapath, DatapathAction, DatapathParts, PortId, Start, packet_out,
+};
 
 use crate::answering::networks_bridge;
-use crate::cache::{Reader, Source, View};
+use crate::cache::{Reader, Reads, Source, View};
 use crate::conntrack::Moment;
 use crate::counters::Passes;
 use crate::frame::{self, Damage};
@@ -53,10 +55,18 @@ impl From<Outer> for Entrance {
 }
 
 impl Entrance {
-    fn resolve(&self, datapath: &Datapath) -> Option<(PortId, Option<Outer>)> {
+    fn resolve(
+        &self,
+        datapath: &Datapath,
+        trail: &mut Trail<'_>,
+    ) -> Option<(PortId, Option<Outer>)> {
         match self {
             Self::Port(port) => Some((*port, None)),
-            Self::Named(name) => Some((datapath.port_named(name)?, None)),
+            Self::Named(name) => {
+                let port = datapath.listing_of(name)?;
+                trail.read(port);
+                Some((*port, None))
+            }
             Self::Tunnel(outer) => {
                 let port = datapath.listening_tunnel(outer.remote(), outer.id(), outer.udp_port)?;
                 Some((port, Some(*outer)))
@@ -94,9 +104,8 @@ impl Handler {
     fn handle(&mut self, entrance: &Entrance, frame: &[u8]) -> Outcome {
         let (stripe, serial) = (self.stripe, self.shared.counters.arrival());
         let mut journey = self.journey(serial, frame);
-        match entrance.resolve(&journey.view.installed.program.datapath) {
+        match entrance.resolve(&journey.view.installed.program.datapath, &mut journey.trail) {
             Some((port, outer)) => {
-                journey.trail.prefetch();
                 journey.begin(port.bridge, &mut Packet::new(frame, serial, port.number, outer));
             }
             None => journey.lose(Loss::NoIngress),
@@ -119,7 +128,7 @@ impl Handler {
     #[inline]
     fn journey(&mut self, serial: u64, frame: &[u8]) -> Journey<'_> {
         let Self { shared, reader, maker, trails, .. } = self;
-        let trail = trails.of(frame);
+        let trail = trails.follow(frame);
         let view = reader.view(&shared.cache);
         Journey {
             shared,
@@ -229,6 +238,9 @@ impl Journey<'_> {
         self.passes.installs += u64::from(source == Source::Installed);
 
         let flow = &entry.flow;
+        if flow.steps.spilled() {
+            self.trail.read(&flow.steps[..]);
+        }
         flow.stations.iter().for_each(|stations| stations.learn(macs, now));
         flow.loss.iter().for_each(|loss| self.lose(*loss));
         self.execute(flow, &flow.steps, packet, depth);
@@ -298,6 +310,7 @@ impl Journey<'_> {
                     self.lose(Loss::Controller);
                 }
                 Step::Other(action) => {
+                    self.trail.read(&**action);
                     if !self.apply(action, packet) {
                         return self.lose(Loss::Unmodelled);
                     }

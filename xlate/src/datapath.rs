@@ -45,7 +45,7 @@ impl Datapath {
 
     /// The port with this name, other than a local port.
     pub fn port_named(&self, name: &str) -> Option<PortId> {
-        self.indexes[NAMES].get(name_key(name)).copied()
+        self.listing_of(name).copied()
     }
 
     /// A port's name, or its number if it is not listed.
@@ -116,6 +116,9 @@ pub trait DatapathParts {
     /// A bridge.
     fn bridge(&self, id: BridgeId) -> Option<&Bridge>;
 
+    /// What [`Datapath::port_named`] gives, where it lies in memory.
+    fn listing_of(&self, name: &str) -> Option<&PortId>;
+
     /// A bridge, to edit its flows and groups.
     fn bridge_mut(&mut self, id: BridgeId) -> Option<&mut Bridge>;
 
@@ -140,6 +143,11 @@ pub trait DatapathParts {
 impl DatapathParts for Datapath {
     fn new() -> Self {
         Self { bridges: HashTrie::Empty, indexes: [const { HashTrie::Empty }; 3] }
+    }
+
+    #[inline]
+    fn listing_of(&self, name: &str) -> Option<&PortId> {
+        self.indexes[NAMES].get(name_key(name))
     }
 
     fn put_bridge(&mut self, name: &str) -> &mut Bridge {

@@ -4,6 +4,7 @@
 //! benchmark can set the two side by side in one run. To add a workload, write a module in
 //! `workloads` and list it there.
 
+pub mod cores;
 pub mod fleet;
 pub mod traffic;
 pub mod workloads;

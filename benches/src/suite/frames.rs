@@ -29,11 +29,11 @@ pub(super) fn run(options: Options) -> Report {
     both("A frame of an answered connection", "frame", Time, Goal::Beat(6.0));
     both("A frame of an unanswered one", "unanswered", Time, Goal::Beat(6.0));
     both("Hits under churn", "hits_under_churn", Share, Goal::Bound(Share(0.99)));
-    for (what, name, (peer, goal)) in [
-        ("Frames under churn", "rate_under_churn", ("at rest", Goal::Within(1.0 / 0.85))),
-        ("Frames on two threads", "rate_of_two", ("on one", Goal::Beat(1.8))),
+    for (what, name, (peer, base), goal) in [
+        ("Frames under churn", "rate_under_churn", ("at rest", "rate"), Goal::Within(1.0 / 0.85)),
+        ("Frames on two threads", "rate_of_two", ("on one", "rate_of_one"), Goal::Beat(1.8)),
     ] {
-        report.row(what, Rate(ours.get(name))).beside(peer, Rate(ours.get("rate"))).goal(goal);
+        report.row(what, Rate(ours.get(name))).beside(peer, Rate(ours.get(base))).goal(goal);
         report.row(what, Rate(ours.get(name))).beside(FIRST_RELEASE, Rate(first.get(name)));
     }
     let program = flowsnap::compile(&fleet::config(guests), None).expect("a valid fleet");
@@ -51,6 +51,7 @@ pub(super) fn run(options: Options) -> Report {
 fn on_open_vswitch(program: &Program, runs: u8) -> Duration {
     let (switch, connections) = (Switch::start(), traffic::between_two());
     let Datagram { from, to, .. } = &connections[0].request;
+    switch.vsctl("set open . other_config:pmd-perf-metrics=true");
     switch.add_bridge("br-int");
     for name in [from, to] {
         let number = program.datapath().port_named(name).expect("the guest has a port").number;
@@ -82,7 +83,7 @@ fn receive(switch: &Switch, datagrams: &[&Datagram]) {
     switch.appctl(Vec::from_iter(command.into_iter().chain(datagrams.iter().map(hex))));
 }
 
-/// The busy time of the poll-mode thread for each frame, and the passes of each.
+/// The median time of the poll-mode thread for a frame, and the passes of each.
 fn time_of_a_frame(switch: &Switch, datagrams: &[&Datagram]) -> (Duration, f64) {
     let round = || datagrams.chunks(FRAMES_AT_ONCE).for_each(|some| receive(switch, some));
     round();
@@ -91,9 +92,27 @@ fn time_of_a_frame(switch: &Switch, datagrams: &[&Datagram]) -> (Duration, f64) 
     (0..ROUNDS).for_each(|_| round());
     let (stats, time) = (switch.appctl("dpif-netdev/pmd-perf-show"), start.elapsed());
     let after = |label| number_after(&stats, label);
-    // As in `Rx packets: 40000 (90 Kpps, 1234 cycles/pkt)`, which counts only busy cycles.
-    let share = after("Kpps,") / after("Used TSC cycles:");
+    let share = median_cycles(&stats) / after("Used TSC cycles:");
     (time.mul_f64(share), after("Datapath passes:") / after("Rx packets:"))
+}
+
+/// The middle of the histogram of cycles for a frame. Their mean is several times as much, since
+/// the thread also waits for the dummy port's lock while frames are being put in.
+fn median_cycles(stats: &str) -> f64 {
+    let rows = stats.lines().skip_while(|line| !line.contains("cycles/it")).skip(1);
+    let bins = rows.map_while(|row| {
+        let mut numbers = row.split_whitespace().skip(4).map(|word| word.parse::<f64>().ok());
+        Some((numbers.next()??, numbers.next()??))
+    });
+    // A dummy port hands over one frame in each iteration.
+    let (mut rank, mut lower) = (number_after(stats, "busy iterations:") / 2.0, 0.0);
+    for (upper, count) in bins {
+        if rank < count {
+            return lower + (upper - lower) * rank / count;
+        }
+        (rank, lower) = (rank - count, upper);
+    }
+    panic!("most frames are beyond the histogram in {stats}")
 }
 
 /// A figure of the poll-mode thread, which is listed first.

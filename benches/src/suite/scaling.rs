@@ -2,12 +2,10 @@
 //!
 //! Each measurement has a process of its own, so that it inherits no memory from the one before.
 
-use std::env;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::{Options, address_set, backlog, default_group, port_burst, revalidation};
-use crate::command::output;
+use crate::command::{output, sibling};
 use crate::figure::{Figure, grouped};
 use crate::measure::Cost;
 use crate::report::{Goal, Report};
@@ -19,7 +17,8 @@ const MOST_GROWTH: f64 = 12.0;
 type Workload = (&'static str, usize, &'static str, fn(usize) -> Cost);
 
 // The switch's own time grows with the square of its ports, and 5,000 take it minutes. So workloads
-// of ports are smaller there, and have their full size on the embedded switch.
+// of ports are smaller there, and have their full size on the embedded switch. `backlog` is
+// halved, so that ten times as much is within the default limit on flows.
 const WORKLOADS: [Workload; 7] = [
     ("address-set", 10_000, "addresses", address_set::own_cost),
     ("default-group", 200, "ports", default_group::own_cost),
@@ -27,7 +26,7 @@ const WORKLOADS: [Workload; 7] = [
     ("revalidation", 2000, "cached flows", revalidation::own_cost),
     ("port-burst", 150, "guests", port_burst::own_cost),
     ("port-burst, embedded", 500, "guests", port_burst::embedded_cost),
-    ("backlog", 300_000, "addresses", backlog::own_cost),
+    ("backlog", 150_000, "addresses", backlog::own_cost),
 ];
 
 /// A workload is not run again once it has taken this long.
@@ -55,7 +54,7 @@ pub(super) fn run(options: Options) -> Report {
 }
 
 fn in_a_process(workload: &str, size: usize) -> Cost {
-    let mut command = Command::new(env::current_exe().expect("this program's path"));
+    let mut command = sibling("flowsnap-benches");
     command.args(["--own-cost", workload, "--size", &size.to_string()]);
     Cost::parse(&output(&mut command)).expect("a cost")
 }

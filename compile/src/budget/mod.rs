@@ -16,7 +16,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use flowsnap_engine::{
-    Config, ConfigError, Group, Kind, Meter, Name, Object, ObjectChange, Port, Snapshot,
+    Config, ConfigError, Group, Kind, Meter, Name, Object, ObjectChange, Port, Snapshot, flow_count,
 };
 
 use crate::features::rules::{Addresses, Conjunction};
@@ -123,7 +123,7 @@ impl Budget {
                 add(Item::Remote(Addresses::Set(name.clone())), set.addresses().len());
             }
             Object::FlowSet(set) => self.adjust(Item::FlowSet(name.clone()), |product| {
-                sign.add(set.flows().len(), &mut product.size);
+                sign.add(flow_count(set), &mut product.size);
                 sign.add(1, &mut product.times);
             }),
             _ => {}

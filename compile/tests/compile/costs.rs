@@ -48,6 +48,21 @@ fn example(priorities: u16) -> Config {
 }
 
 #[test]
+fn counting_the_edit_of_one_flow_does_not_list_the_others() {
+    let flow = |number| format!("reg0={number},actions=drop").parse().unwrap();
+    let allocated = |size| {
+        let mut config = Config::from_toml("hosts.here = {}\nbridges.own.mode = 'flows'").unwrap();
+        config.put("set", FlowSet::new("own", (1..size).map(flow)));
+        let mut draft = draft(&config).metered(Box::new(Budget::new(USUAL_MAX_FLOWS)));
+        let mut edit = Transaction::new();
+        edit.put_flows("set", [flow(0)]);
+        allocation_counter::measure(|| _ = draft.apply(&edit).unwrap()).bytes_total
+    };
+    let (few, many) = (allocated(200), allocated(10_000));
+    assert!(many < 2 * few, "{few} and {many} bytes");
+}
+
+#[test]
 fn a_change_past_the_limit_is_refused_by_whichever_object_it_arrives() {
     let mut draft = draft(&example(10)).metered(Box::new(Budget::new(2000)));
     let before = draft.snapshot();

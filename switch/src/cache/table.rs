@@ -8,6 +8,7 @@
 
 use std::hash::{BuildHasher, Hasher};
 use std::iter;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::entry::{Entry, Mask, Way};
@@ -15,12 +16,20 @@ use crate::sync::{Hashing, OnceLock};
 
 /// Hears which memory a lookup reads.
 pub trait Reads {
+    /// The lookup reads the bytes at these addresses.
+    fn read_at(&mut self, addresses: Range<usize>);
+
     /// The lookup reads `value`.
-    fn read<T: ?Sized>(&mut self, value: &T);
+    #[inline]
+    fn read<T: ?Sized>(&mut self, value: &T) {
+        let start = std::ptr::from_ref(value).addr();
+        self.read_at(start..start + size_of_val(value));
+    }
 }
 
 impl Reads for () {
-    fn read<T: ?Sized>(&mut self, _: &T) {}
+    #[inline]
+    fn read_at(&mut self, _: Range<usize>) {}
 }
 
 /// Values by hash, any number for each. At least half of the slots stay empty.

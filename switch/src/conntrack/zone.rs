@@ -1,6 +1,7 @@
 //! The connections of one zone.
 
 use std::net::IpAddr;
+use std::ptr;
 use std::time::Duration;
 
 use flowsnap_engine::Family;
@@ -107,6 +108,9 @@ impl Zone {
             return self.open(query);
         };
         reads.read::<Connection>(connection);
+        // hashbrown keeps its entries in falling order, below a control byte for each.
+        let control = ptr::from_ref(connection).wrapping_add(place + 1).addr() + place;
+        reads.read_at(control..control + 16);
         let direction = if is_reply { ct_state::REPLY } else { 0 };
         let state = match query.role {
             Role::Error => ct_state::RELATED | direction,

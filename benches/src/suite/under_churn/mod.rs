@@ -12,10 +12,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use flowsnap::Transaction;
+use flowsnap_probe::cores::{pin_to, two_cores};
 use flowsnap_probe::traffic::{self, Datagram};
 use hdrhistogram::Histogram;
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::unistd::Pid;
 
 use self::designs::{Design, FullCopy, Locked};
 use super::Options;
@@ -169,20 +168,4 @@ fn pace(
     let time = start.elapsed();
     design.settle();
     (submitted, time)
-}
-
-/// The first and the last core that this process may use.
-fn two_cores() -> [usize; 2] {
-    let allowed = sched_getaffinity(Pid::from_raw(0)).expect("this thread's cores");
-    let mut cores = (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true));
-    [cores.next_back(), cores.next()].map(|core| core.expect("this benchmark needs two cores"))
-}
-
-/// Threads that this one starts stay there too.
-fn pin_to(core: usize) {
-    let mut cores = CpuSet::new();
-    cores
-        .set(core)
-        .and_then(|()| sched_setaffinity(Pid::from_raw(0), &cores))
-        .expect("the core is ours");
 }

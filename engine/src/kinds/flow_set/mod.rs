@@ -153,6 +153,11 @@ pub fn flow_changes<'a>(
     gone.chain(come).collect()
 }
 
+/// How many flows `set` has. [`FlowSet::flows`] would list them all first.
+pub fn flow_count(set: &FlowSet) -> usize {
+    set.flows.all.len()
+}
+
 /// Whether `set` has this very flow.
 pub fn has_flow(set: &FlowSet, flow: &Arc<Flow>) -> bool {
     set.flows.all.contains(flow)
