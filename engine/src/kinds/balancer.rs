@@ -328,6 +328,11 @@ impl Spec for Balancer {
             let cause = "behind two uplinks, it can take more than the six passes of a switch";
             return refuse("address", cause, "put the balancer on the upper router");
         }
+        let mut uplinks = outside.into_iter().filter_map(|router| router.uplink());
+        if uplinks.any(|it| it.ips().iter().all(|ip| ip.is_ipv4() != self.address.is_ipv4())) {
+            let cause = "the uplink has no address of this IP version, so no answer could leave";
+            return refuse("address", cause, "add one to the uplink's `ips`");
+        }
         let asker = (Kind::Balancer, name.clone());
         (outside.map_or(Ok(()), |_| candidate.check_on_uplink(network, self.address)))
             .and_then(|()| {

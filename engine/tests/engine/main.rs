@@ -5,6 +5,7 @@ mod collections;
 mod devices;
 mod documents;
 mod flow_sets;
+mod gateways;
 mod histories;
 mod labels;
 mod mirrors;
