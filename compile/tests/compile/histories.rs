@@ -39,6 +39,29 @@ fn incremental_equals_full_after_any_history() {
 }
 
 #[test]
+fn incremental_equals_full_after_any_history_of_gateways() {
+    for seed in 0..12 {
+        let (mut dice, is_fleet) = (Dice::new(seed), seed % 3 > 0);
+        let mut site = dice.site(is_fleet);
+        let draft =
+            Draft::new(&Config::new(), Some("host0"), Numbering::Engine, Version::default());
+        let mut compiled = Compiled { program: Program::default(), draft: draft.unwrap() };
+        let mut flow_mods = 0;
+        for _ in 0..25 {
+            for _ in 0..=dice.below(3) {
+                dice.change_site(&mut site);
+                let config = Config::from_json(&site.to_json()).unwrap();
+                compiled.draft.apply(&Transaction::replace(config)).unwrap();
+            }
+            flow_mods += compiled.catch_up();
+        }
+        assert!(flow_mods > 500, "seed {seed} changed next to nothing");
+        compiled.reload("[hosts.host0]");
+        assert_eq!(compiled.program.flow_count(), 0);
+    }
+}
+
+#[test]
 fn incremental_equals_full_while_the_switch_numbers_and_renumbers_devices() {
     for seed in 100..108 {
         let mut dice = Dice::new(seed);

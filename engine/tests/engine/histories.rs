@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use flowsnap_engine::{
     AddressSet, Bridge, BridgeMode, Config, Device, Draft, FlowSet, Group, Host, Kind, Network,
-    Numbering, Object, Port, Rule, Snapshot, Transaction, Version,
+    Numbering, Object, Port, Rule, Snapshot, Transaction, Version, callers, router_zones,
 };
 use flowsnap_testkit::world::Dice;
 
@@ -49,6 +49,28 @@ fn replacing_documents_leaves_what_a_fresh_start_gives() {
             draft.apply(&Transaction::replace(config.clone())).unwrap();
             assert_eq!(*draft.snapshot().config(), config);
             assert_as_if_fresh(&draft.snapshot(), None);
+        }
+    }
+}
+
+#[test]
+fn replacing_gateways_leaves_what_a_fresh_start_gives() {
+    for seed in 0..15 {
+        let (mut dice, host) = (Dice::new(seed), Some("host0"));
+        let mut site = dice.site(true);
+        let mut draft =
+            Draft::new(&Config::new(), host, Numbering::Engine, Version::FIRST).unwrap();
+        for _ in 0..25 {
+            dice.change_site(&mut site);
+            let config = Config::from_json(&site.to_json()).unwrap();
+            draft.apply(&Transaction::replace(config.clone())).unwrap();
+            let (snapshot, fresh) = (draft.snapshot(), Snapshot::new(&config, host).unwrap());
+            assert_eq!(*snapshot.config(), config);
+            assert_as_if_fresh(&snapshot, host);
+            assert!(router_zones(&snapshot).keys().eq(router_zones(&fresh).keys()));
+            let callers =
+                |it: &Snapshot| BTreeSet::from_iter(callers(it).ports().values().cloned());
+            assert_eq!(callers(&snapshot), callers(&fresh));
         }
     }
 }

@@ -5,6 +5,7 @@
 //! matches. It knows nothing of flowsnap's own types, so a model in a test can be built on it.
 
 mod random;
+pub mod site;
 mod traffic;
 
 use std::collections::{BTreeMap, BTreeSet};
