@@ -20,6 +20,7 @@ mod keyspace;
 pub mod layout;
 pub mod member;
 pub mod publish;
+mod reach;
 mod replica;
 pub mod roster;
 mod share;

@@ -177,7 +177,7 @@ impl Replica {
             self.view.config().contains(*kind, name)
                 || hosts_of(*kind) == Hosts::All
                 || (*kind, Some(name)) == (Kind::Host, self.host.as_ref())
-                || self.sieve.held(id).is_some_and(|object| needs.anchor(object))
+                || self.sieve.held(id).is_some_and(|object| needs.draw(object))
                 || self.sieve.remains(id).is_some_and(|port| {
                     port.is_on(self.host.as_ref()) || needs.has_peer_among(&port.memberships())
                 })

@@ -1,7 +1,7 @@
 //! Which objects of a fleet concern a host. Hosts ask this, and so does whoever waits for them.
 //!
-//! No kind has code here: each says which [`Hosts`] its objects concern, and names their anchors and
-//! peers. A host
+//! Each kind says which [`Hosts`] its objects concern, and names their anchors and peers. What
+//! routers add to that is in [`reach`](super::reach). A host
 //!
 //! 1. *runs* itself, its own ports, what these refer to, and each object with an anchor that it runs;
 //! 2. *knows* also what concerns every host, the ports of the peers of what it runs, and all that any
@@ -15,6 +15,7 @@ use std::collections::{HashMap, HashSet};
 use flowsnap_engine::fleet::{anchors, hosts_of, local_part, peers, references};
 use flowsnap_engine::{Hosts, Kind, Name, Object, Snapshot};
 
+use super::reach::{Outposts, Routers, networks};
 use super::{Id, own_ports};
 
 /// The part of a fleet that one host needs.
@@ -29,12 +30,18 @@ pub(super) struct Needs {
     running: HashSet<Id>,
     /// The networks and groups of which it needs every port.
     peers: HashSet<Id>,
+    pub(super) outposts: Outposts,
 }
 
 impl Needs {
     /// Whether the host runs an anchor of `object`.
-    pub(super) fn anchor(&self, object: &Object) -> bool {
+    fn anchor(&self, object: &Object) -> bool {
         anchors(object).iter().any(|anchor| self.running.contains(anchor))
+    }
+
+    /// Whether the host runs an anchor of `object`, or must know it as an outpost.
+    pub(super) fn draw(&self, object: &Object) -> bool {
+        self.anchor(object) || self.outposts.has(object)
     }
 
     /// Whether the host needs a port that has these references.
@@ -64,13 +71,17 @@ impl Share {
         let mut needs = Needs::default();
         needs.running.extend(own.iter().filter_map(get).flat_map(|port| references(&port)));
         needs.running.extend(own.into_iter().chain(host.map(|host| (Kind::Host, host.clone()))));
+        let routers = Routers::of(fleet);
+        routers.spread(&mut needs.running, host);
+        let (outposts, mut wanted) = routers.outposts(&needs.running);
+        needs.outposts = outposts;
 
         // The bridges in effect, so that a hypervisor finds `br-int` before the first port is here.
         let bridges = fleet.bridges().iter();
         let mut objects = HashMap::from_iter(
             bridges.map(|(name, it)| ((Kind::Bridge, name.clone()), Object::Bridge(it.clone()))),
         );
-        let mut wanted = Vec::from_iter(ids_for(Hosts::All, fleet));
+        wanted.extend(ids_for(Hosts::All, fleet));
         for id in ids_for(Hosts::OfAnchors, fleet) {
             if let Some(object) = get(&id).filter(|object| needs.anchor(object)) {
                 let part = local_part(&object, fleet, host);
@@ -80,6 +91,7 @@ impl Share {
             }
         }
         needs.peers.extend(needs.running.iter().filter_map(get).flat_map(|object| peers(&object)));
+        needs.peers.extend(networks(&needs.running).map(|name| (Kind::Network, name.clone())));
         wanted.extend(needs.running.iter().cloned());
         wanted.extend(needs.peers.iter().flat_map(|(kind, name)| {
             let ports =
@@ -90,6 +102,7 @@ impl Share {
             if let Entry::Vacant(place) = objects.entry(id)
                 && let Some(object) = get(place.key())
             {
+                wanted.extend(routers.needed_by(&object));
                 wanted.extend(references(place.insert(object)));
             }
         }

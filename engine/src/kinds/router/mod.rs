@@ -227,11 +227,6 @@ impl Spec for Router {
         self.networks.iter().map(|network| (Kind::Network, network.clone())).chain(host).collect()
     }
 
-    fn peers(&self) -> Vec<ObjectId> {
-        let networks = self.networks.iter().chain(self.uplink().map(Uplink::network));
-        networks.map(|network| (Kind::Network, network.clone())).collect()
-    }
-
     fn check_in_fleet(&self) -> Result<()> {
         if self.uplink.as_ref().is_some_and(|uplink| uplink.host.is_none()) {
             let cause = "in etcd, an uplink must have a `host`";
