@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use flowsnap::Object;
+use flowsnap::{Kind, Object};
 use serde_json::{Map, Value, json};
 
 use super::datum;
@@ -167,7 +167,13 @@ fn value(table: &Table, column: &Column, text: &str, word: &Word) -> Parsed<Valu
             Err(word.mistake(format!("unknown fail mode {value}"), "use `secure` or `standalone`"))
         }
         Shape::Single | Shape::Set | Shape::Records if !value.is_null() => {
-            let mut alone = json!({ column.key: &value });
+            // An object cannot be read without its required keys.
+            let mut alone = match table.kind {
+                Kind::Balancer => json!({ "address": "192.0.2.1", "port": 1 }),
+                Kind::Service => json!({ "port": "any", "callers": "192.0.2.0/24" }),
+                _ => json!({}),
+            };
+            alone[column.key] = value.clone();
             if column.key == "address_pairs" {
                 // A pair that names no MAC takes its port's, and only then is written without one.
                 alone["mac"] = "00:00:00:00:00:00".into();

@@ -97,8 +97,7 @@ impl Cursor<'_> {
     }
 
     fn map(&mut self) -> Read<Value> {
-        let pairs =
-            self.items(['{', '}'], |cursor| Ok((cursor.key()?, cursor.atom("")?.into())))?;
+        let pairs = self.items(['{', '}'], |cursor| Ok((cursor.key()?, cursor.atom_or_list()?)))?;
         let mut map = Map::new();
         for (key, value) in pairs {
             if map.insert(key.clone(), value).is_some() {
@@ -106,6 +105,13 @@ impl Cursor<'_> {
             }
         }
         Ok(map.into())
+    }
+
+    fn atom_or_list(&mut self) -> Read<Value> {
+        match self.0.trim_start().starts_with('[') {
+            true => self.items(['[', ']'], |cursor| cursor.atom("")).map(Value::from),
+            false => self.atom("").map(Value::from),
+        }
     }
 
     fn key(&mut self) -> Read<String> {

@@ -118,6 +118,9 @@ const TABLES: &[&Table] = &[
     &table("Host", Kind::Host, &[]),
     &table("Group", Kind::Group, &[]),
     &table("Address_Set", Kind::AddressSet, &[]),
+    &table("Router", Kind::Router, &[column("uplink", Shape::Map)]),
+    &table("Balancer", Kind::Balancer, &[]),
+    &table("Service", Kind::Service, &[]),
 ];
 
 /// `add-port` gives a port its bridge, and a script reads no files.
