@@ -10,6 +10,7 @@ use crate::Question;
 use crate::features::entry::NETWORK;
 use crate::features::firewall::ZONE;
 use crate::features::flooding::BROADCAST;
+use crate::features::flooding::UNKNOWN;
 use crate::features::neighbours::{self, NEIGHBOUR};
 use crate::features::provider;
 use crate::features::switching::DESTINATION;
@@ -27,6 +28,9 @@ pub struct Directory<'a> {
 impl<'a> Directory<'a> {
     /// The table that has the flows of learned next hops.
     pub const NEIGHBOURS: TableId = NEIGHBOUR.table();
+
+    /// The table that frames come to whose destination MAC no port has.
+    pub const UNKNOWN_MACS: TableId = UNKNOWN.table();
 
     /// Whether any flow may send a packet up.
     pub fn has_questions(self) -> bool {

@@ -22,6 +22,11 @@ pub(crate) const GATEWAY_MACS: (u64, u64) = (0x0ef0 << 32, 0xfffe << 32);
 /// The value and the mask that match every [`host_mac`].
 pub(crate) const HOST_MACS: (u64, u64) = (OF_A_HOST, 0xffff << 32);
 
+/// Whether `mac` is of any of the kinds here.
+pub fn is_own_mac(mac: MacAddr) -> bool {
+    mac.to_bits() >> 34 == GATEWAY_MAC.to_bits() >> 34
+}
+
 /// The routers on one host, as other hosts and a provider's machines know them.
 pub fn host_mac(host: Option<&Name>) -> MacAddr {
     let digest = Digest::new().text(host.map_or("", Name::as_str));

@@ -26,12 +26,12 @@ pub use flowsnap_switch::{
     Revalidation, SwitchStats,
 };
 
-/// A frame's headers, and what is wrong with it. Fields beyond the damage are zero, as the switch
-/// has them.
+/// A frame's headers and length, and what is wrong with it. Fields beyond the damage are zero, as the
+/// switch has them.
 pub fn read_frame(frame: &[u8]) -> (Key, Option<Damage>) {
     let mut key = Key::ZERO;
     let damage = flowsnap_switch::extract(frame, &mut key).err();
-    (key, damage)
+    (key.with(Field::PktLen, u16::try_from(frame.len()).unwrap_or(u16::MAX)), damage)
 }
 
 /// The headers that a firewall looks at, as [`Tracer::packet`](crate::trace::Tracer::packet) takes

@@ -54,6 +54,7 @@
 
 #![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, missing_debug_implementations)]
 
+mod atlas;
 mod builder;
 mod compile;
 pub mod embedded;

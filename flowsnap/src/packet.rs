@@ -1,10 +1,12 @@
 //! A packet's headers, and where it enters the switch.
 
 use std::cell::Cell;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use flowsnap_flow::{Field, Key, OfPort, ParseError, Parser};
 use flowsnap_xlate::{Bridge, BridgeId, Datapath, DatapathParts, PortId};
+
+use crate::Protocol;
 
 /// For packets that are made up.
 pub(crate) const USUAL_TTL: u8 = 64;
@@ -55,6 +57,20 @@ pub(crate) fn address_in(key: &Key, field: Field) -> IpAddr {
     match field.bits() {
         128 => Ipv6Addr::from_bits(key.get(field)).into(),
         _ => Ipv4Addr::from_bits(key.get(field) as u32).into(),
+    }
+}
+
+/// Sets the source and the destination of an IP packet, with their ports if its protocol has any.
+pub(crate) fn set_sockets(key: &mut Key, [source, destination]: [SocketAddr; 2]) {
+    let fields = match source {
+        SocketAddr::V4(_) => [Field::Ipv4Src, Field::Ipv4Dst],
+        SocketAddr::V6(_) => [Field::Ipv6Src, Field::Ipv6Dst],
+    };
+    key.set(fields[0], source.ip());
+    key.set(fields[1], destination.ip());
+    if Protocol::from(key.get(Field::IpProto) as u8).has_ports() {
+        key.set(Field::TcpSrc, source.port());
+        key.set(Field::TcpDst, destination.port());
     }
 }
 

@@ -66,6 +66,8 @@ pub enum Event<'a> {
     Refused(DropReason),
     /// A `ct` action forks this packet, which becomes the next continuation.
     Fork(&'a Key, &'a CtAction),
+    /// A `ct` action takes this packet, and nothing comes back.
+    Record(&'a Key, &'a CtAction),
     /// A select group needs the datapath's hash, and makes the next continuation.
     Hash(GroupId),
     /// The walk ends with no verdict, for this reason.

@@ -54,7 +54,7 @@ pub use hash_trie::HashTrie;
 pub use hooks::{Event, MacTable, Observer, Sighting, Visit};
 pub use mirror::{Mirrors, Side};
 pub use port::{Port, PortId, PortKind, VlanMode};
-pub use trace::{Pass, Step, StepKind, Trace};
+pub use trace::{Pass, Step, StepKind, Trace, Tracking, assume_translated};
 pub use translation::Translation;
 pub use translator::{Start, Translator};
 pub use tunnel::{Tunnel, TunnelOptionError};

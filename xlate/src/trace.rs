@@ -80,21 +80,48 @@ pub enum StepKind {
     Refused(DropReason),
     /// A copy went to connection tracking in this zone, and goes on in a later pass.
     Fork(u16),
+    /// Connection tracking gave that copy another address or port.
+    Translated {
+        /// The packet as it went there.
+        before: Box<Key>,
+        /// The packet as it came back.
+        after: Box<Key>,
+    },
     /// A select group asked the datapath for the packet's hash.
     Hash(GroupId),
     /// The walk ended with no verdict, for this reason.
     Unmodelled(String),
 }
 
-#[derive(Default)]
-struct Recorder {
+/// Plays connection tracking for a [`Trace`].
+pub trait Tracking {
+    /// Turns a packet that `ct` forks into the one that comes back. It has its zone already.
+    fn track(&mut self, packet: &mut Key, ct: &CtAction);
+
+    /// Takes in a `ct` from which nothing comes back.
+    fn record(&mut self, _: &Key, _: &CtAction) {}
+}
+
+/// Gives each fork the next of some states.
+struct States<'a>(std::slice::Iter<'a, u8>);
+
+impl Tracking for States<'_> {
+    fn track(&mut self, packet: &mut Key, ct: &CtAction) {
+        assume_translated(packet, ct);
+        let state = self.0.next().copied();
+        packet.set(Field::CtState, state.unwrap_or(ct_state::TRACKED | ct_state::NEW));
+    }
+}
+
+struct Recorder<'a> {
+    tracking: &'a mut dyn Tracking,
     steps: Vec<Step>,
     /// For each continuation, the packet that resumes it, if a trace can know.
     forks: Vec<Option<Key>>,
     undecided: Option<String>,
 }
 
-impl Observer for Recorder {
+impl Observer for Recorder<'_> {
     fn observe(&mut self, depth: usize, event: Event<'_>) {
         let kind = match event {
             Event::Visit(visit) => StepKind::Visit {
@@ -112,9 +139,19 @@ impl Observer for Recorder {
             Event::Flood(bridge) => StepKind::Flood(bridge),
             Event::Refused(reason) => StepKind::Refused(reason),
             Event::Fork(packet, ct) => {
-                self.forks.push(Some(after_tracking(packet.clone(), ct)));
-                StepKind::Fork(ct.zone)
+                use Field::{Ipv4Dst, Ipv4Src, Ipv6Dst, Ipv6Src, TcpDst, TcpSrc};
+                const ENDS: Key =
+                    Key::mask_of(&[Ipv4Src, Ipv4Dst, Ipv6Src, Ipv6Dst, TcpSrc, TcpDst]);
+                let mut fork = packet.clone().with(Field::CtZone, ct.zone);
+                self.tracking.track(&mut fork, ct);
+                self.forks.push(Some(fork.clone()));
+                self.steps.push(Step { depth, kind: StepKind::Fork(ct.zone) });
+                if fork.masked(&ENDS) == packet.masked(&ENDS) {
+                    return;
+                }
+                StepKind::Translated { before: Box::new(packet.clone()), after: Box::new(fork) }
             }
+            Event::Record(packet, ct) => return self.tracking.record(packet, ct),
             Event::Hash(group) => {
                 self.forks.push(None);
                 self.undecided = Some(format!(
@@ -131,24 +168,22 @@ impl Observer for Recorder {
     }
 }
 
-/// A trace has no connections, so it takes a translation to choose the start of its ranges.
-fn after_tracking(mut packet: Key, ct: &CtAction) -> Key {
-    packet.set(Field::CtZone, ct.zone);
+/// Translates `packet` as `ofproto/trace` does, which has no connections: to the start of the ranges.
+pub fn assume_translated(packet: &mut Key, ct: &CtAction) {
     let nat = ct.nat.unwrap_or_default();
     let [ipv4, ipv6, port] = match nat.kind {
-        NatKind::Existing => return packet,
+        NatKind::Existing => return,
         NatKind::Source => [Field::Ipv4Src, Field::Ipv6Src, Field::TcpSrc],
         NatKind::Destination => [Field::Ipv4Dst, Field::Ipv6Dst, Field::TcpDst],
     };
     match nat.addresses {
         Some((IpAddr::V4(first), _)) => packet.set(ipv4, first),
         Some((IpAddr::V6(first), _)) => packet.set(ipv6, first),
-        None => return packet,
+        None => return,
     }
     if let Some((first @ 1.., _)) = nat.ports {
         packet.set(port, first);
     }
-    packet
 }
 
 impl Trace {
@@ -157,19 +192,15 @@ impl Trace {
     /// Forks at `ct` actions are followed breadth first. Each takes the next of `ct_next` as its
     /// connection state, and `trk,new` once those run out.
     pub fn run(datapath: &Datapath, bridge: BridgeId, packet: &Key, ct_next: &[u8]) -> Self {
-        let mut states = ct_next.iter().copied();
-        Self::run_tracked(datapath, bridge, packet, |fork| {
-            fork.set(Field::CtState, states.next().unwrap_or(ct_state::TRACKED | ct_state::NEW));
-        })
+        Self::run_tracked(datapath, bridge.into(), packet, &mut States(ct_next.iter()))
     }
 
-    /// As [`run`](Self::run), where `track` plays connection tracking. It gets each fork,
-    /// which has its zone, and sets the state and whatever else the connection holds.
+    /// As [`run`](Self::run), from any start, and with `tracking` to answer each `ct`.
     pub fn run_tracked(
         datapath: &Datapath,
-        bridge: BridgeId,
+        first: Start<'_>,
         packet: &Key,
-        mut track: impl FnMut(&mut Key),
+        tracking: &mut dyn Tracking,
     ) -> Self {
         let mut trace = Self { passes: Vec::new(), is_delivered: false, undecided: None };
         let mut translator = Translator::new();
@@ -180,15 +211,18 @@ impl Trace {
                 trace.undecided = Some("the packet recirculates without end".to_owned());
                 break;
             }
-            let start = continuation.as_ref().map_or(Start::Bridge(bridge), Start::Resume);
-            let bridge = continuation.as_ref().map_or(bridge, Continuation::bridge);
-            let mut recorder = Recorder::default();
+            let start = continuation.as_ref().map_or(first, Start::Resume);
+            let bridge = match start {
+                Start::Bridge(bridge) => bridge,
+                Start::Resume(continuation) => continuation.bridge(),
+            };
+            let mut recorder =
+                Recorder { tracking, steps: Vec::new(), forks: Vec::new(), undecided: None };
             let translation =
                 translator.translate_with(datapath, start, &packet, &(), &mut recorder);
             let actions = translation.actions_text(datapath, &packet, next_id);
             for (continuation, fork) in translation.continuations().iter().zip(recorder.forks) {
                 if let Some(mut fork) = fork {
-                    track(&mut fork);
                     fork.set(Field::RecircId, next_id);
                     waiting.push_back((Some(continuation.clone()), fork, depth + 1));
                 }

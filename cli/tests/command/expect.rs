@@ -5,7 +5,7 @@ use flowsnap_testkit::{Service, Switch};
 use crate::daemon::flowsnap;
 use crate::run::{Outcome, PAIR, SHOP, Scratch, apply, apply_with, state_of};
 
-fn claim(name: &str, from: &str, to: &str, service: &str, verdict: &str) -> String {
+pub(crate) fn claim(name: &str, from: &str, to: &str, service: &str, verdict: &str) -> String {
     let (protocol, port) = service.split_once(' ').unwrap_or((service, ""));
     let port = if port.is_empty() { String::new() } else { format!("port = {port}\n") };
     format!(
@@ -14,13 +14,18 @@ fn claim(name: &str, from: &str, to: &str, service: &str, verdict: &str) -> Stri
     )
 }
 
-fn check(config: &str) -> Outcome {
+pub(crate) fn check(config: &str) -> Outcome {
     Scratch::with("host.toml", config).run("apply host.toml")
 }
 
 /// Asserts that `verdict` holds, and that the opposite claim is broken for these reasons.
 #[track_caller]
-fn assert_verdict(config: &str, [from, to, service]: [&str; 3], verdict: &str, reasons: &[&str]) {
+pub(crate) fn assert_verdict(
+    config: &str,
+    [from, to, service]: [&str; 3],
+    verdict: &str,
+    reasons: &[&str],
+) {
     let opposite = if verdict == "allow" { "deny" } else { "allow" };
     check(&format!("{config}{}", claim("c", from, to, service, verdict))).says(&["claim"]);
     check(&format!("{config}{}", claim("c", from, to, service, opposite))).exits(1, reasons);

@@ -12,6 +12,7 @@ mod daemon;
 mod diff;
 mod expect;
 mod fleet;
+mod gateway;
 mod groups_and_meters;
 mod limits;
 mod mirrors;

@@ -104,11 +104,16 @@ fn judge(direction: Direction, verdict: Directed) -> [Action; 2] {
 /// connection, unless it has a mark. For a trace, which is told a state alone.
 pub fn assume_admitted(packet: &mut Key) {
     let follows = packet.get(Field::CtState) as u8 & (REPLY | RELATED) != 0;
-    let zone = packet.get(Field::CtZone);
-    if follows && zone != 0 && zone == packet.get(ZONE) && packet.get(Field::CtMark) == 0 {
+    let zone = packet.get(Field::CtZone) as u16;
+    if follows && is_in_own_zone(packet, zone) && packet.get(Field::CtMark) == 0 {
         let both = admitted(Direction::Egress) | admitted(Direction::Ingress);
         packet.set(Field::CtMark, JUDGED | both);
     }
+}
+
+/// Whether `zone` is the one that the networks' flows have chosen for `packet`.
+pub fn is_in_own_zone(packet: &Key, zone: u16) -> bool {
+    zone != 0 && packet.get(ZONE) == zone.into()
 }
 
 fn tracking(sink: &mut Sink<'_>, direction: Direction) {

@@ -19,7 +19,7 @@ use crate::pipeline::{
 /// Where does a broadcast go?
 pub(crate) const BROADCAST: Stage = Stage::named("broadcast");
 /// Where does a frame for an unknown MAC go?
-pub(super) const UNKNOWN: Stage = Stage::named("unknown").losing("no port has its destination MAC");
+pub(crate) const UNKNOWN: Stage = Stage::named("unknown").losing("no port has its destination MAC");
 /// Which profiles have ports in this chunk?
 const CHUNK_VISIT: Stage = Stage::named("chunk");
 /// Which ports get the frame, if their profile admits it?

@@ -22,7 +22,8 @@ pub(crate) use services::services;
 pub(crate) use sink::{DROP, Sink, USUAL};
 pub(crate) use stage::Directed;
 pub use stage::Stage;
-pub(crate) use topology::{Clients, Role, Topology, link_of};
+pub use topology::link_of;
+pub(crate) use topology::{Clients, Role, Topology};
 
 use crate::features::{Features, Unit};
 use crate::incremental::{EditsByBridge, Sign, UNITS_IN_A_TASK, sorted_edits};

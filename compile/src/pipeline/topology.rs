@@ -285,7 +285,7 @@ impl Topology {
 }
 
 /// The name of the network that the port of `service` is. No other network's name has a space.
-pub(crate) fn link_of(service: &Name) -> Name {
+pub fn link_of(service: &Name) -> Name {
     format!("service {service}").into()
 }
 

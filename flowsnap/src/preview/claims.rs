@@ -3,7 +3,7 @@
 use flowsnap_compile::USUAL_MAX_FLOWS;
 use flowsnap_engine::{broken_claim, gather_faults, is_dangling};
 
-use super::attempts::{Attempt, Scene};
+use super::attempts::Finder;
 use super::fleet::Fleet;
 use super::journey::{End, Outcome, Reach};
 use crate::compile::check_cost;
@@ -57,23 +57,24 @@ pub fn check_claims_within(
         }
         _ => error,
     };
-    let mut scene = Scene::new(config);
-    let mut plans = Vec::new();
+    let mut fleet = Fleet::new(config, host);
+    fleet.max_flows = max_flows;
+    let (finder, mut plans) = (Finder::new(&fleet), Vec::new());
     let claims = config.expectations().iter();
     for (name, claim) in claims.filter(|(name, _)| !is_dangling(config, Kind::Expectation, name)) {
         let unfit = |cause| config.locate(ConfigError::at(Kind::Expectation, name, cause));
-        plans.push((name, claim, scene.attempts(claim).map_err(unfit)?));
+        plans.push((name, claim, finder.of_claim(claim).map_err(unfit)?));
     }
-    let mut fleet = Fleet::new(&scene.config, host);
-    fleet.max_flows = max_flows;
     // Claims between the same hosts go together, while those hosts' flows are at hand.
     plans.sort_by_cached_key(|(_, _, attempts)| {
-        let host = |end: &End| scene.config.ports().get(end.port()?)?.host();
+        let host = |end: &End| config.ports().get(end.port()?)?.host();
         attempts.first().map(|attempt| (host(&attempt.from), host(&attempt.to)))
     });
     let mut outcomes = Vec::new();
     for (name, claim, attempts) in plans {
-        outcomes.push((name, claim, furthest(&mut fleet, &attempts).map_err(reword)?));
+        let judged = fleet.judge(&attempts).map_err(reword)?;
+        let is_allow = claim.verdict() == Verdict::Allow;
+        outcomes.push((name, claim, if is_allow { judged.surest } else { judged.furthest }));
     }
     outcomes.sort_by_key(|&(name, ..)| name);
     let verdicts = outcomes.iter().map(|(name, claim, outcome)| judge(name, claim, outcome));
@@ -81,25 +82,6 @@ pub fn check_claims_within(
     let upheld =
         outcomes.into_iter().map(|(name, _, it)| Upheld { name: name.clone(), reason: it.reason });
     Ok(upheld.collect())
-}
-
-fn furthest(fleet: &mut Fleet, attempts: &[Attempt]) -> Result<Outcome, ConfigError> {
-    let network =
-        |end: &End, fleet: &Fleet| fleet.config().ports().get(end.port()?)?.network().cloned();
-    let mut furthest: Option<Outcome> = None;
-    for Attempt { from, to, connection } in attempts {
-        let mut outcome = fleet.connect((from, to), connection)?;
-        if let (Reach::Blocked, Some(a), Some(b)) =
-            (outcome.reach, network(from, fleet), network(to, fleet))
-            && a != b
-        {
-            outcome.reason = format!("networks {a} and {b} are separate");
-        }
-        if furthest.as_ref().is_none_or(|known| outcome.reach > known.reach) {
-            furthest = Some(outcome);
-        }
-    }
-    Ok(furthest.unwrap_or(Outcome { reach: Reach::Unknown, reason: String::new() }))
 }
 
 /// A packet that arrives breaks a `deny` even if its reply is lost.

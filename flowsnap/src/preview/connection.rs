@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
+use flowsnap_compile::sockets;
 use flowsnap_flow::protocol::{eth_type, frag};
 use flowsnap_flow::{Field, Key};
 
@@ -95,9 +96,22 @@ impl Connection {
         self.headers(self.from, self.to, self.icmp.0)
     }
 
-    pub(super) fn reply(&self) -> Option<Key> {
+    /// The answer to its first packet, which has arrived with these headers.
+    pub(super) fn reply_to(&self, arrived: &Key) -> Option<Key> {
         let exchange = icmp_exchanges(self.protocol).iter().find(|it| it.0 == self.icmp.0);
-        self.is_answered.then(|| self.headers(self.to, self.from, exchange.map_or(0, |it| it.1)))
+        let [from, to] = sockets(arrived).filter(|_| self.is_answered)?;
+        let station = |mac, socket: SocketAddr| Station {
+            mac: MacAddr::from_bits(arrived.get(mac) as u64),
+            address: socket.ip(),
+            port: socket.port(),
+        };
+        let (from, to) = (station(Field::EthSrc, from), station(Field::EthDst, to));
+        Some(self.headers(to, from, exchange.map_or(0, |it| it.1)))
+    }
+
+    /// The same connection, as it is seen elsewhere.
+    pub(super) fn between(&self, from: Station, to: Station) -> Self {
+        Self { from, to, ..*self }
     }
 
     fn headers(&self, from: Station, to: Station, icmp_type: u8) -> Key {

@@ -10,10 +10,9 @@ use flowsnap_compile::Compile;
 use flowsnap_engine::MAX_DEVICE_NAME;
 use flowsnap_xlate::BridgeId;
 
-use super::Connection;
 use super::excerpt::{Excerpt, Needs, Source};
 use crate::trace::Tracer;
-use crate::{Config, ConfigError, Host, Kind, Name, Network, Port, Program, Snapshot};
+use crate::{Config, ConfigError, Host, Kind, Name, Network, Port, Program, Router, Snapshot};
 
 /// With more flows than this on more hosts than this, the host that was used least lately is dropped.
 const FLOWS_KEPT: usize = 30_000;
@@ -21,9 +20,9 @@ const HOSTS_KEPT: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Fleet {
-    source: Source,
+    pub(super) source: Source,
     /// The host that ports with no `host` are on.
-    home: Name,
+    pub(super) home: Name,
     /// Those of the connection that is being judged.
     needs: Needs,
     pub(super) hosts: HashMap<Name, Kept>,
@@ -54,7 +53,7 @@ pub(super) struct Site {
 }
 
 impl Fleet {
-    /// Other hosts must see this machine's ports as remote, so it is given a name and a `vtep` if it
+    /// Other hosts must see this machine's ports and uplinks as remote, so it is given a name and a `vtep` if it
     /// has none. Mirrors are left out, since a copy is no delivery.
     pub(super) fn new(original: &Config, host: Option<&str>) -> Self {
         let mut config = original.clone();
@@ -70,6 +69,12 @@ impl Fleet {
             } else if name.len() > MAX_DEVICE_NAME && is_bare(port) {
                 // How a remote port is plugged is its own host's business.
                 config.put(name, Port::clone(port).with_iface_id(name.as_str()));
+            }
+        }
+        for (name, router) in original.routers().iter() {
+            if let Some(uplink) = router.uplink().filter(|uplink| uplink.host().is_none()) {
+                config
+                    .put(name, Router::clone(router).with_uplink(uplink.clone().with_host(&home)));
             }
         }
         for (name, mirror) in original.mirrors().iter() {
@@ -89,7 +94,7 @@ impl Fleet {
     }
 
     pub(super) fn config(&self) -> &Config {
-        &self.source.config
+        &self.source.atlas.config
     }
 
     pub(super) fn host_of(&self, port: &Port) -> Name {
@@ -100,9 +105,9 @@ impl Fleet {
         self.config().networks().get(port.network()?)
     }
 
-    /// From now on, sites have all the flows that `connection` can meet between the ports `ends`.
-    pub(super) fn begin(&mut self, ends: &[&Name], connection: &Connection) {
-        self.needs = self.source.needs(ends.iter().copied(), connection);
+    /// From now on, sites have all that `needs` names.
+    pub(super) fn begin(&mut self, needs: Needs) {
+        self.needs = needs;
         self.clock += 1;
     }
 
@@ -170,7 +175,7 @@ fn is_bare(port: &Port) -> bool {
 }
 
 /// `stem`, with a number if an object of `kind` has that name.
-pub(super) fn unused_name(config: &Config, kind: Kind, stem: &str) -> Name {
+fn unused_name(config: &Config, kind: Kind, stem: &str) -> Name {
     let mut names = (2..).map(|number| format!("{stem}-{number}"));
     let mut name = stem.to_owned();
     while config.contains(kind, &name) {

@@ -1,8 +1,14 @@
 //! Comparing what two configurations do with a connection.
 
+use std::cmp::Ordering;
+
+use flowsnap_compile::is_own_mac;
+
 use super::Connection;
+use super::attempts::{Attempt, Finder, Given};
 use super::fleet::Fleet;
-use super::journey::{End, Outcome, Reach};
+use super::journey::{End, Reach};
+use super::judgement::Judgement;
 use super::owners::Owners;
 use crate::{Config, ConfigError, Name};
 
@@ -35,7 +41,9 @@ pub enum Effect {
 /// Judges connections under an old configuration and a new one.
 ///
 /// A connection runs between the ports that own its MACs, on whichever hosts they are. It works if
-/// its first packet arrives, and, where the capture has a reply, if that arrives too.
+/// its first packet arrives, and, where the capture has a reply, if that arrives too. Where a MAC is a
+/// router's, the address tells that end, as in a claim. A connection to a balancer is also cut if it
+/// worked with every backend, and would with only some.
 ///
 /// ```
 /// use flowsnap::preview::{Effect, Impact, Traffic};
@@ -79,6 +87,9 @@ impl Impact {
     pub fn on(&mut self, connection: &Connection) -> Result<Effect, ConfigError> {
         let host = self.host.as_deref();
         let found = self.sides.each_ref().map(|(_, owners)| owners.find(connection, host));
+        if connection.stations().iter().any(|station| is_own_mac(station.mac)) {
+            return self.on_routed(connection, &found);
+        }
         // A port that loses its MAC, or is deleted, is still where the guest was.
         let ends = [0, 1].map(|side| {
             let end = |end: usize| found[side][end].as_ref().or(found[1 - side][end].as_ref());
@@ -96,21 +107,54 @@ impl Impact {
             return Ok(Effect::Unknown("no port has its source MAC".to_owned()));
         }
         let mut judge = |side: usize| {
-            let [from, to] = &ends[side];
-            self.sides[side].0.connect((from, to), connection)
+            let ([from, to], connection) = (ends[side].clone(), connection.clone());
+            self.sides[side].0.judge(&[Attempt { from, to, connection, backend: None }])
         };
         Ok(compare(judge(0)?, judge(1)?))
     }
+
+    /// `found` has the owners of its MACs on each side.
+    fn on_routed(
+        &mut self,
+        connection: &Connection,
+        found: &[[Option<Name>; 2]; 2],
+    ) -> Result<Effect, ConfigError> {
+        let stations = connection.stations();
+        let attempts = [0, 1].map(|side| {
+            let ends = [0, 1].map(|end| {
+                match found[side][end].as_ref().or(found[1 - side][end].as_ref()) {
+                    Some(port) => Given::Port(port, Some(stations[end])),
+                    None => Given::Address(stations[end].address),
+                }
+            });
+            Finder::new(&self.sides[side].0).of_capture(ends, connection)
+        });
+        // An address that leads nowhere on one side still means what it does on the other.
+        let known_ends = |side: usize| {
+            let count = |it: &Attempt| {
+                usize::from(it.from.port().is_some()) + usize::from(it.to != End::Outside)
+            };
+            attempts[side].iter().flatten().map(count).max()
+        };
+        let chosen = [0, 1]
+            .map(|it| &attempts[if known_ends(it) < known_ends(1 - it) { 1 - it } else { it }]);
+        Ok(match chosen {
+            [Ok(old), Ok(new)] => compare(self.sides[0].0.judge(old)?, self.sides[1].0.judge(new)?),
+            [Err(why), _] | [_, Err(why)] => Effect::Unknown(why.clone()),
+        })
+    }
 }
 
-fn compare(old: Outcome, new: Outcome) -> Effect {
-    let (before, after) = (old.reason, new.reason);
-    match (old.reach, new.reach) {
-        (Reach::Unknown, _) => Effect::Unknown(before),
-        (_, Reach::Unknown) => Effect::Unknown(after),
-        (Reach::Open, Reach::Open) => Effect::None,
-        (Reach::Open, _) => Effect::Cut { before, after },
-        (_, Reach::Open) => Effect::Opened { before, after },
-        _ => Effect::None,
+fn compare(old: Judgement, new: Judgement) -> Effect {
+    let outcomes = [&old.surest, &old.furthest, &new.surest, &new.furthest];
+    if let Some(unknown) = outcomes.into_iter().find(|it| it.reach == Reach::Unknown) {
+        return Effect::Unknown(unknown.reason.clone());
+    }
+    let [was, is] =
+        [&old, &new].map(|it| [it.furthest.reach, it.surest.reach].map(|it| it == Reach::Open));
+    match was.cmp(&is) {
+        Ordering::Equal => Effect::None,
+        Ordering::Greater => Effect::Cut { before: old.furthest.reason, after: new.surest.reason },
+        Ordering::Less => Effect::Opened { before: old.surest.reason, after: new.furthest.reason },
     }
 }

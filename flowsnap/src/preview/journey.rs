@@ -1,36 +1,44 @@
 //! Following a connection's first packet, and its reply, from host to host.
-//!
-//! Connection tracking is played here for one connection: a zone answers `new` until the first
-//! packet has committed there, and then gives the reply the mark that was committed.
 
-use std::collections::HashMap;
-use std::net::IpAddr;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use flowsnap_engine::DeviceId;
-use flowsnap_flow::protocol::{ct_state, eth_type, tun_flags, vlan};
+use flowsnap_compile::{is_own_mac, sockets};
+use flowsnap_flow::protocol::vlan;
 use flowsnap_flow::{Field, Key, OfPort};
-use flowsnap_xlate::{
-    Bridge, BridgeId, DatapathAction, DatapathParts, PortId, PortKind, Trace, TunnelHeader,
-};
+use flowsnap_xlate::{PortId, TunnelHeader};
 
 use super::Connection;
+use super::doors::{Door, Exit, Place, STRANGERS_MAC};
 use super::fleet::{Fleet, Site};
-use crate::{ConfigError, Name, Packet, Port, Verdict};
+use crate::trace::{Connections, Explanation, Hop, HopKind};
+use crate::{ConfigError, Kind, MacAddr, Name, Verdict};
 
 /// One end of a connection.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum End {
     Port(Name),
-    /// Something that the configuration does not describe.
+    /// Something that the configuration does not describe. It sends from the receiver's provider.
     Outside,
+    /// The same, sending on this network to this host.
+    Stranger {
+        network: Name,
+        host: Name,
+    },
+    /// The same, with no way to this router.
+    Unrouted(Name),
+    /// Whoever a balancer sends it to.
+    Backend,
+    /// A router itself.
+    Router(Name),
 }
 
 impl End {
     pub(super) fn port(&self) -> Option<&Name> {
         match self {
             Self::Port(name) => Some(name),
-            Self::Outside => None,
+            _ => None,
         }
     }
 }
@@ -51,280 +59,333 @@ pub(super) struct Outcome {
     pub(super) reach: Reach,
     /// The deciding rules, or whatever else decided.
     pub(super) reason: String,
+    /// Some port's rules have denied it.
+    pub(super) is_denied: bool,
 }
 
-/// A packet's place at the edge of a switch.
-#[derive(Debug, Clone)]
-struct Door {
-    site: Arc<Site>,
-    port: PortId,
-    vlan: u16,
+impl Outcome {
+    pub(super) fn new(reach: Reach, reason: String) -> Self {
+        Self { reach, reason, is_denied: false }
+    }
 }
 
-/// What became of one packet.
+/// What a connection has come across.
 #[derive(Default)]
-struct Leg {
-    /// Where it reached the other end.
-    arrivals: Vec<Door>,
-    decisions: Vec<String>,
-    obstacle: Option<String>,
-    is_undecided: bool,
+pub(super) struct Sights {
+    /// Its addresses after each translation, and its next hops.
+    pub(super) sockets: BTreeSet<SocketAddr>,
+    /// The balancers that took it, in order.
+    pub(super) balancers: Vec<Name>,
 }
 
-/// A copy of a packet that leaves a switch.
-struct Exit {
-    port: PortId,
-    vlan: u16,
-    tunnel: Option<TunnelHeader>,
+/// One packet's way, and what became of it.
+struct Leg<'a> {
+    to: &'a End,
+    /// The source and destination that an answer must arrive with.
+    awaited: Option<[SocketAddr; 2]>,
+    /// Where it reached the other end, and with which headers.
+    arrivals: Vec<(Door, Key)>,
+    story: Vec<String>,
+    last_route: Option<Hop>,
+    obstacle: Option<String>,
+    is_denied: bool,
+    is_undecided: bool,
+    /// Providers' bridges may flood in a circle.
+    entered: HashSet<(Name, Place, Key)>,
 }
 
 struct Journey<'a> {
     fleet: &'a mut Fleet,
-    /// The mark of the connection in each zone of each host where it is committed.
-    marks: HashMap<(Name, u16), u32>,
-    is_reply: bool,
+    /// By host.
+    connections: HashMap<Name, Connections>,
+    sights: Sights,
 }
 
 impl Fleet {
     /// Sends the first packet of `connection` from one end to the other, and then its reply, if it has
-    /// one, back.
-    pub(super) fn connect(
-        &mut self,
-        (from, to): (&End, &End),
-        connection: &Connection,
-    ) -> Result<Outcome, ConfigError> {
-        let ports = [from, to].into_iter().filter_map(End::port);
-        self.begin(&Vec::from_iter(ports), connection);
-        self.follow((from, to), &connection.request(), connection.reply().as_ref())
-    }
-
+    /// one, back. The outcome holds only if the sites have all that it comes across.
     pub(super) fn follow(
         &mut self,
-        (from, to): (&End, &End),
-        request: &Key,
-        reply: Option<&Key>,
-    ) -> Result<Outcome, ConfigError> {
-        let mut journey = Journey { fleet: self, marks: HashMap::new(), is_reply: false };
-        let doors = journey.entrances(from, to)?;
-        if let (End::Port(name), []) = (from, doors.as_slice()) {
-            return Ok(Outcome {
-                reach: Reach::Blocked,
-                reason: format!("there is no port {name}"),
-            });
-        }
-        let there = journey.send(&doors, request, to)?;
-        let Some(reply) = reply.filter(|_| !there.arrivals.is_empty()) else {
-            return Ok(there.outcome(to, Reach::Blocked, ""));
-        };
-        journey.is_reply = true;
-        let back = journey.send(&there.arrivals, reply, from)?;
-        Ok(match back.arrivals.as_slice() {
-            [] => back.outcome(from, Reach::OneWay, "the reply does not get back: "),
-            _ => there.outcome(to, Reach::Open, ""),
-        })
+        ends: (&End, &End),
+        connection: &Connection,
+    ) -> Result<(Outcome, Sights), ConfigError> {
+        let mut journey =
+            Journey { fleet: self, connections: HashMap::new(), sights: Sights::default() };
+        Ok((journey.there_and_back(ends, connection)?, journey.sights))
     }
 }
 
-impl Leg {
+impl<'a> Leg<'a> {
+    fn new(to: &'a End, awaited: Option<[SocketAddr; 2]>) -> Self {
+        Self {
+            to,
+            awaited,
+            arrivals: Vec::new(),
+            story: Vec::new(),
+            last_route: None,
+            obstacle: None,
+            is_denied: false,
+            is_undecided: false,
+            entered: HashSet::new(),
+        }
+    }
+
+    fn take_in(&mut self, explanation: &Explanation<'_>, hops: Vec<Hop>, is_held: bool) {
+        let is_told = |hop: &Hop| !matches!(hop.kind(), HopKind::NextHop | HopKind::Unresolved);
+        self.story.extend(explanation.story_of(is_told));
+        self.is_undecided |= explanation.undecided().is_some();
+        // A provider bridge may have flooded a copy elsewhere, and then the trace shows no drop.
+        let denial = explanation.decisions().into_iter().find(|it| it.verdict() == Verdict::Deny);
+        self.is_denied |= denial.is_some();
+        let refusal = explanation.answers().pop().filter(|_| !is_held).map(|answer| {
+            let cause = hops.last().map_or(String::new(), |hop| format!("{hop}, so "));
+            format!("{cause}flowsnap {answer}")
+        });
+        self.obstacle = (self.obstacle.take())
+            .or(explanation.undecided().map(String::from))
+            .or(explanation.drop_reason())
+            .or(denial.map(|denial| denial.to_string()))
+            .or(refusal);
+        let route = hops.into_iter().rfind(|hop| hop.kind() == HopKind::Route);
+        self.last_route = route.or(self.last_route.take());
+    }
+
+    fn arrive(&mut self, site: &Arc<Site>, place: Place, headers: Key) {
+        match self.awaited.zip(sockets(&headers)).filter(|(awaited, got)| awaited != got) {
+            Some(([peer, _], [from, to])) => {
+                let why = format!("it comes as {from} > {to}, and its receiver has called {peer}");
+                self.obstacle.get_or_insert(why);
+            }
+            None => self.arrivals.push((Door { site: Arc::clone(site), place }, headers)),
+        }
+    }
+
     /// `failure` and `preface` are for a packet that did not arrive.
-    fn outcome(self, to: &End, failure: Reach, preface: &str) -> Outcome {
+    fn outcome(self, failure: Reach, preface: &str) -> Outcome {
         let (reach, reason) = match (self.arrivals.is_empty(), self.obstacle) {
-            (false, _) if self.decisions.is_empty() => (Reach::Open, "no rule is asked".to_owned()),
-            (false, _) => (Reach::Open, self.decisions.join("; ")),
+            (false, _) if self.story.is_empty() => (Reach::Open, "no rule is asked".to_owned()),
+            (false, _) => (Reach::Open, self.story.join("; ")),
             (true, Some(why)) if self.is_undecided => (Reach::Unknown, why),
             (true, Some(why)) => (failure, format!("{preface}{why}")),
-            (true, None) => match to {
-                End::Port(name) => (failure, format!("{preface}no way leads to port {name}")),
-                End::Outside => (failure, format!("{preface}no way leads to the outside")),
-            },
+            (true, None) => {
+                let goal = match self.to {
+                    End::Port(name) => format!("port {name}"),
+                    End::Backend => "a balancer's backend".to_owned(),
+                    End::Stranger { network, .. } => format!("a machine on network {network}"),
+                    _ => "the outside".to_owned(),
+                };
+                let route = self.last_route.map_or(String::new(), |hop| format!(" ({hop})"));
+                (failure, format!("{preface}no way leads to {goal}{route}"))
+            }
         };
-        Outcome { reach, reason }
+        Outcome { reach, reason, is_denied: self.is_denied && reach < Reach::Open }
     }
 }
 
 impl Journey<'_> {
-    fn port(&self, end: &End) -> Option<Port> {
-        self.fleet.config().ports().get(end.port()?).map(|port| Port::clone(port))
+    fn there_and_back(
+        &mut self,
+        (from, to): (&End, &End),
+        connection: &Connection,
+    ) -> Result<Outcome, ConfigError> {
+        let (request, doors) = (connection.request(), self.entrances(from, to)?);
+        let starts = Vec::from_iter(doors.into_iter().map(|door| (door, request.clone())));
+        let awaited = Some([connection.to(), connection.from()]);
+        let blocked = |reason| Ok(Outcome::new(Reach::Blocked, reason));
+        match (from, to) {
+            (End::Port(name), _) if starts.is_empty() => {
+                return blocked(format!("there is no port {name}"));
+            }
+            (End::Unrouted(router), _) => {
+                let address = connection.from().ip();
+                return blocked(format!(
+                    "router {router} has no uplink, and no route to {address}"
+                ));
+            }
+            // Its answer is made in the same pass.
+            (_, End::Router(_)) => {
+                return Ok(self.send(&starts, from, awaited)?.outcome(Reach::Blocked, ""));
+            }
+            _ => {}
+        }
+        let there = self.send(&starts, to, None)?;
+        let answer = |(door, got): &(Door, Key)| Some((door.clone(), connection.reply_to(got)?));
+        let replies = Vec::from_iter(there.arrivals.iter().filter_map(answer));
+        if replies.is_empty() {
+            return Ok(there.outcome(Reach::Blocked, ""));
+        }
+        let back = self.send(&replies, from, awaited)?;
+        Ok(match back.arrivals.as_slice() {
+            [] => back.outcome(Reach::OneWay, "the reply does not get back: "),
+            _ => there.outcome(Reach::Open, ""),
+        })
     }
 
     /// Every way in which a packet of `from` may come into a switch.
     fn entrances(&mut self, from: &End, to: &End) -> Result<Vec<Door>, ConfigError> {
-        match (from, self.port(from), self.port(to)) {
+        let fleet = &mut *self.fleet;
+        let config = fleet.config().clone();
+        let port = |end: &End| config.ports().get(end.port()?);
+        let (network, host) = match (from, port(from), port(to)) {
             (End::Port(name), Some(port), _) => {
-                let site = self.fleet.site(&self.fleet.host_of(&port))?;
-                let port = site.tracer.datapath().port_named(name);
-                Ok(Vec::from_iter(port.map(|port| Door { site, port, vlan: 0 })))
+                let site = fleet.site(&fleet.host_of(port))?;
+                let place = site
+                    .tracer
+                    .datapath()
+                    .port_named(name)
+                    .map(|port| Place::Port { port, vlan: 0 });
+                return Ok(Vec::from_iter(place.map(|place| Door { site, place })));
             }
-            (End::Outside, _, Some(receiver)) => self.provider_entrances(&receiver),
-            _ => Ok(Vec::new()),
-        }
-    }
-
-    /// The ways from the provider to the switch of `receiver`, with the network's tag and without.
-    fn provider_entrances(&mut self, receiver: &Port) -> Result<Vec<Door>, ConfigError> {
-        let network = self.fleet.network_of(receiver);
-        let Some(provider) = network.and_then(|network| network.provider().cloned()) else {
+            (End::Outside, _, Some(receiver)) => (receiver.network(), fleet.host_of(receiver)),
+            (End::Stranger { network, host }, ..) => (Some(network), host.clone()),
+            _ => return Ok(Vec::new()),
+        };
+        let keys = network.and_then(|it| config.networks().get(it));
+        let Some((network, keys)) =
+            network.zip(keys).filter(|_| config.hosts().contains_key(&host))
+        else {
             return Ok(Vec::new());
         };
-        let site = self.fleet.site(&self.fleet.host_of(receiver))?;
-        let door = |port, vlan| Door { site: Arc::clone(&site), port, vlan };
-        let tag = provider.vlan().map_or(0, |id| id | vlan::PRESENT);
-        let bridge = site.tracer.datapath().bridge(BridgeId::of(provider.bridge()));
-        let Some(bridge) = bridge.filter(|bridge| !bridge.is_external()) else {
-            let patch = site.port(&DeviceId::PatchTo(provider.bridge().clone()));
-            return Ok(Vec::from_iter(patch.map(|patch| door(patch, tag))));
-        };
-        let ports = bridge.ports().filter(|port| !matches!(port.kind(), PortKind::Patch { .. }));
-        let ports = ports.map(|port| PortId::new(bridge.id(), port.number()));
-        let ports = ports.filter(|port| port.number != OfPort::LOCAL);
-        Ok(ports.flat_map(|port| [door(port, tag), door(port, 0)]).collect())
+        Ok(match keys.provider() {
+            Some(provider) => {
+                let tag = provider.vlan().map_or(0, |id| id | vlan::PRESENT);
+                fleet.site(&host)?.provider_doors(provider.bridge(), &[tag, 0])
+            }
+            None if *from == End::Outside => Vec::new(),
+            None => vec![Door { site: fleet.site(&host)?, place: Place::Network(network.clone()) }],
+        })
     }
 
-    /// Tries each of `doors` until the packet reaches `to`. If it never does, the first explains.
-    fn send(&mut self, doors: &[Door], headers: &Key, to: &End) -> Result<Leg, ConfigError> {
+    /// Tries each of `starts` until the packet reaches `to`. If it never does, the first explains.
+    fn send<'a>(
+        &mut self,
+        starts: &[(Door, Key)],
+        to: &'a End,
+        awaited: Option<[SocketAddr; 2]>,
+    ) -> Result<Leg<'a>, ConfigError> {
         let mut first = None;
-        for door in doors {
-            let mut leg = Leg::default();
-            self.enter(&door.site.host, door, door.tagged(headers), to, &mut leg)?;
+        for (door, headers) in starts {
+            let mut leg = Leg::new(to, awaited);
+            self.enter(door, headers, &mut leg)?;
             if !leg.arrivals.is_empty() {
                 return Ok(leg);
             }
             first = first.or(Some(leg));
         }
-        Ok(first.unwrap_or_default())
+        Ok(first.unwrap_or_else(|| Leg::new(to, awaited)))
     }
 
-    /// Takes a packet through the switch of `door`, and on to the host of `to` if that is another.
-    fn enter(
-        &mut self,
-        first_host: &Name,
-        door: &Door,
-        key: Key,
-        to: &End,
-        leg: &mut Leg,
-    ) -> Result<(), ConfigError> {
+    /// Takes a packet through the switch of `door`, and on from there.
+    fn enter(&mut self, door: &Door, headers: &Key, leg: &mut Leg<'_>) -> Result<(), ConfigError> {
         let site = &door.site;
-        let packet = Packet::new(door.port, key.clone());
-        let explanation = site.tracer.trace_tracked(&packet, |key| self.track(&site.host, key));
-        let decisions = explanation.decisions();
-        leg.decisions.extend(decisions.iter().map(ToString::to_string));
-        leg.is_undecided |= explanation.undecided().is_some();
-        // A provider bridge may have flooded a copy elsewhere, and then the trace shows no drop.
-        let denial = decisions.iter().find(|decision| decision.verdict() == Verdict::Deny);
-        leg.obstacle = (leg.obstacle.take())
-            .or(explanation.undecided().map(String::from))
-            .or(explanation.drop_reason())
-            .or(denial.map(ToString::to_string));
+        let is_new = leg.entered.insert((site.host.clone(), door.place.clone(), headers.clone()));
+        if !is_new || !leg.arrivals.is_empty() {
+            return Ok(());
+        }
+        let known = self.connections.entry(site.host.clone()).or_default();
+        let Some(explanation) = door.trace(headers, known) else { return Ok(()) };
+        let (exits, hops) = (site.exits(&explanation, known), explanation.hops());
+        let passes = explanation.trace.passes().iter();
+        self.sights.sockets.extend(passes.filter_map(|pass| sockets(pass.packet())).flatten());
+        let balancers =
+            hops.iter().filter(|it| it.kind() == HopKind::Balancer).filter_map(Hop::object);
+        self.sights.balancers.extend(balancers.map(|(_, name)| name.clone()));
+        let is_held = exits.iter().any(|(exit, _)| matches!(exit, Exit::NextHop(..)));
+        leg.take_in(&explanation, hops, is_held);
 
-        let receiver = self.port(to);
-        let may_go_on = site.host == *first_host;
-        for exit in self.play(&site.host, &explanation.trace) {
-            let arrival = Door { site: Arc::clone(site), port: exit.port, vlan: exit.vlan };
-            let name = site.tracer.datapath().port_name(exit.port);
-            let has_arrived = match (to, &receiver) {
-                (End::Port(wanted), Some(port)) if site.snapshot.is_local(port) => *wanted == *name,
-                (End::Port(_), Some(port)) if may_go_on => {
-                    for (next, key) in self.onward(site, &exit, port, &key)? {
-                        if leg.arrivals.is_empty() {
-                            self.enter(first_host, &next, key, to, leg)?;
+        for (exit, headers) in exits {
+            let mac = MacAddr::from_bits(headers.get(Field::EthDst) as u64);
+            let mut onward = Vec::new();
+            match exit {
+                Exit::Port { port, vlan } => {
+                    if self.has_arrived(site, port, mac, leg.to) {
+                        leg.arrive(site, Place::Port { port, vlan }, headers.clone());
+                    } else if let Some(bridge) = site.provider_at(port) {
+                        for host in
+                            self.hosts_for(mac, leg.to).iter().filter(|it| **it != site.host)
+                        {
+                            onward.extend(self.fleet.site(host)?.provider_doors(bridge, &[vlan]));
                         }
                     }
-                    false
                 }
-                (End::Port(_), _) => false,
-                (End::Outside, _) => exit.port.number != OfPort::LOCAL,
-            };
-            if has_arrived {
-                leg.arrivals.push(arrival);
+                Exit::Tunnel(port, _)
+                    if mac != STRANGERS_MAC && self.has_arrived(site, port, mac, leg.to) =>
+                {
+                    leg.arrive(site, Place::Port { port, vlan: 0 }, headers.clone());
+                }
+                Exit::Tunnel(_, header) => {
+                    onward.extend(self.through_tunnel(site, header, mac, leg.to)?);
+                }
+                Exit::Stranger(network) => {
+                    let is_awaited = matches!(leg.to, End::Outside | End::Stranger { .. });
+                    if is_awaited && !self.fleet.source.atlas.is_provided(&network) {
+                        leg.arrive(site, Place::Network(network), headers.clone());
+                    }
+                }
+                Exit::NextHop(network, hop) => {
+                    let headers =
+                        headers.clone().with(Field::EthDst, self.resolve(&network, hop, leg));
+                    let door = Door { site: Arc::clone(site), place: Place::Network(network) };
+                    self.enter(&door, &headers, leg)?;
+                }
             }
+            onward.iter().try_for_each(|door| self.enter(door, &headers, leg))?;
         }
         Ok(())
     }
 
-    /// How a packet that left `site` by `exit` comes into the switch of `receiver`.
-    fn onward(
+    /// Whether a frame for `mac` that leaves by `port` has reached `to`.
+    fn has_arrived(&self, site: &Site, port: PortId, mac: MacAddr, to: &End) -> bool {
+        let name = site.tracer.datapath().port_name(port);
+        let owners = self.fleet.source.owners.of_mac(mac);
+        let is_its_own = owners.iter().any(|(owner, _)| **owner == *name);
+        let is_strangers = owners.is_empty() && !is_own_mac(mac) && port.number != OfPort::LOCAL;
+        match to {
+            End::Port(wanted) => **wanted == *name,
+            End::Backend if self.sights.balancers.is_empty() => false,
+            End::Backend => is_its_own || is_strangers && site.provider_at(port).is_some(),
+            _ => is_its_own || is_strangers,
+        }
+    }
+
+    /// The hosts at which a frame for `mac` is worth following.
+    fn hosts_for(&self, mac: MacAddr, to: &End) -> BTreeSet<Name> {
+        let (fleet, source) = (&*self.fleet, &self.fleet.source);
+        let receiver = to
+            .port()
+            .filter(|_| mac != STRANGERS_MAC)
+            .and_then(|name| fleet.config().ports().get(name));
+        let ports = source.owners.of_mac(mac).iter().map(|(_, port)| port).chain(receiver);
+        let gateways = source.hosts_by_mac.get(&mac).into_iter().flatten().cloned();
+        ports.map(|port| fleet.host_of(port)).chain(gateways).collect()
+    }
+
+    fn through_tunnel(
         &mut self,
         site: &Site,
-        exit: &Exit,
-        receiver: &Port,
-        key: &Key,
-    ) -> Result<Vec<(Door, Key)>, ConfigError> {
-        let far = self.fleet.site(&self.fleet.host_of(receiver))?;
-        if site.port(&DeviceId::Tunnel) == Some(exit.port) {
-            let header = exit.tunnel.filter(|header| Some(header.dst) == far.snapshot.vtep());
-            let ends = header.zip(site.snapshot.vtep()).zip(far.port(&DeviceId::Tunnel));
-            return Ok(Vec::from_iter(ends.map(|((header, source), port)| {
-                (Door { site: far, port, vlan: 0 }, tunnelled(key, source, &header))
-            })));
+        header: TunnelHeader,
+        mac: MacAddr,
+        to: &End,
+    ) -> Result<Option<Door>, ConfigError> {
+        let host = self.fleet.source.hosts_by_vtep.get(&header.dst).cloned();
+        let host = host.filter(|host| is_own_mac(mac) || self.hosts_for(mac, to).contains(host));
+        let Some((host, source)) = host.zip(site.snapshot.vtep()) else { return Ok(None) };
+        Ok(Some(Door { site: self.fleet.site(&host)?, place: Place::Tunnel(source, header) }))
+    }
+
+    /// The MAC that would answer for the next hop.
+    fn resolve(&mut self, network: &Name, hop: IpAddr, leg: &mut Leg<'_>) -> MacAddr {
+        self.sights.sockets.insert(SocketAddr::new(hop, 0));
+        let (atlas, owners) = (&self.fleet.source.atlas, &self.fleet.source.owners);
+        let port = owners.with_macs(hop).find(|(_, port, _)| port.network() == Some(network));
+        let mac = port.map(|(.., mac)| mac).or_else(|| Some(atlas.holder_on(network, hop)?.mac));
+        if mac.is_none()
+            && atlas.config.contains(Kind::Network, network)
+            && !atlas.is_provided(network)
+        {
+            leg.obstacle
+                .get_or_insert(format!("no port on network {network} has the next hop {hop}"));
         }
-        let provider = self.fleet.network_of(receiver).and_then(|network| network.provider());
-        let leads_there = provider.is_some_and(|provider| {
-            let patch = site.port(&DeviceId::PatchTo(provider.bridge().clone()));
-            let is_on_it = exit.port.bridge == BridgeId::of(provider.bridge());
-            patch == Some(exit.port) || is_on_it && exit.port.number != OfPort::LOCAL
-        });
-        let mut doors = if leads_there { self.provider_entrances(receiver)? } else { Vec::new() };
-        doors.retain(|door| door.vlan & vlan::VID == exit.vlan & vlan::VID);
-        Ok(doors.into_iter().map(|door| (door.clone(), door.tagged(key))).collect())
+        mac.unwrap_or(STRANGERS_MAC)
     }
-
-    /// Answers for connection tracking, in the zone that `key` names.
-    fn track(&self, host: &Name, key: &mut Key) {
-        let mark = self.marks.get(&(host.clone(), key.get(Field::CtZone) as u16));
-        let state = match mark.filter(|_| self.is_reply) {
-            Some(&mark) => {
-                key.set(Field::CtMark, mark);
-                ct_state::ESTABLISHED | ct_state::REPLY
-            }
-            None => ct_state::NEW,
-        };
-        key.set(Field::CtState, ct_state::TRACKED | state);
-    }
-
-    /// Does what a datapath would with the actions: keeps the commits, and gives the outputs.
-    fn play(&mut self, host: &Name, trace: &Trace) -> Vec<Exit> {
-        let mut exits = Vec::new();
-        for pass in trace.passes() {
-            let (mut tags, mut tunnel) = (vec![pass.packet().get(Field::VlanTci) as u16], None);
-            for action in pass.translation().actions() {
-                match *action {
-                    DatapathAction::PushVlan { tci, .. } => tags.push(tci),
-                    DatapathAction::PopVlan => _ = tags.pop(),
-                    DatapathAction::SetTunnel(header) => tunnel = Some(header),
-                    DatapathAction::Output(port) => {
-                        exits.push(Exit { port, vlan: tags.last().copied().unwrap_or(0), tunnel });
-                    }
-                    DatapathAction::Ct(ct) if ct.commit && !self.is_reply => {
-                        let mark = self.marks.entry((host.clone(), ct.zone)).or_default();
-                        *mark = *mark & !ct.mark.1 | ct.mark.0;
-                    }
-                    _ => {}
-                }
-            }
-        }
-        exits
-    }
-}
-
-impl Site {
-    fn port(&self, device: &DeviceId) -> Option<PortId> {
-        let bridge = self.tracer.datapath().bridge(BridgeId::of(self.snapshot.networks_bridge()?));
-        Some(PortId::new(bridge.map(Bridge::id)?, self.snapshot.number(device)?))
-    }
-}
-
-impl Door {
-    fn tagged(&self, key: &Key) -> Key {
-        let tpid = if self.vlan == 0 { 0 } else { eth_type::VLAN };
-        key.clone().with(Field::VlanTci, self.vlan).with(Field::VlanTpid, tpid)
-    }
-}
-
-fn tunnelled(key: &Key, source: IpAddr, header: &TunnelHeader) -> Key {
-    let (from, to) = match source {
-        IpAddr::V4(_) => (Field::TunSrc, Field::TunDst),
-        IpAddr::V6(_) => (Field::TunIpv6Src, Field::TunIpv6Dst),
-    };
-    let key = key.clone().with(from, source).with(to, header.dst).with(Field::TunId, header.id);
-    key.with(Field::TunFlags, tun_flags::KEY).with(Field::TunTtl, header.ttl)
 }

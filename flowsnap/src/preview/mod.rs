@@ -34,10 +34,12 @@
 mod attempts;
 mod claims;
 mod connection;
+mod doors;
 mod excerpt;
 mod fleet;
 mod impact;
 mod journey;
+mod judgement;
 mod owners;
 mod programs;
 #[cfg(test)]

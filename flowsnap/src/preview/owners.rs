@@ -40,6 +40,18 @@ impl Owners {
         self.by_address.get(&address).map_or(&[], Vec::as_slice)
     }
 
+    /// The ports that have `address`, each with the MAC that goes with it.
+    pub(super) fn with_macs(
+        &self,
+        address: IpAddr,
+    ) -> impl Iterator<Item = (&Name, &Port, MacAddr)> {
+        self.of_address(address).iter().filter_map(move |(name, port)| {
+            let own = port.mac().filter(|_| port.ips().contains(&address));
+            let paired = port.address_pairs().iter().find(|pair| pair.ip() == address.into());
+            Some((name, &**port, own.or(paired.map(|pair| pair.mac()))?))
+        })
+    }
+
     /// The opener's port and the receiver's.
     ///
     /// Networks may have equal MACs, and ports may share one. The likeliest pair wins: by the

@@ -1,11 +1,12 @@
 //! Excerpts give the answers of the whole, for far less work.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use flowsnap_testkit::workload::{AddressSet, Claims, scattered};
 use flowsnap_testkit::world::{Dice, IpNet, Rule, SERVICE_PORTS};
 
-use super::attempts::{Attempt, Scene};
+use super::attempts::{Attempt, Finder};
 use super::connection::{Connection, Station};
 use super::fleet::Fleet;
 use super::journey::{End, Reach};
@@ -14,11 +15,10 @@ use crate::{Config, Kind, Protocol};
 /// Judges every claim, all of which must be of open connections.
 fn judged(toml: &str) -> Fleet {
     let config = Config::from_toml(toml).unwrap();
-    let (mut scene, mut attempts) = (Scene::new(&config), Vec::new());
-    config.expectations().values().for_each(|it| attempts.extend(scene.attempts(it).unwrap()));
-    let mut fleet = Fleet::new(&scene.config, None);
-    for Attempt { from, to, connection } in attempts {
-        assert_eq!(fleet.connect((&from, &to), &connection).unwrap().reach, Reach::Open);
+    let mut fleet = Fleet::new(&config, None);
+    for claim in config.expectations().values() {
+        let attempts = Finder::new(&fleet).of_claim(claim).unwrap();
+        assert_eq!(fleet.judge(&attempts).unwrap().surest.reach, Reach::Open);
     }
     fleet
 }
@@ -31,6 +31,23 @@ fn claims_cost_the_same_among_any_number_of_ports_and_few_flows_are_kept() {
     let fleet = judged(&Claims { claims: 199, ports: 200, hosts: 200 }.toml());
     let kept: usize = fleet.hosts.values().map(|kept| kept.program.flow_count()).sum();
     assert!(kept < 32_000 && fleet.work > 40_000, "{kept} flows are kept of {}", fleet.work);
+}
+
+#[test]
+fn a_claim_costs_the_same_among_any_number_of_routers_and_balancers() {
+    let tenant = |n: u8| {
+        format!(
+            "networks.n{n}.subnets = [{{ prefix = '10.{n}.0.0/24', gateway = '10.{n}.0.1' }}]
+             routers.r{n} = {{ networks = ['n{n}'], uplink = {{ network = 'out', ips = ['198.18.1.{n}'] }} }}
+             ports.p{n} = {{ network = 'n{n}', mac = '02:00:00:00:00:{n:02}', ips = ['10.{n}.0.2'], groups = ['all'] }}
+             balancers.b{n} = {{ router = 'r{n}', address = '198.18.2.{n}', port = 80, backend_group = 'all' }}\n"
+        )
+    };
+    let shared = "networks.out.subnets = [{ prefix = '198.18.0.0/16' }]
+        groups.all.rules = [{ direction = 'egress' }, { direction = 'ingress' }]
+        expect.c = { from = 'p1', to = '198.18.2.2', protocol = 'tcp', port = 80, verdict = 'allow' }";
+    let work = |tenants| judged(&(String::from_iter((0..tenants).map(tenant)) + shared)).work;
+    assert_eq!(work(5), work(100));
 }
 
 #[test]
@@ -75,11 +92,12 @@ fn an_excerpt_gives_the_answer_of_all_ports() {
                 (end, Station { mac, address, port: dice.one_of(SERVICE_PORTS) })
             });
             let connection = Connection::new(opener, receiver, Protocol::TCP);
-            whole.begin(&Vec::from_iter(&names), &connection);
-            let wanted =
-                whole.follow((&from, &to), &connection.request(), connection.reply().as_ref());
-            let got = Fleet::new(&padded, None).connect((&from, &to), &connection);
-            let (wanted, got) = (wanted.unwrap(), got.unwrap());
+            let mut needs = whole.source.needs([&from, &to], &connection, BTreeMap::new());
+            needs.objects.extend(names.iter().map(|name| (Kind::Port, name.clone())));
+            whole.begin(needs);
+            let (wanted, _) = whole.follow((&from, &to), &connection).unwrap();
+            let attempt = Attempt { from: from.clone(), to: to.clone(), connection, backend: None };
+            let got = Fleet::new(&padded, None).judge(&[attempt]).unwrap().furthest;
             assert_eq!(
                 got.reach, wanted.reach,
                 "seed {seed}, {from:?} to {to:?}: {got:?}, {wanted:?}"

@@ -1,10 +1,10 @@
 //! The outcome of a trace.
 
-use flowsnap_compile::Origin;
-use flowsnap_flow::{Flow, TableId};
+use flowsnap_compile::{Compile, Itinerary, Origin, is_own_mac};
+use flowsnap_flow::{Field, Flow, MacAddr, TableId};
 use flowsnap_xlate::{BridgeId, DatapathAction, DropReason, PortId, StepKind, Trace, Verdict};
 
-use super::{Decision, Pass, Tracer};
+use super::{Decision, Hop, Pass, Tracer};
 use crate::Name;
 
 /// What becomes of one packet, and why.
@@ -18,7 +18,28 @@ pub struct Explanation<'a> {
 impl Explanation<'_> {
     /// Whether the packet goes anywhere.
     pub fn verdict(&self) -> Verdict {
-        self.trace.verdict()
+        match self.trace.verdict() {
+            _ if self.doubt().is_some() => Verdict::Unknown,
+            Verdict::Forward => self.drop_behind_flood().map_or(Verdict::Forward, Verdict::Drop),
+            verdict => verdict,
+        }
+    }
+
+    /// A trace knows no learned MACs, so a provider's bridge floods a frame for one of our routers.
+    /// Those copies are nobody's, and must not hide that the router has dropped it.
+    fn drop_behind_flood(&self) -> Option<DropReason> {
+        let networks = BridgeId::of(self.tracer.program()?.snapshot().networks_bridge()?);
+        let destination = self.trace.passes().first()?.packet().get(Field::EthDst);
+        let leaves = |step: &StepKind| match step {
+            StepKind::Output(port) | StepKind::Patch(port, _) => port.bridge == networks,
+            step => matches!(step, StepKind::Controller),
+        };
+        let is_lost = is_own_mac(MacAddr::from_bits(destination as u64))
+            && self.steps().any(|step| matches!(step, StepKind::Flood(_)))
+            && !self.steps().any(leaves);
+        let (_, last) =
+            self.visits().filter(|(bridge, _)| is_lost && *bridge == networks).last()?;
+        Some(DropReason::Flow(networks, last.key.table))
     }
 
     /// The name of the port that it comes in at.
@@ -69,14 +90,48 @@ impl Explanation<'_> {
 
     /// What the security groups say of it, in the order in which they are asked.
     pub fn decisions(&self) -> Vec<Decision> {
-        let mut decisions: Vec<Decision> = Vec::new();
-        for decision in self.steps().filter_map(|step| self.tracer.decision(step)) {
-            let is_alike = |earlier: &&mut Decision| {
+        self.placed_decisions().into_iter().map(|(_, decision)| decision).collect()
+    }
+
+    /// What routers, balancers and services do with it, in order.
+    pub fn hops(&self) -> Vec<Hop> {
+        self.placed_hops().map(|(_, hop)| hop).collect()
+    }
+
+    /// Its [`decisions`](Self::decisions) and [`hops`](Self::hops) as sentences, in order.
+    pub fn story(&self) -> Vec<String> {
+        self.story_of(|_| true)
+    }
+
+    pub(crate) fn story_of(&self, is_told: impl Fn(&Hop) -> bool) -> Vec<String> {
+        let decisions = self.placed_decisions().into_iter().map(|(at, it)| (at, it.to_string()));
+        let hops = self.placed_hops().filter(|(_, hop)| is_told(hop));
+        let mut story = Vec::from_iter(decisions.chain(hops.map(|(at, it)| (at, it.to_string()))));
+        story.sort();
+        story.into_iter().map(|(_, sentence)| sentence).collect()
+    }
+
+    fn itinerary(&self) -> Option<Itinerary<'_>> {
+        Itinerary::new(self.tracer.program()?.directory())
+    }
+
+    /// Each with the number of its step.
+    fn placed_hops(&self) -> impl Iterator<Item = (usize, Hop)> {
+        let mut itinerary = self.itinerary();
+        let steps = self.steps().enumerate();
+        steps.filter_map(move |(at, step)| Some((at, itinerary.as_mut()?.read(step)?)))
+    }
+
+    fn placed_decisions(&self) -> Vec<(usize, Decision)> {
+        let mut decisions: Vec<(usize, Decision)> = Vec::new();
+        for (at, step) in self.steps().enumerate() {
+            let Some(decision) = self.tracer.decision(step) else { continue };
+            let is_alike = |(_, earlier): &&mut (usize, Decision)| {
                 (earlier.direction, &earlier.grounds) == (decision.direction, &decision.grounds)
             };
             match decisions.iter_mut().find(is_alike) {
-                Some(earlier) => earlier.ports.extend(decision.ports),
-                None => decisions.push(decision),
+                Some((_, earlier)) => earlier.ports.extend(decision.ports),
+                None => decisions.push((at, decision)),
             }
         }
         decisions
@@ -96,7 +151,12 @@ impl Explanation<'_> {
 
     /// Why there is no verdict, if there is none.
     pub fn undecided(&self) -> Option<&str> {
-        self.trace.undecided()
+        self.trace.undecided().or(self.doubt())
+    }
+
+    fn doubt(&self) -> Option<&'static str> {
+        let itinerary = self.itinerary()?;
+        self.trace.passes().iter().find_map(|pass| itinerary.doubt(&pass.steps().first()?.kind))
     }
 
     /// Its passes through the flows. Each look at connection tracking begins another.
@@ -106,8 +166,17 @@ impl Explanation<'_> {
 
     /// What in the configuration made the last flow that was met in `table`.
     fn blame(&self, bridge: BridgeId, table: TableId) -> Option<String> {
-        let is_there = |(on, flow): &(BridgeId, &Flow)| (*on, flow.key.table) == (bridge, table);
-        let (_, flow) = self.visits().filter(is_there).last()?;
+        let (itinerary, steps) = (self.itinerary(), Vec::from_iter(self.steps()));
+        let is_there = |(on, flow): (BridgeId, &Flow)| (on, flow.key.table) == (bridge, table);
+        let last = steps.iter().rposition(|step| visit(step).is_some_and(is_there))?;
+        let is_aside = |step| itinerary.as_ref().is_some_and(|it| it.is_aside(step));
+        let step =
+            steps[..=last].iter().copied().rfind(|&it| visit(it).is_some() && !is_aside(it))?;
+        if let Some(loss) = itinerary.as_ref().and_then(|it| it.loss(step)) {
+            return Some(loss);
+        }
+        let (bridge, flow) = visit(step)?;
+        let table = flow.key.table;
         let origin = self.tracer.origin(bridge, flow)?;
         let stage = self.tracer.stage(bridge, table);
         Some(match (stage, origin) {
@@ -129,18 +198,22 @@ impl Explanation<'_> {
         (last.verdict == crate::Verdict::Deny).then(|| last.to_string())
     }
 
-    fn steps(&self) -> impl Iterator<Item = &StepKind> {
+    pub(crate) fn steps(&self) -> impl Iterator<Item = &StepKind> {
         self.trace.passes().iter().flat_map(|pass| pass.steps()).map(|step| &step.kind)
     }
 
     fn visits(&self) -> impl Iterator<Item = (BridgeId, &Flow)> {
-        self.steps().filter_map(|step| match step {
-            StepKind::Visit { bridge, flow, .. } => Some((*bridge, flow.as_deref()?)),
-            _ => None,
-        })
+        self.steps().filter_map(visit)
     }
 
     fn actions(&self) -> impl Iterator<Item = &DatapathAction> {
         self.trace.passes().iter().flat_map(|pass| pass.translation().actions())
+    }
+}
+
+fn visit(step: &StepKind) -> Option<(BridgeId, &Flow)> {
+    match step {
+        StepKind::Visit { bridge, flow, .. } => Some((*bridge, flow.as_deref()?)),
+        _ => None,
     }
 }

@@ -29,19 +29,24 @@ mod decision;
 mod explanation;
 mod provenance;
 mod steps;
+mod tracking;
 
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use decision::Decision;
 pub use explanation::Explanation;
-use flowsnap_compile::assume_admitted;
+pub use flowsnap_compile::{Hop, HopKind};
 use flowsnap_engine::DEFAULT_BRIDGE;
-use flowsnap_flow::protocol::ct_state;
-use flowsnap_flow::{Field, Key, OfPort, ParseError, Parser};
-use flowsnap_xlate::{BridgeId, Datapath, DatapathParts, FragmentMode, LoadDump, Port, Trace};
+use flowsnap_flow::{OfPort, ParseError, Parser};
+use flowsnap_xlate::{
+    BridgeId, Datapath, DatapathParts, FragmentMode, LoadDump, Port, Start, Trace, Tracking,
+};
 pub use steps::{Pass, Step};
+pub(crate) use tracking::Connections;
+use tracking::Told;
 
+use crate::atlas::Atlas;
 use crate::{Packet, Program};
 
 /// What a dump's bridge is called, since a dump does not say.
@@ -64,6 +69,8 @@ pub struct Tracer {
     program: Option<Arc<Program>>,
     /// Where a packet starts unless its `in_port` is a name.
     bridge: BridgeId,
+    /// Of the program's configuration, once a packet is to be completed.
+    atlas: Arc<OnceLock<Atlas>>,
 }
 
 impl Tracer {
@@ -73,7 +80,12 @@ impl Tracer {
         let snapshot = program.snapshot();
         let bridge = snapshot.networks_bridge().or_else(|| program.tables().keys().next());
         let bridge = BridgeId::of(bridge.map_or(DEFAULT_BRIDGE, |name| name));
-        Self { datapath: program.datapath().clone(), bridge, program: Some(program) }
+        Self {
+            datapath: program.datapath().clone(),
+            bridge,
+            program: Some(program),
+            atlas: Arc::default(),
+        }
     }
 
     /// A tracer of what `ovs-ofctl dump-flows` printed, in any OpenFlow version.
@@ -82,7 +94,7 @@ impl Tracer {
     pub fn from_dump(flows: &str) -> Result<Self, ParseError> {
         let mut datapath = Datapath::new();
         let bridge = datapath.load_dump(DUMPED_BRIDGE, flows)?;
-        Ok(Self { datapath, program: None, bridge })
+        Ok(Self { datapath, program: None, bridge, atlas: Arc::default() })
     }
 
     /// Adds what `ovs-ofctl dump-groups` printed to the bridge of [`from_dump`](Self::from_dump).
@@ -137,24 +149,22 @@ impl Tracer {
 
     /// Follows a packet through all of its passes. Each look at connection tracking is answered
     /// with the next of `ct_next`, and with `trk,new` once those run out. In a program, a reply or a
-    /// related error is taken to belong to a connection that the rules admitted.
+    /// related error is taken to belong to a connection that the rules admitted, and the mark and the
+    /// translation that one pass commits are there for the next.
     pub fn trace(&self, packet: &Packet, ct_next: &[CtState]) -> Explanation<'_> {
-        let mut states = ct_next.iter().map(|state| state.0);
-        self.trace_tracked(packet, |fork| {
-            fork.set(Field::CtState, states.next().unwrap_or(ct_state::TRACKED | ct_state::NEW));
-            if self.program.is_some() {
-                assume_admitted(fork);
-            }
-        })
+        let connections = self.program.is_some().then(Connections::default);
+        let mut told = Told { states: ct_next.iter(), connections };
+        self.trace_tracked(packet.bridge.into(), packet, &mut told)
     }
 
-    /// As [`trace`](Self::trace), where `track` answers for connection tracking.
+    /// As [`trace`](Self::trace), from any start, and with `tracking` to answer each `ct`.
     pub(crate) fn trace_tracked(
         &self,
+        start: Start<'_>,
         packet: &Packet,
-        track: impl FnMut(&mut Key),
+        tracking: &mut dyn Tracking,
     ) -> Explanation<'_> {
-        let trace = Trace::run_tracked(&self.datapath, packet.bridge, &packet.key, track);
+        let trace = Trace::run_tracked(&self.datapath, start, &packet.key, tracking);
         Explanation { tracer: self, in_port: packet.in_port(), trace }
     }
 

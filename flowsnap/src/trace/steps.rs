@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use flowsnap_compile::sockets;
 use flowsnap_flow::{Field, Flow, OfPort, Printer, TableId};
 use flowsnap_xlate::{self as translate, BridgeId, DatapathParts, PortId, StepKind, Verdict};
 
@@ -76,6 +77,12 @@ impl Tracer {
             StepKind::Refused(reason) => format!("skipped: {}", reason.describe(&self.datapath)),
             StepKind::Fork(zone) => {
                 format!("to connection tracking in zone {zone}, and on in a later pass")
+            }
+            StepKind::Translated { before, after } => {
+                let [before, after] = [before, after].map(|packet| {
+                    sockets(packet).map_or(String::new(), |[from, to]| format!("{from} > {to}"))
+                });
+                format!("translated from {before} to {after}")
             }
             StepKind::Hash(group) => format!("group {group} asks the datapath for a hash"),
             StepKind::Unmodelled(why) => why.clone(),

@@ -134,7 +134,7 @@ impl Reference {
     }
 
     /// Whether the deciding rule allows `ip`, if any rule matches.
-    fn rules_say(&self, port: &Port, direction: &str, ip: &Ip) -> Option<bool> {
+    pub(crate) fn rules_say(&self, port: &Port, direction: &str, ip: &Ip) -> Option<bool> {
         let rules = port.groups.iter().flat_map(|group| &self.world.groups[group].rules);
         let matching = rules.filter(|rule| rule.direction == direction && self.matches(rule, ip));
         matching.map(|rule| (rule.priority, rule.action == "deny")).max().map(|(_, denies)| !denies)

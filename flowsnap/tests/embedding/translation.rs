@@ -68,7 +68,9 @@ fn a_described_frame_reads_back_as_its_headers() {
     for frame in frames {
         let described = tracer.packet(&describe_frame(&frame)).unwrap();
         let mut headers = read_frame(&frame).0;
+        assert_eq!(headers.get(Field::PktLen), frame.len() as u128);
         headers.set(Field::IpTtl, 0u8);
+        headers.set(Field::PktLen, 0u8);
         assert_eq!(described, Packet::new(described.in_port(), headers));
     }
 }

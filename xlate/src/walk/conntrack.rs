@@ -21,6 +21,8 @@ impl<O: Observer> Walk<'_, O> {
         if let Some(table) = ct.table {
             self.observer.observe(self.place.depth, Event::Fork(&self.packet.key, &action));
             self.recirculate(table, true);
+        } else {
+            self.observer.observe(self.place.depth, Event::Record(&self.packet.key, &action));
         }
         // What the tracker finds is visible only to the fork.
         self.packet.clear_conntrack();

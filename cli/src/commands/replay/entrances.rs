@@ -1,16 +1,19 @@
 //! Where a captured frame enters the switch: at the port that owns its source MAC.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use flowsnap::embedded::{Entrance, Outer, read_frame};
 use flowsnap::flow::{Field, Key};
 use flowsnap::{MacAddr, Name, Port, Snapshot};
+use flowsnap_compile::{GATEWAY_MAC, host_mac, outside_mac, sockets};
 
 const NO_OWNER: &str = "no port has its source MAC (see --default-port)";
 const SEVERAL_OWNERS: &str = "ports on several networks have its source MAC (see --in-port)";
 const NO_WAY_IN: &str =
     "it is from a port on another host, and not on an overlay (see --default-port)";
+pub(super) const ROUTED_HERE: &str =
+    "this host has routed or made it, so it was captured on its way out";
 
 /// A port that may send from some MAC.
 struct Owner<'a> {
@@ -21,6 +24,8 @@ struct Owner<'a> {
 pub(super) struct Entrances<'a> {
     snapshot: &'a Snapshot,
     owners: HashMap<MacAddr, Vec<Owner<'a>>>,
+    /// The MACs that this host's routers send from, beside the gateway's.
+    own_macs: HashSet<MacAddr>,
 }
 
 impl<'a> Entrances<'a> {
@@ -39,7 +44,14 @@ impl<'a> Entrances<'a> {
                 (owner.port.mac() != Some(mac), !snapshot.is_local(owner.port))
             });
         }
-        Self { snapshot, owners }
+        let uplinks = snapshot.routers().values().filter_map(|router| router.uplink());
+        let uplinks = uplinks
+            .filter(|it| snapshot.is_here(it.host()))
+            .filter_map(|it| it.ips().first().copied());
+        let ports = snapshot.ports().values().filter(|port| snapshot.is_local(port));
+        let outside = uplinks.chain(ports.filter_map(|port| Some(port.public_ip()?.into())));
+        let own_macs = outside.map(outside_mac).chain([host_mac(snapshot.host())]).collect();
+        Self { snapshot, owners, own_macs }
     }
 
     /// The sender's name and way in, or why there is none.
@@ -48,7 +60,13 @@ impl<'a> Entrances<'a> {
             .get(6..)
             .and_then(<[u8]>::first_chunk)
             .ok_or("shorter than an Ethernet header")?;
-        let owners = self.owners.get(&MacAddr::new(*source)).ok_or(NO_OWNER)?;
+        let source = MacAddr::new(*source);
+        let Some(owners) = self.owners.get(&source) else {
+            return match source {
+                GATEWAY_MAC => self.routed_elsewhere(frame).ok_or(ROUTED_HERE),
+                _ => Err(if self.own_macs.contains(&source) { ROUTED_HERE } else { NO_OWNER }),
+            };
+        };
         let owner = sole(owners.iter()).or_else(|| {
             let (key, _) = read_frame(frame);
             sole(owners.iter().filter(|owner| sends_from_own_address(owner.port, &key)))
@@ -57,13 +75,35 @@ impl<'a> Entrances<'a> {
         if self.snapshot.is_local(port) {
             return Ok((name, Entrance::Named((*name).clone())));
         }
-        Ok((name, self.tunnel_from(port).ok_or(NO_WAY_IN)?.into()))
+        let tunnel = port.host().and_then(|host| self.tunnel(host, port));
+        Ok((name, tunnel.ok_or(NO_WAY_IN)?.into()))
     }
 
-    fn tunnel_from(&self, port: &Port) -> Option<Outer> {
+    /// The way in of a frame that another host has routed to a guest: the host of the port that has
+    /// its source, or else that of the uplink.
+    fn routed_elsewhere(&self, frame: &[u8]) -> Option<(&'a str, Entrance)> {
+        let (snapshot, (key, _)) = (self.snapshot, read_frame(frame));
+        let [source, destination] = sockets(&key)?.map(|socket| socket.ip());
+        let owners = self.owners.get(&MacAddr::from_bits(key.get(Field::EthDst) as u64))?;
+        let receiver = owners.iter().min_by_key(|it| !it.port.ips().contains(&destination))?.port;
+        let network = receiver.network().filter(|_| snapshot.is_local(receiver))?;
+        let (name, router) =
+            snapshot.routers().iter().find(|(_, it)| it.networks().contains(network))?;
+        let guests = router.networks().iter().flat_map(|it| snapshot.ports_on(it).iter());
+        let mut guests = guests.filter_map(|name| Some((name, snapshot.ports().get(name)?)));
+        let (sender, host) = match guests.find(|(_, port)| port.ips().contains(&source)) {
+            Some((name, port)) => (name, port.host()?),
+            None => (name, router.uplink().filter(|_| receiver.public_ip().is_none())?.host()?),
+        };
+        let tunnel = self.tunnel(host, receiver).filter(|_| !snapshot.is_here(Some(host)))?;
+        Some((sender, tunnel.into()))
+    }
+
+    /// The tunnel from `host`, for the network of `port`.
+    fn tunnel(&self, host: &Name, port: &Port) -> Option<Outer> {
         let vtep = |host: &Name| self.snapshot.hosts().get(host)?.vtep();
         let vni = self.snapshot.networks().get(port.network()?)?.vni()?;
-        let remote = vtep(port.host()?)?;
+        let remote = vtep(host)?;
         // With no `vtep` of its own, this host's tunnel takes any local address.
         let any =
             if remote.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };

@@ -1,6 +1,7 @@
 //! `flowsnap replay`: a capture's frames, through the embedded switch.
 
 mod entrances;
+mod next_hops;
 mod tally;
 
 use std::path::PathBuf;
@@ -10,9 +11,10 @@ use flowsnap::Program;
 use flowsnap::embedded::{
     EmbeddedSwitch, Entrance, Loss, Outcome, SwitchStats, describe_frame, read_frame,
 };
+use flowsnap::flow::Field;
 use serde_json::{Map, json};
 
-use self::entrances::Entrances;
+use self::entrances::{Entrances, ROUTED_HERE};
 use self::tally::{Tally, explain};
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
@@ -65,6 +67,7 @@ impl Replay {
         let config = self.host.read_config(&self.config, output)?;
         let program =
             flowsnap::compile_within(&config, self.host.name.as_deref(), self.limit.max_flows)?;
+        let program = next_hops::assume_known(program)?;
         let switch = EmbeddedSwitch::new(&program);
         let switch = if self.verify_checksums { switch } else { switch.trusting_checksums() };
 
@@ -92,10 +95,12 @@ impl Replay {
         pcap::read(&self.pcap, |pcap::Frame { time, bytes }| {
             output.count_one();
             let found = forced.clone().map_or_else(|| entrances.find(bytes), Ok);
-            let fate = found.or_else(|why| default.clone().ok_or(why)).map(|(sender, entrance)| {
-                switch.set_time(time);
-                (sender, handler.inject(entrance, bytes))
-            });
+            let fate = found
+                .or_else(|why| default.clone().filter(|_| why != ROUTED_HERE).ok_or(why))
+                .map(|(sender, entrance)| {
+                    switch.set_time(time);
+                    (sender, handler.inject(entrance, bytes))
+                });
             match &fate {
                 Ok((_, outcome)) => tally.record(outcome, program),
                 Err(why) => tally.refuse(why, read_frame(bytes).1.is_some()),
@@ -107,7 +112,8 @@ impl Replay {
                 Ok((sender, outcome)) => (sender, describe(&outcome, program)),
                 Err(why) => ("?", format!("dropped: {why}")),
             };
-            writeln!(output, "{:>6}  {sender} {fate}  {}", tally.packets, describe_frame(bytes))
+            let (headers, length) = (describe_frame(bytes), read_frame(bytes).0.get(Field::PktLen));
+            writeln!(output, "{:>6}  {sender} {fate}  pkt_len={length},{headers}", tally.packets)
         })?;
         Ok(tally)
     }

@@ -73,6 +73,10 @@ pub(super) fn explain(loss: Loss, program: &Program) -> String {
         Loss::Dropped(DropReason::IngressPort(port)) if Some(port.bridge) == networks => {
             return "no port takes it but the one that it came in at".to_owned();
         }
+        Loss::Controller if !program.snapshot().routers().is_empty() => {
+            return "it waits for its next hop's MAC, or a controller has no answer to it"
+                .to_owned();
+        }
         Loss::Dropped(DropReason::Flow(bridge, table)) if Some(bridge) == networks => {
             Stage::of(table)
         }

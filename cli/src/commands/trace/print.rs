@@ -2,7 +2,7 @@
 
 use flowsnap::Packet;
 use flowsnap::flow::{Field, OfPort};
-use flowsnap::trace::{Decision, Explanation, Pass, Step};
+use flowsnap::trace::{Decision, Explanation, Hop, Pass, Step};
 use flowsnap::translate::Verdict;
 use serde_json::{Value, json};
 
@@ -20,9 +20,8 @@ pub(super) fn text(explanation: &Explanation, output: &mut Output) -> Result {
         None => writeln!(output, "In at {}", explanation.in_port())?,
     }
     let drop_reason = explanation.drop_reason();
-    let decisions = explanation.decisions().into_iter().map(|decision| decision.to_string());
-    for decision in decisions.filter(|decision| Some(decision) != drop_reason.as_ref()) {
-        writeln!(output, "  {decision}")?;
+    for sentence in explanation.story().iter().filter(|&it| Some(it) != drop_reason.as_ref()) {
+        writeln!(output, "  {sentence}")?;
     }
     if let copies @ [_, ..] = explanation.mirror_outputs().as_slice() {
         writeln!(output, "Mirrored to {}", some_of(copies))?;
@@ -113,12 +112,18 @@ pub(crate) fn json(explanation: &Explanation, with_steps: bool) -> Value {
         "drop_reason": explanation.drop_reason(),
         "undecided": explanation.undecided(),
         "decisions": explanation.decisions().iter().map(decision).collect::<Value>(),
+        "hops": explanation.hops().iter().map(hop).collect::<Value>(),
         "passes": explanation.passes().map(pass).collect::<Value>(),
     })
 }
 
 fn step(Step { table, summary, flows, .. }: Step) -> Value {
     json!({ "table": table.map(|table| table.get()), "summary": summary, "flows": flows })
+}
+
+fn hop(hop: &Hop) -> Value {
+    let object = hop.object().map(|(kind, name)| format!("{}.{name}", kind.key()));
+    json!({ "kind": hop.kind().name(), "object": object, "summary": hop.to_string() })
 }
 
 fn decision(decision: &Decision) -> Value {

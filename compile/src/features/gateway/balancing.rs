@@ -37,7 +37,7 @@ const TURN_BACK: Stage =
     Stage::named("hairpin").losing("a balancer returns no errors to their sender");
 /// Do its ingress rules admit it from the balancer's address?
 const DISGUISE: Stage =
-    Stage::named("hairpin source").losing("the backend's ingress rules deny it");
+    Stage::named("hairpin source").denying("the backend's ingress rules deny it");
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Balancing;

@@ -8,6 +8,7 @@
 pub(crate) mod addresses;
 pub(crate) mod balancers;
 pub(crate) mod balancing;
+pub(crate) mod hops;
 pub(crate) mod next_hops;
 pub(crate) mod public_ips;
 pub(crate) mod routing;

@@ -3,6 +3,8 @@
 
 mod balancers;
 mod outside;
+mod random;
+mod reference;
 mod routing;
 mod services;
 
