@@ -34,7 +34,10 @@ impl<'a> Directory<'a> {
 
     /// Whether any flow may send a packet up.
     pub fn has_questions(self) -> bool {
-        self.compiled.features.meters.are_needed
+        let features = &self.compiled.features;
+        features.meters.are_needed
+            || features.rejections.are_in_use()
+            || !self.reporters().is_empty()
     }
 
     /// The local guests that have a lease, by their numbers.

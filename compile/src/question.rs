@@ -45,6 +45,12 @@ pub enum Question {
     /// Its connection has a translation that is out of date, and must be forgotten. It has the addresses
     /// and ports of that connection's first packet.
     Stale,
+    /// It is a copy of a packet that a rule rejects, to be answered as if nothing listened.
+    Rejected,
+    /// It is a copy to be reported, on its port's account.
+    Report,
+    /// The same on its rule's account. It follows the other, if that passed its meter.
+    RuleReport,
 }
 
 /// Why a router returns a packet.
@@ -65,6 +71,13 @@ impl Question {
         let userdata = self.write();
         let controller = Controller { id: CONTROLLER_ID, userdata, ..Default::default() };
         vec![metered(), Action::Controller(Box::new(controller))]
+    }
+
+    /// The action that sends up a copy, if `meter` passes it. The packet itself goes on either way.
+    pub(crate) fn copy(self, meter: u32) -> Action {
+        let (userdata, meter) = (self.write(), Some(meter));
+        let controller = Controller { id: CONTROLLER_ID, userdata, meter, ..Default::default() };
+        Action::Controller(Box::new(controller))
     }
 
     /// The question that `action` asks.
@@ -93,6 +106,9 @@ impl Question {
             Self::Refused => vec![7],
             Self::Announcement => vec![8],
             Self::Stale => vec![9],
+            Self::Rejected => vec![16],
+            Self::Report => vec![17],
+            Self::RuleReport => vec![18],
         }
     }
 
@@ -117,6 +133,9 @@ impl Question {
             [7] => Self::Refused,
             [8] => Self::Announcement,
             [9] => Self::Stale,
+            [16] => Self::Rejected,
+            [17] => Self::Report,
+            [18] => Self::RuleReport,
             _ => return None,
         })
     }

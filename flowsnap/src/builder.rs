@@ -9,7 +9,7 @@ use std::{fmt, io};
 
 use flowsnap_compile::{Budget, USUAL_MAX_FLOWS, admit, start_compiler};
 use flowsnap_engine::{Engine, Numbering, overload};
-use flowsnap_ofconn::{Dialling, Options};
+use flowsnap_ofconn::{Dialling, LogWriter, Options};
 use flowsnap_switch::SwitchControl;
 
 use crate::compile::check_cost;
@@ -237,7 +237,10 @@ impl Builder {
                         engine.report(report);
                     }
                 });
-                (Switch::Embedded { switch, running: running.clone() }, running)
+                let log = LogWriter::default();
+                let writer = log.clone();
+                switch.log_to(move |entry| writer.write(entry));
+                (Switch::Embedded { switch, running: running.clone(), log }, running)
             }
         };
         let flowsnap = Flowsnap {

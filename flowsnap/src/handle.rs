@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use flowsnap_engine::cell::Watcher;
 use flowsnap_engine::{Engine, overload};
-use flowsnap_ofconn::Connector;
+use flowsnap_ofconn::{Connector, LogWriter};
 
 use crate::embedded::EmbeddedSwitch;
 use crate::ovs::Counters;
 use crate::trace::Tracer;
+use crate::watch::{PacketLog, Usage};
 use crate::{
     Answer, Builder, CommitError, Config, EngineStats, PortState, Program, Snapshot, Status,
     Subscription, SwitchError, Transaction, Translator, Version,
@@ -58,6 +59,7 @@ pub(crate) enum Switch {
         switch: EmbeddedSwitch,
         /// The newest program that frames meet.
         running: Watcher<Program>,
+        log: LogWriter,
     },
     Ovs(Connector),
 }
@@ -200,6 +202,25 @@ impl Flowsnap {
     /// Follows the [`status`](Self::status) from now on.
     pub fn subscribe(&self) -> Subscription {
         self.switch.subscribe()
+    }
+
+    /// The counters of all guests' ports on this host, and the hits of all named rules. One call costs
+    /// about the same for one port as for all, and holds up no change.
+    ///
+    /// Open vSwitch brings drops and hits up to date twice a second. While it is away, this fails.
+    pub async fn usage(&self) -> Result<Usage, SwitchError> {
+        match &*self.switch {
+            Switch::Ovs(connector) => connector.usage().await,
+            Switch::Embedded { switch, .. } => Ok(switch.usage()),
+        }
+    }
+
+    /// Follows what `log`, `log_denied` and `audit` report from now on.
+    pub fn packet_log(&self) -> PacketLog {
+        match &*self.switch {
+            Switch::Ovs(connector) => connector.packet_log(),
+            Switch::Embedded { log, .. } => log.reader(),
+        }
     }
 
     /// Counts of the work done since the start.

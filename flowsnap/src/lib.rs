@@ -43,6 +43,7 @@
 //! | be one host of a fleet in etcd | `fleet`, with the Cargo feature `etcd` |
 //! | know what a change would do to connections | [`preview`] |
 //! | ask why a packet is dropped | [`trace`] |
+//! | read counters and the packet log | [`watch`] |
 //! | be the slow path of your own datapath | [`translate`] |
 //! | put frames through with no Open vSwitch | [`embedded`] |
 //!
@@ -71,6 +72,7 @@ mod status;
 pub mod trace;
 pub mod translate;
 mod translator;
+pub mod watch;
 
 pub use builder::{Builder, StartError};
 pub use compile::{compile, compile_within};
@@ -78,10 +80,10 @@ pub use flowsnap_compile::Program;
 pub use flowsnap_engine::{
     AddressPair, AddressSet, Affinity, Answer, Backend, Balancer, BfdState, BfdStatus, Bridge,
     BridgeMode, Change, CommitError, Config, ConfigError, ConfigErrorKind, Dhcp, Direction,
-    Endpoint, EngineStats, Expectation, Family, FlowSet, Group, Host, Kind, Link, LinkState,
-    Location, Map, Mirror, MirrorDirection, Name, Network, Object, ObjectChange, Port, PortCause,
-    PortRange, Prefix, PrefixError, Protocol, Provider, Remote, Route, Router, Rule, Service, Set,
-    SetChange, Settings, Snapshot, Subnet, Transaction, Uplink, Verdict, Version,
+    Endpoint, EngineStats, Expectation, Family, FlowSet, Group, Helper, Host, Kind, Limits, Link,
+    LinkState, Location, Map, Mirror, MirrorDirection, Name, Network, Object, ObjectChange, Port,
+    PortCause, PortRange, Prefix, PrefixError, Protocol, Provider, Remote, Route, Router, Rule,
+    Service, Set, SetChange, Settings, Snapshot, Subnet, Transaction, Uplink, Verdict, Version,
 };
 pub use flowsnap_flow::{MacAddr, ParseMacError};
 pub use flowsnap_ofconn::{Error as SwitchError, PortState};

@@ -7,7 +7,7 @@
 //! before we hear that its flows are in. What is learned goes to the engine through the reconciler,
 //! which must be the only one to report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,12 +17,13 @@ use std::time::{Duration, Instant};
 use flowsnap_compile::{Compile, Directory, Program};
 use flowsnap_engine::cell::Watcher;
 use flowsnap_engine::{Name, Neighbour, NeighbourId, Report, neighbours};
-use flowsnap_responder::{Responder, Stale};
+use flowsnap_flow::{OfPort, TableId};
+use flowsnap_responder::{Logbook, Responder, Stale};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::connector::Worker;
 use crate::link::Link;
-use crate::openflow::{Event, OpenFlowSession, Request};
+use crate::openflow::{Dump, Event, OpenFlowSession, Request};
 use crate::reconcile::Context;
 use crate::{Endpoint, Error, Mode};
 
@@ -118,6 +119,7 @@ impl Answering {
             shared: self.shared.clone(),
             programs: self.programs.clone(),
             responder: Responder::default(),
+            logbook: Logbook::default(),
             epoch: Instant::now(),
             ring_at: None,
             rung: None,
@@ -138,6 +140,7 @@ struct Server {
     programs: Watcher<Program>,
     waiters: mpsc::UnboundedReceiver<Waiter>,
     responder: Responder,
+    logbook: Logbook,
     epoch: Instant,
     /// When the reconciler is to be told that there is news, and when it last was.
     ring_at: Option<Instant>,
@@ -165,52 +168,77 @@ impl Server {
         }
     }
 
-    async fn subscribe(&self) -> Result<Link<OpenFlowSession>, Error> {
+    async fn subscribe(&mut self) -> Result<Link<OpenFlowSession>, Error> {
         let lost = |fault| Error::unreachable(&self.endpoint, fault);
         let session = OpenFlowSession::new(self.context.options.patience(), Instant::now());
         let mut link = Link::dial(&self.endpoint, session, Arc::default()).await.map_err(lost)?;
+        link.next().await.map_err(lost)?;
+        link.send(Request::DumpTable(Directory::REPORTS));
         link.send(Request::Subscribe);
         link.send(Request::Describe);
-        while !matches!(link.next().await.map_err(lost)?, Event::Described(_)) {}
-        Ok(link)
+        self.logbook.follow(&self.programs.load());
+        loop {
+            match link.next().await.map_err(lost)? {
+                Event::Dumped(dump) => self.logbook.start(reports_in(&dump)),
+                Event::Described(_) => return Ok(link),
+                _ => {}
+            }
+        }
     }
 
     async fn serve(&mut self, mut link: Link<OpenFlowSession>) -> Result<Infallible, Error> {
-        let mut is_counting = false;
-        self.responder.follow(&self.programs.latest(), self.epoch.elapsed());
+        let (mut dumps, program) = (Dumps::default(), self.programs.latest());
+        self.follow(&program);
+        drop(program);
         loop {
-            let due = self.responder.deadline().map(|due| self.epoch + due);
-            let due = due.into_iter().chain(self.ring_at).min();
+            let due = self.responder.deadline().into_iter().chain(self.logbook.deadline());
+            let due = due.map(|due| self.epoch + due).chain(self.ring_at).min();
             let timer = tokio::time::sleep_until(due.unwrap_or(self.epoch).into());
             // Programs come first, so that a packet is never judged by one older than its flows.
             tokio::select! {
                 biased;
                 program = self.programs.changed() => {
-                    self.responder.follow(&*program.ok_or(Error::Stopped)?, self.epoch.elapsed());
+                    self.follow(&*program.ok_or(Error::Stopped)?);
                 }
                 Some(_) = self.waiters.recv() => {}
                 () = timer, if due.is_some() => {
-                    if self.responder.tick(self.epoch.elapsed()) && !mem::replace(&mut is_counting, true) {
-                        link.send(Request::DumpTable(Directory::NEIGHBOURS));
+                    if self.responder.tick(self.epoch.elapsed()) {
+                        dumps.want(Directory::NEIGHBOURS, &link);
+                    }
+                    if self.logbook.is_count_due(self.epoch.elapsed()) {
+                        dumps.want(Directory::REPORTS, &link);
                     }
                 }
                 event = link.next() => {
                     let event = event.map_err(|fault| Error::unreachable(&self.endpoint, fault))?;
-                    is_counting &= !matches!(event, Event::Dumped(_));
-                    self.hear(event, &mut link);
+                    let table = matches!(event, Event::Dumped(_)).then(|| dumps.finish(&link));
+                    self.hear(event, table.flatten(), &link);
                 }
             }
             self.responder.take_frames().into_iter().for_each(|it| link.send(Request::Packet(it)));
+            self.logbook.take_entries().into_iter().for_each(|it| self.context.log.write(it));
             self.pass_on_news();
         }
     }
 
-    fn hear(&mut self, event: Event, link: &mut Link<OpenFlowSession>) {
+    fn follow(&mut self, program: &Program) {
+        self.responder.follow(program, self.epoch.elapsed());
+        self.logbook.follow(program);
+    }
+
+    /// `table` is that of a dump.
+    fn hear(&mut self, event: Event, table: Option<TableId>, link: &Link<OpenFlowSession>) {
         match event {
             Event::Packet(packet) if let Some(stale) = Stale::of(packet.asked()) => {
                 link.send(Request::Forget(stale));
             }
-            Event::Packet(packet) => self.responder.hear(packet.asked(), self.epoch.elapsed()),
+            Event::Packet(packet) => {
+                self.logbook.hear(packet.asked(), self.epoch.elapsed());
+                self.responder.hear(packet.asked(), self.epoch.elapsed());
+            }
+            Event::Dumped(dump) if table == Some(Directory::REPORTS) => {
+                self.logbook.count(reports_in(&dump), self.epoch.elapsed());
+            }
             Event::Dumped(dump) => {
                 let flows = dump.entries().filter_map(|entry| entry.flow().zip(entry.packets()));
                 self.responder.count(flows, self.epoch.elapsed());
@@ -229,5 +257,34 @@ impl Server {
             self.rung = Some(now);
             self.context.bell.notify_one();
         }
+    }
+}
+
+/// How many packets each port would have reported.
+fn reports_in(dump: &Dump) -> impl Iterator<Item = (OfPort, u64)> {
+    dump.tagged().map(|(number, packets)| (OfPort::new(number as u16), packets))
+}
+
+/// The tables whose counts are wanted. The first has been asked for, since a session dumps one at a time.
+#[derive(Default)]
+struct Dumps(VecDeque<TableId>);
+
+impl Dumps {
+    fn want(&mut self, table: TableId, link: &Link<OpenFlowSession>) {
+        if self.0.is_empty() {
+            link.send(Request::DumpTable(table));
+        }
+        if !self.0.contains(&table) {
+            self.0.push_back(table);
+        }
+    }
+
+    /// The table whose dump has come.
+    fn finish(&mut self, link: &Link<OpenFlowSession>) -> Option<TableId> {
+        let finished = self.0.pop_front();
+        if let Some(&next) = self.0.front() {
+            link.send(Request::DumpTable(next));
+        }
+        finished
     }
 }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
 
-use flowsnap_compile::Program;
+use flowsnap_compile::{Program, Usage};
 use flowsnap_engine::cell::Watcher;
 use flowsnap_engine::{Report, Version};
 use tokio::sync::{oneshot, watch};
 
 use crate::reconcile::{self, Context, Feed, Reconciler, Started};
 use crate::waits::Topic;
-use crate::{Counters, Error, Options, Plan, Status};
+use crate::{Counters, Error, Options, PacketLog, Plan, Status, usage};
 
 const THREAD: &str = "flowsnap-conn";
 
@@ -90,6 +90,30 @@ impl Connector {
     /// What the connector has done so far.
     pub fn counters(&self) -> Counters {
         self.context.tally.read()
+    }
+
+    /// Asks the switch for its counts of ports and rules, on a thread and a connection of their own.
+    /// It fails while the networks' bridge has not confirmed its flows.
+    pub async fn usage(&self) -> Result<Usage, Error> {
+        let (status, context) = (self.status(), self.context.clone());
+        let Some(bridge) = status.snapshot().networks_bridge().cloned() else {
+            return Ok(Usage::default());
+        };
+        let Some(Ok(program)) = status.bridges.get(&bridge).cloned() else {
+            let unconfirmed = "the networks' bridge has not confirmed its flows yet";
+            let unconfirmed = Error::unreachable(&context.options.target.database, unconfirmed);
+            return Err(status.outage.unwrap_or(unconfirmed));
+        };
+        let (done, outcome) = oneshot::channel();
+        let _worker = Worker::spawn("flowsnap-usage", async move || {
+            _ = done.send(usage::read(&context, &bridge, &program).await);
+        })?;
+        outcome.await.unwrap_or(Err(Error::Stopped))
+    }
+
+    /// Follows the packet log from now on.
+    pub fn packet_log(&self) -> PacketLog {
+        self.context.log.reader()
     }
 
     /// Does from now on what [`Options::allow_empty`] does.

@@ -28,8 +28,22 @@ impl Control {
 
     /// Sends a command that has no arguments.
     pub(crate) async fn send(&mut self, command: &str) -> Result<(), Fault> {
-        let request = json!({"id": 0, "method": command, "params": []});
+        self.send_with(command, &[]).await
+    }
+
+    async fn send_with(&mut self, command: &str, arguments: &[String]) -> Result<(), Fault> {
+        let request = json!({"id": 0, "method": command, "params": arguments});
         Ok(self.stream.write_all(request.to_string().as_bytes()).await?)
+    }
+
+    /// Runs a command, and returns what it printed.
+    pub(crate) async fn run(
+        &mut self,
+        command: &str,
+        arguments: &[String],
+    ) -> Result<String, Fault> {
+        self.send_with(command, arguments).await?;
+        self.finished().await
     }
 
     /// Waits until the command has succeeded, and returns what it printed.

@@ -14,12 +14,14 @@ mod errors;
 mod fragments;
 mod frame;
 mod lease;
+mod logbook;
 mod neighbours;
 mod responder;
 mod stale;
 mod words;
 
 pub use discovery::announce;
+pub use logbook::{LogEntry, Logbook, PacketReport, missed};
 pub use responder::{Asked, Outgoing, Responder};
 pub use stale::Stale;
 pub use words::describe;

@@ -5,7 +5,7 @@ use std::mem;
 use std::time::Duration;
 
 use flowsnap_compile::{Compile, Directory, Program, Question, RoutingError};
-use flowsnap_engine::{Family, Neighbour, NeighbourId};
+use flowsnap_engine::{Direction, Family, Neighbour, NeighbourId};
 use flowsnap_flow::{Action, Flow, Key};
 
 use crate::advertising::Advertising;
@@ -133,7 +133,18 @@ fn answer(program: &Program, Asked { question, packet, frame }: Asked<'_>) -> Op
         }
         // A guest's firewall would drop it, since the connection was never recorded.
         Question::Refused => (errors::refuse(&Datagram::read(frame)?), to_guest),
-        Question::NextHop(..) | Question::Announcement | Question::Stale => return None,
+        // What the receiver rejects has passed its sender's firewall, whose connection the answer ends.
+        Question::Rejected => {
+            let is_senders = Directory::judge_of(packet).1 == Direction::Egress;
+            (errors::refuse(&Datagram::read(frame)?), to_guest.filter(|_| is_senders))
+        }
+        Question::NextHop(..)
+        | Question::Announcement
+        | Question::Stale
+        | Question::Report
+        | Question::RuleReport => {
+            return None;
+        }
     };
     Some(Outgoing { frame: frame?, actions: straight.or_else(|| directory.switch_on(network))? })
 }

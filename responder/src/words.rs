@@ -1,7 +1,7 @@
 //! What a trace says that flowsnap would do with a packet.
 
 use flowsnap_compile::{Compile, Directory, Program, Question, RoutingError};
-use flowsnap_engine::Family;
+use flowsnap_engine::{Family, Verdict};
 use flowsnap_flow::protocol::{eth_type, ip_proto};
 use flowsnap_flow::{Field, Key};
 
@@ -30,11 +30,35 @@ pub fn describe(program: &Program, question: Question, packet: &Key) -> String {
         Question::Error(RoutingError::TooBig(mtu), from) => {
             error(&format!("too big, MTU {mtu}"), from)
         }
-        Question::Refused if is(ip_proto::TCP) => "refuses it with a reset".into(),
-        Question::Refused => "refuses it with the ICMP error \"port unreachable\"".into(),
+        Question::Refused | Question::Rejected if is(ip_proto::TCP) => {
+            "refuses it with a reset".into()
+        }
+        Question::Refused | Question::Rejected => {
+            "refuses it with the ICMP error \"port unreachable\"".into()
+        }
         Question::Announcement => "notes its sender's MAC, if that is a next hop".into(),
         Question::Stale => "ends its connection, whose translation is out of date".into(),
+        Question::Report | Question::RuleReport => reports(program, packet),
     }
+}
+
+fn reports(program: &Program, packet: &Key) -> String {
+    let directory = program.directory();
+    let (port, direction) = Directory::judge_of(packet);
+    let port = directory.reporters().get(&port).map_or("", |name| name.as_str());
+    let what = match directory.judgement(packet).and_then(|it| it.rule) {
+        Some((group, rule)) if rule.audit() => {
+            let verb = match rule.action() {
+                Verdict::Allow => "allowed",
+                Verdict::Reject => "rejected",
+                _ => "denied",
+            };
+            format!("that a rule of group {group} would have {verb} it ({rule})")
+        }
+        Some((group, _)) => format!("the verdict of a rule of group {group}"),
+        None => "that no rule matches it".into(),
+    };
+    format!("reports, for {direction} at {port}, {what}")
 }
 
 fn leases(program: &Program, packet: &Key, family: Family, protocol: &str) -> String {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use flowsnap_compile::{CONTROLLER_ID, FlowChange, FlowTable, Program, Question};
 use flowsnap_engine::Report;
 use flowsnap_flow::Key;
-use flowsnap_responder::{Asked, Outgoing, Responder, Stale, announce};
+use flowsnap_responder::{Asked, LogEntry, Logbook, Outgoing, Responder, Stale, announce};
 use flowsnap_xlate::{BridgeId, Upcall};
 
 use crate::cache::Installed;
@@ -17,17 +17,21 @@ use crate::conntrack::Conntrack;
 use crate::switch::Loaded;
 
 type Intake = Box<dyn Fn(Report) + Send + Sync>;
+type Reader = Box<dyn Fn(LogEntry) + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Answering {
     state: Mutex<State>,
     /// Takes what is learned to the engine. Without it, next hops never become flows.
     pub(crate) intake: OnceLock<Intake>,
+    /// Takes the packet log.
+    pub(crate) reader: OnceLock<Reader>,
 }
 
 #[derive(Default)]
 struct State {
     responder: Responder,
+    logbook: Logbook,
     followed: Option<u64>,
     /// The flows whose addresses have been announced.
     announced: FlowTable,
@@ -38,12 +42,13 @@ pub(crate) fn networks_bridge(program: &Program) -> Option<BridgeId> {
 }
 
 impl Answering {
-    /// The frames that `frame` causes by coming up.
+    /// The frames that `frame` causes by coming up, if it `passes` the meter of its copy.
     pub(crate) fn hear(
         &self,
         installed: &Installed<Loaded>,
         (upcall, frame): (&Upcall, &[u8]),
         conntrack: &Conntrack,
+        passes: bool,
         now: Duration,
     ) -> Vec<Outgoing> {
         self.run(installed, now, |state, program| {
@@ -51,9 +56,16 @@ impl Answering {
                 upcall.id == CONTROLLER_ID && networks_bridge(program) == Some(upcall.bridge);
             if let Some(question) = Question::read(&upcall.userdata).filter(|_| is_ours) {
                 let asked = Asked { question, packet: &upcall.restored(Key::ZERO), frame };
+                if question == Question::Report {
+                    state.logbook.count_one(asked, passes);
+                }
                 match Stale::of(asked) {
+                    _ if !passes => {}
                     Some(stale) => conntrack.forget(&stale),
-                    None => state.responder.hear(asked, now),
+                    None => {
+                        state.logbook.hear(asked, now);
+                        state.responder.hear(asked, now);
+                    }
                 }
             }
             Vec::new()
@@ -63,6 +75,7 @@ impl Answering {
     /// The frames that are due unasked.
     pub(crate) fn tick(&self, installed: &Installed<Loaded>, now: Duration) -> Vec<Outgoing> {
         self.run(installed, now, |state, program| {
+            state.logbook.settle();
             // Flows have no counters here, so a next hop in use is forgotten too. That loses no frame.
             if state.responder.tick(now) {
                 state.responder.count(std::iter::empty(), now);
@@ -90,9 +103,15 @@ impl Answering {
         if state.followed < Some(*generation) {
             state.followed = Some(*generation);
             state.responder.follow(program, now);
+            state.logbook.follow(program);
         }
         let mut frames = work(&mut state, program);
         frames.extend(state.responder.take_frames());
+        for entry in state.logbook.take_entries() {
+            if let Some(reader) = self.reader.get() {
+                reader(entry);
+            }
+        }
         let mut report = Report::new();
         state.responder.take_news().into_iter().for_each(|(id, it)| report.set_neighbour(id, it));
         if let Some(intake) = self.intake.get().filter(|_| !report.is_empty()) {

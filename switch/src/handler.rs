@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::{fmt, mem};
 
+use flowsnap_compile::{Cause, limited_by};
 use flowsnap_flow::OfPort;
 use flowsnap_responder::Outgoing;
 use flowsnap_xlate::{
-    BridgeId, Continuation, Datapath, DatapathAction, DatapathParts, PortId, Start, packet_out,
+    BridgeId, Continuation, Datapath, DatapathAction, DatapathParts, PortId, Start, Upcall,
+    packet_out,
 };
 
-use crate::answering::networks_bridge;
 use crate::cache::{Reader, Reads, Source, View};
 use crate::conntrack::Moment;
 use crate::counters::Passes;
@@ -19,6 +20,7 @@ use crate::packet::{Outer, Packet};
 use crate::step::{Egress, PassId, Step};
 use crate::switch::{Loaded, Shared};
 use crate::trail::{Trail, Trails};
+use crate::usage::{RECEIVED, SENT, Sheet};
 use crate::{Delivery, Loss, Outcome};
 
 /// How often a packet may go round again, as in the switch's userspace datapath.
@@ -83,6 +85,13 @@ pub struct Handler {
     maker: Option<Box<Maker>>,
     trails: Trails,
     stripe: usize,
+    sheet: Arc<Sheet>,
+}
+
+impl Drop for Handler {
+    fn drop(&mut self) {
+        self.shared.sheets.give_back(Arc::clone(&self.sheet));
+    }
 }
 
 impl Handler {
@@ -92,6 +101,7 @@ impl Handler {
             maker: None,
             trails: Trails::default(),
             stripe,
+            sheet: shared.sheets.take(),
             shared,
         }
     }
@@ -106,6 +116,7 @@ impl Handler {
         let mut journey = self.journey(serial, frame);
         match entrance.resolve(&journey.view.installed.program.datapath, &mut journey.trail) {
             Some((port, outer)) => {
+                journey.count_frame(port, SENT, frame.len());
                 journey.begin(port.bridge, &mut Packet::new(frame, serial, port.number, outer));
             }
             None => journey.lose(Loss::NoIngress),
@@ -127,18 +138,25 @@ impl Handler {
 
     #[inline]
     fn journey(&mut self, serial: u64, frame: &[u8]) -> Journey<'_> {
-        let Self { shared, reader, maker, trails, .. } = self;
+        let Self { shared, reader, maker, trails, sheet, .. } = self;
         let trail = trails.follow(frame);
         let view = reader.view(&shared.cache);
         Journey {
             shared,
             maker,
+            sheet,
             moment: Moment { now: shared.clock.now(), generation: view.installed.generation },
             view,
             trail,
             passes: Passes::default(),
             answers: Vec::new(),
-            outcome: Outcome { serial, deliveries: Vec::new(), loss: None, damage: None },
+            outcome: Outcome {
+                serial,
+                deliveries: Vec::new(),
+                loss: None,
+                damage: None,
+                is_rejected: false,
+            },
         }
     }
 }
@@ -176,6 +194,7 @@ struct Journey<'a> {
     view: View<'a, Loaded>,
     maker: &'a mut Option<Box<Maker>>,
     trail: Trail<'a>,
+    sheet: &'a Sheet,
     moment: Moment,
     passes: Passes,
     /// What the responder has yet to send.
@@ -196,9 +215,9 @@ impl Journey<'_> {
     /// time stands still.
     #[cold]
     fn send_answers(&mut self) {
-        let program = self.view.installed.program.source.as_ref();
-        let Some(bridge) = program.and_then(networks_bridge) else { return };
+        let Some(bridge) = self.view.installed.program.networks else { return };
         let loss = self.outcome.loss;
+        self.outcome.is_rejected = matches!(self.outcome.loss(), Some(Loss::Dropped(_)));
         while !self.answers.is_empty() {
             for Outgoing { frame, actions } in mem::take(&mut self.answers) {
                 let mut packet = Packet::new(&frame, self.outcome.serial, OfPort::CONTROLLER, None);
@@ -292,22 +311,19 @@ impl Journey<'_> {
                     self.execute(flow, cloned, &mut packet.clone(), depth);
                 }
                 &Step::Meter(bridge, id) => {
-                    let (meters, bytes) = (&self.shared.meters, packet.frame().len());
-                    if let Some(program) = &self.view.installed.program.source
-                        && !meters.admit(program, (bridge, id), bytes, self.moment.now)
-                    {
+                    if !self.passes_meter(bridge, id, packet) {
+                        if let Some(port) = limited_by(id).filter(|_| self.is_networks(bridge)) {
+                            self.sheet.count_drop(port, Cause::Limits);
+                        }
                         return self.lose(Loss::Metered);
                     }
                 }
-                Step::Ask(upcall) => {
-                    let (installed, asked) = (self.view.installed, (&**upcall, packet.frame()));
-                    self.answers.extend(self.shared.answering.hear(
-                        installed,
-                        asked,
-                        &self.shared.conntrack,
-                        self.moment.now,
-                    ));
-                    self.lose(Loss::Controller);
+                Step::Ask(upcall) => self.ask(upcall, packet),
+                &Step::CountDrop(port, cause) => self.sheet.count_drop(port, cause),
+                &Step::CountHit(bridge, group) => {
+                    if self.is_networks(bridge) {
+                        self.sheet.count_hit(group, packet.frame().len());
+                    }
                 }
                 Step::Other(action) => {
                     self.trail.read(&**action);
@@ -316,6 +332,40 @@ impl Journey<'_> {
                     }
                 }
             }
+        }
+    }
+
+    fn passes_meter(&self, bridge: BridgeId, id: u32, packet: &Packet) -> bool {
+        let (program, bytes) = (self.view.installed.program.source.as_ref(), packet.frame().len());
+        program.is_none_or(|it| self.shared.meters.admit(it, (bridge, id), bytes, self.moment.now))
+    }
+
+    #[cold]
+    fn ask(&mut self, upcall: &Upcall, packet: &Packet) {
+        let passes = upcall.meter.is_none_or(|id| self.passes_meter(upcall.bridge, id, packet));
+        let (Shared { answering, conntrack, .. }, asked) = (self.shared, (upcall, packet.frame()));
+        self.answers.extend(answering.hear(
+            self.view.installed,
+            asked,
+            conntrack,
+            passes,
+            self.moment.now,
+        ));
+        // A copy leaves the packet the reason that it has.
+        if upcall.meter.is_none() || self.outcome.loss.is_none() {
+            self.lose(Loss::Controller);
+        }
+    }
+
+    #[inline]
+    fn is_networks(&self, bridge: BridgeId) -> bool {
+        self.view.installed.program.networks == Some(bridge)
+    }
+
+    #[inline]
+    fn count_frame(&self, port: PortId, column: usize, bytes: usize) {
+        if self.is_networks(port.bridge) {
+            self.sheet.count_frame(port.number, column, bytes);
         }
     }
 
@@ -338,6 +388,7 @@ impl Journey<'_> {
     }
 
     fn deliver(&mut self, egress: &Egress, packet: &mut Packet, is_last: bool) {
+        self.count_frame(egress.port, RECEIVED, packet.frame().len());
         self.outcome.deliveries.push(Delivery {
             port: egress.port,
             name: egress.name.as_str().to_owned(),

@@ -41,6 +41,7 @@ mod step;
 mod switch;
 mod sync;
 mod trail;
+mod usage;
 mod workers;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};

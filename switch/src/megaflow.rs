@@ -123,6 +123,7 @@ impl Maker {
             _ => unreachable!("the switch begins passes in no other way"),
         };
         let steps = translation.actions().iter().map(|it| Step::new(it, translation, datapath));
+        let steps = Step::counting(translation, consulted).chain(steps).collect();
         let loss = match translation.verdict() {
             Verdict::Forward => None,
             Verdict::Drop(reason) => Some(Loss::Dropped(reason)),
@@ -136,7 +137,7 @@ impl Maker {
             translation: translation.clone(),
             consulted: consulted.clone(),
         };
-        Some(Megaflow { steps: steps.collect(), loss, stations, origin: Box::new(origin) })
+        Some(Megaflow { steps, loss, stations, origin: Box::new(origin) })
     }
 }
 

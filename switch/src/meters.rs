@@ -34,6 +34,10 @@ impl Meters {
             all.entry(meter).or_default().admit(defined, bytes, now)
         })
     }
+
+    pub(crate) fn forget(&self, meter: (BridgeId, u32)) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(&meter);
+    }
 }
 
 fn defined(program: &Program, (bridge, id): (BridgeId, u32)) -> Option<&Meter> {

@@ -68,6 +68,8 @@ pub struct Outcome {
     pub(crate) deliveries: Vec<Delivery>,
     pub(crate) loss: Option<Loss>,
     pub(crate) damage: Option<Damage>,
+    /// The frame was dropped, and all that left is the answer of a rule that rejects.
+    pub(crate) is_rejected: bool,
 }
 
 impl Outcome {
@@ -90,9 +92,10 @@ impl Outcome {
         names
     }
 
-    /// If nothing left but mirrors' copies, the last reason why.
+    /// If nothing left but mirrors' copies and the answer to a rejected packet, the last reason why.
     pub fn loss(&self) -> Option<Loss> {
-        self.loss.filter(|_| self.deliveries.iter().all(|delivery| delivery.is_copy))
+        self.loss
+            .filter(|_| self.is_rejected || self.deliveries.iter().all(|delivery| delivery.is_copy))
     }
 
     /// What is wrong with the frame. Flows still decide on a damaged frame, by what could be read.

@@ -7,16 +7,18 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
+use flowsnap_compile::{Cause, counts_hits};
 use flowsnap_engine::Name;
+use flowsnap_flow::{GroupId, OfPort};
 use flowsnap_xlate::{
-    BridgeId, Continuation, Datapath, DatapathAction, DatapathParts, PortId, PortKind, Translation,
-    Upcall, bridge_number, meter_bridge,
+    BridgeId, Consulted, Continuation, Datapath, DatapathAction, DatapathParts, PortId, PortKind,
+    Subject, Translation, Upcall, bridge_number, counted_tags, meter_bridge,
 };
 
 use crate::cache::Way;
 use crate::conntrack::Request;
 
-/// One for each datapath action.
+/// One for each datapath action, after those that count.
 #[derive(Debug)]
 pub(crate) enum Step {
     Track(Request),
@@ -28,6 +30,9 @@ pub(crate) enum Step {
     Meter(BridgeId, u32),
     Ask(Box<Upcall>),
     Other(Box<DatapathAction>),
+    CountDrop(OfPort, Cause),
+    /// Only a group of the networks' bridge is a rule's.
+    CountHit(BridgeId, GroupId),
 }
 
 #[derive(Debug, PartialEq)]
@@ -55,6 +60,16 @@ impl Step {
             }
             other => Self::Other(Box::new(other)),
         }
+    }
+
+    /// The steps that stand for the counters of the flows and groups that a translation has met.
+    pub(crate) fn counting(of: &Translation, consulted: &Consulted) -> impl Iterator<Item = Self> {
+        let drops = counted_tags(of).iter().filter_map(|&tag| Cause::of_tag(tag));
+        let drops = drops.map(|(port, cause)| Self::CountDrop(port, cause));
+        drops.chain(consulted.subjects().iter().filter_map(|subject| match *subject {
+            Subject::Group(bridge, id) if counts_hits(id) => Some(Self::CountHit(bridge, id)),
+            _ => None,
+        }))
     }
 
     /// Whether its action would become the same step on `datapath`.

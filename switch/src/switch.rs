@@ -6,10 +6,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use flowsnap_engine::{Map, Name, Report, Version, router_zones};
-use flowsnap_flow::OfPort;
+use flowsnap_flow::{Need, OfPort};
+use flowsnap_responder::LogEntry;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::answering::Answering;
+use crate::answering::{Answering, networks_bridge};
 use crate::cache::{self, Cache, Installed};
 use crate::conntrack::Conntrack;
 use crate::counters::Counters;
@@ -17,16 +18,19 @@ use crate::dependents::Dependents;
 use crate::macs::{Macs, Recording};
 use crate::megaflow::Megaflow;
 use crate::meters::Meters;
+use crate::usage::Sheets;
 use crate::{CachedFlow, Entrance, Handler, Outcome, Revalidation, SwitchStats, revalidation};
-use flowsnap_compile::{Compile, Program, ZoneOwner};
-use flowsnap_xlate::{Datapath, DatapathParts, MacTable};
+use flowsnap_compile::{Compile, Limited, Program, Usage, ZoneOwner, definitions};
+use flowsnap_xlate::{BridgeId, Datapath, DatapathParts, MacTable, PortId};
 
 /// What the switch needs of a program.
 pub(crate) struct Loaded {
     pub(crate) datapath: Datapath,
     /// For meters and answers. A bare datapath has none.
     pub(crate) source: Option<Program>,
+    pub(crate) networks: Option<BridgeId>,
     zones: Map<OfPort, ZoneOwner>,
+    limited: Map<OfPort, Limited>,
     router_zones: Map<Name, u16>,
     /// The snapshot's version and count of reports, which only grow. A bare datapath has none.
     age: Option<(Version, u64)>,
@@ -42,13 +46,23 @@ impl From<&Program> for Loaded {
         let age = Some((program.snapshot().version(), program.snapshot().reports()));
         let (datapath, zones) = (program.datapath().clone(), program.zones().clone());
         let router_zones = router_zones(program.snapshot()).clone();
-        Self { datapath, source: Some(program.clone()), zones, router_zones, age }
+        let (networks, limited) = (networks_bridge(program), program.directory().limited().clone());
+        Self {
+            datapath,
+            source: Some(program.clone()),
+            networks,
+            zones,
+            limited,
+            router_zones,
+            age,
+        }
     }
 }
 
 impl From<Datapath> for Loaded {
     fn from(datapath: Datapath) -> Self {
-        Self { datapath, source: None, zones: Map::new(), router_zones: Map::new(), age: None }
+        let (zones, limited, router_zones) = Default::default();
+        Self { datapath, source: None, networks: None, zones, limited, router_zones, age: None }
     }
 }
 
@@ -73,6 +87,7 @@ pub(crate) struct Shared {
     pub(crate) answering: Answering,
     pub(crate) clock: Clock,
     pub(crate) counters: Counters,
+    pub(crate) sheets: Sheets,
     revalidators: OnceLock<Option<ThreadPool>>,
 }
 
@@ -80,6 +95,42 @@ impl Shared {
     /// Our own pool, since we live in someone else's process. `None` if no thread can be started.
     pub(crate) fn revalidators(&self) -> Option<&ThreadPool> {
         self.revalidators.get_or_init(|| pool(0)).as_ref()
+    }
+
+    /// Forgets the counts and meters of what `new` no longer has.
+    fn forget_departed(&self, old: &Loaded, new: &Loaded) {
+        let name = |it: &Loaded, number| {
+            Some(it.datapath.port(PortId::new(it.networks?, number))?.name().to_owned())
+        };
+        for &number in old.zones.diff(&new.zones).map(|change| change.key) {
+            if name(old, number) != name(new, number) {
+                self.sheets.forget_port(number);
+            }
+        }
+        let (Some(before), Some(after)) = (&old.source, &new.source) else { return };
+        let none = Map::new();
+        for table in before.tables().diff(after.tables()) {
+            let [were, are] = [table.old, table.new].map(|it| it.map_or(&none, definitions));
+            let bridge = BridgeId::of(table.key);
+            for gone in were.diff(are).filter(|change| change.new.is_none()) {
+                match *gone.key {
+                    Need::Meter(id) => self.meters.forget((bridge, id)),
+                    Need::Group(id) if Some(bridge) == old.networks => self.sheets.forget_hits(id),
+                    Need::Group(_) => {}
+                }
+            }
+        }
+    }
+}
+
+/// Brings the zones' limits from those of `old` to those of `new`.
+fn limit_zones(conntrack: &Conntrack, old: &Map<OfPort, Limited>, new: &Map<OfPort, Limited>) {
+    // A zone may change hands, so all leave before any comes.
+    for left in old.diff(new).filter_map(|change| change.old) {
+        conntrack.limit(left.zone, None);
+    }
+    for come in old.diff(new).filter_map(|change| change.new) {
+        conntrack.limit(come.zone, come.limits.connections());
     }
 }
 
@@ -101,14 +152,17 @@ impl EmbeddedSwitch {
     }
 
     fn running(loaded: Loaded) -> Self {
+        let conntrack = Conntrack::default();
+        limit_zones(&conntrack, &Map::new(), &loaded.limited);
         Self(Arc::new(Shared {
             cache: Cache::new(loaded),
-            conntrack: Conntrack::default(),
+            conntrack,
             macs: Macs::default(),
             meters: Meters::default(),
             answering: Answering::default(),
             clock: Clock { started: Instant::now(), supplied: AtomicU64::new(0) },
             counters: Counters::default(),
+            sheets: Sheets::default(),
             revalidators: OnceLock::new(),
         }))
     }
@@ -132,6 +186,8 @@ impl EmbeddedSwitch {
             for &zone in changes.flat_map(|change| change.old.into_iter().chain(change.new)) {
                 self.0.conntrack.flush(zone, *generation);
             }
+            limit_zones(&self.0.conntrack, &old.limited, &program.limited);
+            self.0.forget_departed(old, program);
             self.0.macs.forget(|port| old.datapath.port(port) != program.datapath.port(port));
         })
     }
@@ -159,7 +215,8 @@ impl EmbeddedSwitch {
     }
 
     /// Sends what flowsnap sends unasked, as far as it is due: router advertisements, announcements
-    /// of new addresses, and further requests for a next hop's MAC. Frames leave the switch only as
+    /// of new addresses, and further requests for a next hop's MAC. It also tells the packet
+    /// log of reports that were left out. Frames leave the switch only as
     /// an outcome, so call this about once a second if you need those.
     pub fn tick(&self) -> Outcome {
         Handler::new(Arc::clone(&self.0), 0).tick()
@@ -171,6 +228,15 @@ impl EmbeddedSwitch {
     /// this: a handler uses no outdated flow. A sweep does that work ahead of the packets.
     pub fn revalidate(&self) -> Revalidation {
         revalidation::sweep(&self.0)
+    }
+
+    /// The counters of its guests, and the hits of its named rules.
+    pub fn usage(&self) -> Usage {
+        let installed = self.0.cache.installed().load();
+        let Loaded { source: Some(program), zones, .. } = &installed.program else {
+            return Usage::default();
+        };
+        program.directory().usage(&self.0.sheets.read(zones.keys().copied()))
     }
 
     /// Counts of the work so far.
@@ -198,6 +264,9 @@ pub trait SwitchControl {
     /// Has the next hops that it learns reported to an engine. Only the first call counts.
     fn report_to(&self, intake: impl Fn(Report) + Send + Sync + 'static);
 
+    /// Gives `reader` each line of the packet log. Only the first call counts.
+    fn log_to(&self, reader: impl Fn(LogEntry) + Send + Sync + 'static);
+
     /// Runs other flows from the next frame on.
     fn install_datapath(&self, datapath: Datapath);
 
@@ -224,6 +293,10 @@ impl SwitchControl for EmbeddedSwitch {
 
     fn report_to(&self, intake: impl Fn(Report) + Send + Sync + 'static) {
         self.0.answering.intake.get_or_init(|| Box::new(intake));
+    }
+
+    fn log_to(&self, reader: impl Fn(LogEntry) + Send + Sync + 'static) {
+        self.0.answering.reader.get_or_init(|| Box::new(reader));
     }
 
     fn install_datapath(&self, datapath: Datapath) {

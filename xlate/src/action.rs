@@ -62,11 +62,12 @@ pub enum DatapathAction {
 }
 
 impl DatapathAction {
-    /// Whether it hands the packet to a port or a controller. A mirror's copy does not count.
+    /// Whether it hands the packet to a port or a controller. A mirror's copy or a report does not count.
     pub(crate) fn delivers(&self, datapath: &Datapath) -> bool {
         match *self {
             Self::Output(port) => !datapath.is_mirror_output(port),
-            _ => matches!(self, Self::Controller(_)),
+            Self::Controller(action) => crate::aside_tag(action.cookie).is_none(),
+            _ => false,
         }
     }
 

@@ -23,6 +23,7 @@
 
 mod action;
 mod action_text;
+mod aside;
 mod bridge;
 mod classifier;
 mod consulted;
@@ -44,6 +45,7 @@ mod verdict;
 mod walk;
 
 pub use action::{ControllerAction, CtAction, DatapathAction, TunnelHeader};
+pub use aside::{aside_cookie, aside_tag, counted_tags};
 pub use bridge::{Bridge, BridgeId, FragmentMode, allow_assumptions, bridge_number};
 pub use consulted::{Consulted, Lookup, Subject};
 pub use continuation::Continuation;

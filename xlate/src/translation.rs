@@ -19,6 +19,8 @@ pub struct Translation {
     pub(crate) upcalls: Vec<Upcall>,
     /// The bridge of each meter among the actions.
     pub(crate) meters: Vec<(u32, BridgeId)>,
+    /// Those of the [asides](crate::aside) that count its packets.
+    pub(crate) tags: Vec<u32>,
 }
 
 impl Translation {

@@ -15,6 +15,8 @@ pub struct Upcall {
     pub id: u16,
     /// The action's bytes.
     pub userdata: Vec<u8>,
+    /// The meter that this copy alone must pass.
+    pub meter: Option<u32>,
     pub(crate) registers: Registers,
 }
 

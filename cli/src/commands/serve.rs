@@ -54,6 +54,9 @@ pub(crate) struct Serve {
     /// Also serve /metrics, and nothing else, on this TCP address, such as 127.0.0.1:9476
     #[arg(long, value_name = "ADDRESS")]
     metrics: Option<SocketAddr>,
+    /// Have the counters of each port and named rule in /metrics
+    #[arg(long)]
+    port_metrics: bool,
     /// How much to log on standard error; `debug` shows every request
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: Level,
@@ -75,6 +78,7 @@ impl Serve {
             adopt,
             zones,
             metrics,
+            port_metrics,
             log_level,
             limits,
             etcd,
@@ -89,6 +93,7 @@ impl Serve {
             adopt,
             zones,
             metrics,
+            port_metrics,
             log_level,
             limits,
             max_flows,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::serve::Listener;
+use flowsnap::watch::Usage;
 use flowsnap::{Flowsnap, Stats, Version, fleet};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -21,6 +22,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use super::Daemon;
+use super::api::usage::by_cause;
 use crate::diagnostic::Diagnostic;
 use crate::failure::{Failure, Result};
 
@@ -63,7 +65,11 @@ impl Metrics {
         self.installs.observe(time.as_secs_f64());
     }
 
-    pub(super) fn render(&self, daemon: &Daemon) -> Result<String, fmt::Error> {
+    pub(super) fn render(
+        &self,
+        daemon: &Daemon,
+        usage: Option<&Usage>,
+    ) -> Result<String, fmt::Error> {
         let (mut registry, switch) = (Registry::with_prefix("flowsnap"), &daemon.switch);
         register_clients(&mut registry, daemon);
         register_state(&mut registry, switch);
@@ -71,6 +77,7 @@ impl Metrics {
         if let Some(fleet) = switch.fleet() {
             register_fleet(&mut registry, &fleet.status());
         }
+        usage.into_iter().for_each(|usage| register_usage(&mut registry, usage));
         registry.register("requests", "Requests answered", self.requests.clone());
         let help = "Durable writes, one for each batch of changes";
         registry.register("store_write_seconds", help, self.store_writes.clone());
@@ -149,6 +156,42 @@ fn register_work(registry: &mut Registry, Stats { engine, ovs, .. }: Stats) {
         ("wait_checks", "Times that a wait looked at the switch's status", ovs.wait_checks),
     ] {
         registry.register(name, help, ConstCounter::new(value));
+    }
+}
+
+/// Names have no character that a label would need to escape.
+fn register_usage(registry: &mut Registry, usage: &Usage) {
+    let mut family = |name, help| {
+        let family = Family::<Vec<(&str, String)>, Counter>::default();
+        registry.register(name, help, family.clone());
+        move |labels: &[(&'static str, &str)], count: u64| {
+            let labels = Vec::from_iter(labels.iter().map(|&(key, value)| (key, value.to_owned())));
+            family.get_or_create(&labels).inc_by(count);
+        }
+    };
+    let sent_packets = family("port_sent_packets", "Frames that the guest has sent");
+    let sent_bytes = family("port_sent_bytes", "Bytes that the guest has sent");
+    let received_packets = family("port_received_packets", "Frames that the guest was given");
+    let received_bytes = family("port_received_bytes", "Bytes that the guest was given");
+    let dropped = family("port_dropped_packets", "Packets that were dropped at the port");
+    let rule_packets = family("rule_packets", "Packets that a named rule has decided");
+    let rule_bytes = family("rule_bytes", "Bytes that a named rule has decided");
+    for (name, counters) in usage.ports() {
+        let port = ("port", name.as_str());
+        sent_packets(&[port], counters.sent_packets);
+        sent_bytes(&[port], counters.sent_bytes);
+        received_packets(&[port], counters.received_packets);
+        received_bytes(&[port], counters.received_bytes);
+        for (cause, packets) in by_cause(counters.dropped) {
+            dropped(&[port, ("cause", cause)], packets);
+        }
+    }
+    for (group, rules) in usage.groups() {
+        for hits in rules {
+            let labels = [("group", group.as_str()), ("rule", hits.name.as_str())];
+            rule_packets(&labels, hits.packets);
+            rule_bytes(&labels, hits.bytes);
+        }
     }
 }
 

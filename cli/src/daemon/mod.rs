@@ -13,6 +13,7 @@ mod limits;
 mod log;
 mod metrics;
 mod observer;
+mod packet_log;
 mod socket;
 mod warnings;
 
@@ -61,6 +62,7 @@ pub(crate) struct Settings {
     pub(crate) zones: Option<RangeInclusive<u16>>,
     pub(crate) max_flows: usize,
     pub(crate) metrics: Option<SocketAddr>,
+    pub(crate) port_metrics: bool,
     pub(crate) log_level: Level,
     pub(crate) limits: LimitFlags,
     /// Set if the configuration comes from etcd.
@@ -98,6 +100,9 @@ struct Daemon {
     /// Open vSwitch's run directory; without one, the switch is the embedded one.
     ovs: Option<PathBuf>,
     metrics: Metrics,
+    /// Whether `/metrics` has the counters of ports and rules.
+    has_port_metrics: bool,
+    readings: api::usage::Readings,
     phase: watch::Sender<Phase>,
     limits: Limits,
     max_flows: usize,
@@ -129,6 +134,7 @@ pub(crate) async fn serve(settings: &Settings, output: &mut Output) -> Result {
     daemon.announce(settings, metrics_address, output)?;
 
     tokio::spawn(observer::observe(daemon.clone()));
+    tokio::spawn(packet_log::relay(&daemon));
     tokio::spawn(warnings::log(daemon.clone()));
     let server =
         tokio::spawn(connections::serve(daemon.clone(), listener, api::router(daemon.clone())));
@@ -168,6 +174,8 @@ impl Daemon {
             following,
             ovs,
             metrics,
+            has_port_metrics: settings.port_metrics,
+            readings: api::usage::Readings::default(),
             phase: watch::Sender::new(Phase::Serving),
             limits,
             max_flows: settings.max_flows,

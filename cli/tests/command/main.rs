@@ -8,6 +8,7 @@ mod capture;
 mod churn;
 mod churn_on_ovs;
 mod compile;
+mod controls;
 mod daemon;
 mod diff;
 mod expect;

@@ -19,7 +19,7 @@ use flowsnap_engine::{
     Config, ConfigError, Group, Kind, Meter, Name, Object, ObjectChange, Port, Snapshot, flow_count,
 };
 
-use crate::features::rules::{Addresses, Conjunction};
+use crate::features::rules::{Addresses, Conjunction, is_told_apart};
 use crate::incremental::Sign;
 use crate::pipeline::{Profiles, services};
 
@@ -176,8 +176,10 @@ impl Budget {
     /// Returns whether it is the first or the last port with its list of groups.
     fn count_port(&mut self, sign: Sign, port: &Arc<Port>) -> bool {
         let Some(network) = port.network() else { return false };
-        // Its way in, its audience, its chunk, its MAC and its link-local address, and then the rest.
-        let flows = 5 + port.ips().len() + 2 * port.address_pairs().len();
+        // Its way in, its audience, its chunk, its MAC, its link-local address and its three
+        // counters, and then the rest.
+        let limits = if port.limits().is_empty() { 0 } else { 6 };
+        let flows = 8 + port.ips().len() + 2 * port.address_pairs().len() + limits;
         self.adjust(Item::LocalPorts, |product| {
             sign.add(flows, &mut product.size);
             product.times = 1;
@@ -202,10 +204,12 @@ impl Budget {
     fn count_rules(&mut self, sign: Sign, name: &Name, group: &Group) {
         let mut flows = 0;
         for rule in group.rules() {
-            flows += rule.families().iter().map(|&it| services(rule, it).len()).sum::<usize>();
+            let services =
+                rule.families().iter().map(|&it| services(rule, it).len()).sum::<usize>();
+            flows += services + usize::from(rule.log() || rule.audit()) + usize::from(rule.audit());
             let Some(conjunction) = Conjunction::of(rule) else { continue };
             // The flow with its verdict, though other rules may share that.
-            flows += 1;
+            flows += 1 + if is_told_apart(rule) { services } else { 0 };
             if count_user(&mut self.conjunctions, sign, &conjunction) {
                 let item = Item::Remote(conjunction.addresses);
                 self.adjust(item, |product| sign.add(1, &mut product.times));

@@ -3,6 +3,7 @@
 use flowsnap_flow::protocol::{eth_type, vlan};
 use flowsnap_flow::{Action, Field, Flow, FlowKey, Match};
 
+use super::controls::limits;
 use super::dhcp;
 use super::firewall::ZONE;
 use super::port_security::{self, SOURCE};
@@ -52,7 +53,7 @@ impl Feature for Entry {
     fn guest_flows(guest: &Guest<'_>, sink: &mut Sink<'_>) {
         let Some(Seat { number, zone }) = guest.seat else { return };
         let checked = guest.is_tracked().then(|| Action::set(ZONE, zone));
-        let marks = checked.into_iter().chain(dhcp::mark(guest));
+        let marks = checked.into_iter().chain(dhcp::mark(guest)).chain(limits::on_sending(guest));
         let actions = Vec::from_iter(marks.chain(join(guest.network)));
         let flow = Flow::new(FlowKey::new(ENTRY.table(), USUAL, from_port(number)), actions);
         let cookie = Fingerprint::of(guest.name, guest.port).cookie(number, zone);

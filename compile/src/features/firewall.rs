@@ -19,8 +19,11 @@ use flowsnap_engine::Direction;
 use flowsnap_flow::protocol::ct_state::{ESTABLISHED, INVALID, RELATED, REPLY, TRACKED};
 use flowsnap_flow::{Action, Ct, CtZone, Field, Key, Match, Subfield};
 
-use super::port_security::{PORT, identify, identify_and_check};
-use super::rules::{ALLOWED, RULES, forget_profile};
+use super::controls::counters::count_denied;
+use super::controls::limits::DELIVERY;
+use super::outcome::{ALLOW, having};
+use super::port_security::{identify, identify_and_check};
+use super::rules::{RULES, forget_profile};
 use super::switching::DESTINATION;
 use crate::pipeline::matches::{
     DIRECTIONS, FAMILIES, ip, later_fragments, multicast, unfragmented,
@@ -37,10 +40,11 @@ pub(super) const CONNECTION: Directed =
 /// What becomes of it and of its connection?
 pub(super) const VERDICT: Directed = Directed::named("egress verdict", "ingress verdict").denying();
 /// What becomes of it, having no connection?
-const STATELESS_VERDICT: Directed =
+pub(super) const STATELESS_VERDICT: Directed =
     Directed::named("egress stateless verdict", "ingress stateless verdict").denying();
 /// Was its connection recorded?
-const RECORDED: Directed = Directed::named("egress recorded", "ingress recorded").losing(UNTRACKED);
+pub(super) const RECORDED: Directed =
+    Directed::named("egress recorded", "ingress recorded").losing(UNTRACKED);
 
 /// The conntrack zone of the port whose firewall the packet is in: the sender's, later the
 /// receiver's. It is 0 for a sender that is not checked here. No other register is trusted after `ct`.
@@ -80,7 +84,7 @@ impl Feature for Firewall {
 
             let stage = STATELESS_VERDICT.of(direction);
             sink.fixed(stage, 10, "it is allowed", allowed(Match::new()), [pass(direction)]);
-            sink.last(stage, denied(direction), DROP);
+            sink.last(stage, denied(direction), count_denied(direction));
 
             let stage = RECORDED.of(direction);
             let valid = state(TRACKED, INVALID);
@@ -96,7 +100,7 @@ pub(super) fn judge_stateless(direction: Direction) -> Vec<Action> {
     [identify(direction), judge(direction, STATELESS_VERDICT).into()].concat()
 }
 
-fn judge(direction: Direction, verdict: Directed) -> [Action; 2] {
+pub(super) fn judge(direction: Direction, verdict: Directed) -> [Action; 2] {
     [RULES.of(direction).run(), verdict.of(direction).run()]
 }
 
@@ -133,20 +137,13 @@ fn tracking(sink: &mut Sink<'_>, direction: Direction) {
 fn connection(sink: &mut Sink<'_>, direction: Direction) {
     const ENDED: &str = "its connection has ended, since no rule admits it any more";
     let stage = CONNECTION.of(direction);
-    let opened_by = admitted(match direction {
-        Direction::Egress => Direction::Ingress,
-        Direction::Ingress => Direction::Egress,
-    });
-
     for invalid in [state(INVALID, 0), state(0, TRACKED)] {
         sink.fixed(stage, 70, "connection tracking finds it invalid", invalid, DROP);
     }
-    let judged =
-        |bits, clear| Match::new().masked(Field::CtMark, JUDGED | bits, JUDGED | bits | clear);
     let (related, reply) = (state(RELATED, 0), state(REPLY, 0));
-    let either = admitted(Direction::Egress) | admitted(Direction::Ingress);
-    sink.fixed(stage, 60, ENDED, judged(0, either).and(&related), DROP);
-    sink.fixed(stage, 40, ENDED, judged(0, opened_by).and(&reply), DROP);
+    for (priority, packets) in ended(direction) {
+        sink.fixed(stage, priority, ENDED, packets, DROP);
+    }
     for family in FAMILIES {
         let mut add = |priority, fact, packets: Match, then: &[Action]| {
             let actions = [&identify_and_check(direction, family), then].concat();
@@ -166,6 +163,26 @@ fn connection(sink: &mut Sink<'_>, direction: Direction) {
     sink.last(stage, "it is not IP", DROP);
 }
 
+/// The errors about ended connections and the replies on them, each with its priority in [`CONNECTION`].
+pub(super) fn ended(direction: Direction) -> [(u16, Match); 2] {
+    let either = admitted(Direction::Egress) | admitted(Direction::Ingress);
+    let opened_by = either & !admitted(direction);
+    [
+        (60, judged(0, either).and(&state(RELATED, 0))),
+        (40, judged(0, opened_by).and(&state(REPLY, 0))),
+    ]
+}
+
+/// The packets whose connection the rules have judged, and has `bits` in its mark but none of `clear`.
+pub(super) fn judged(bits: u32, clear: u32) -> Match {
+    Match::new().masked(Field::CtMark, JUDGED | bits, JUDGED | bits | clear)
+}
+
+/// The action that takes back the admission of a connection. It is not for fragments.
+pub(super) fn end(direction: Direction) -> Action {
+    Ct { commit: true, exec: vec![mark(0, admitted(direction))], ..in_zone() }.into()
+}
+
 fn verdict(sink: &mut Sink<'_>, direction: Direction) {
     let stage = VERDICT.of(direction);
     let bit = admitted(direction);
@@ -179,18 +196,23 @@ fn verdict(sink: &mut Sink<'_>, direction: Direction) {
         sink.fixed(stage, 30, "it is allowed, as its connection was", settled, [pass(direction)]);
         sink.fixed(stage, 20, "it is allowed", allowed(ip(family)), record(direction, false));
         // A denied first fragment must not go on to `ct`, where the later ones would take it along.
-        let end = Ct { commit: true, exec: vec![mark(0, bit)], ..in_zone() };
+        let actions = [&count_denied(direction)[..], &[end(direction)]].concat();
         let fact = "no rule admits its connection any more, which ends it";
-        sink.fixed(stage, 10, fact, was_admitted, [end.into()]);
+        sink.fixed(stage, 10, fact, was_admitted, actions);
     }
-    sink.last(stage, denied(direction), DROP);
+    sink.last(stage, denied(direction), count_denied(direction));
 }
 
 /// The actions that record the connection as admitted, and then let the packet pass. With `force`,
 /// the packet's sender becomes the connection's opener.
 pub(super) fn record(direction: Direction, force: bool) -> Vec<Action> {
+    record_by(direction, Ct { force, ..in_zone() })
+}
+
+/// The same, with the further settings of `ct`.
+pub(super) fn record_by(direction: Direction, ct: Ct) -> Vec<Action> {
     let bits = JUDGED | admitted(direction);
-    let commit = Ct { commit: true, force, exec: vec![mark(bits, bits)], ..in_zone() };
+    let commit = Ct { commit: true, exec: vec![mark(bits, bits)], ..ct };
     [&[Action::CtClear][..], &recirculate(commit, RECORDED.of(direction))].concat()
 }
 
@@ -203,7 +225,7 @@ pub(super) fn recirculate(ct: Ct, next: Stage) -> [Action; 3] {
 pub(super) fn pass(direction: Direction) -> Action {
     match direction {
         Direction::Egress => DESTINATION.run(),
-        Direction::Ingress => Action::OutputField(Subfield::new(PORT, 0, 16)),
+        Direction::Ingress => DELIVERY.run(),
     }
 }
 
@@ -227,5 +249,5 @@ pub(super) fn state(set: u8, clear: u8) -> Match {
 }
 
 pub(super) fn allowed(packets: Match) -> Match {
-    packets.with(ALLOWED, 1u32)
+    packets.and(&having(ALLOW, 0))
 }

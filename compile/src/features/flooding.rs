@@ -8,7 +8,8 @@ use flowsnap_engine::Map;
 use flowsnap_flow::{Action, Field, OfPort};
 
 use super::entry::on_network;
-use super::rules::{ALLOWED, PROFILE, RULES, choose};
+use super::firewall::allowed;
+use super::rules::{PROFILE, RULES, choose};
 use super::{overlay, provider};
 use crate::Origin;
 use crate::incremental::{Id, Sign, Tally};
@@ -237,7 +238,7 @@ impl Flooding {
         let here = on_network(audience.network).with(CHUNK, audience.chunk.get());
         let admitted = match audience.profile {
             None => here.with(PROFILE, 0u32),
-            Some(profile) => here.with(PROFILE, profile.get()).with(ALLOWED, 1u32),
+            Some(profile) => allowed(here.with(PROFILE, profile.get())),
         };
         sink.long_flow(AUDIENCE, Origin::Network(name.clone()), admitted, || {
             ports.outputs(audience.chunk)

@@ -1,6 +1,7 @@
 //! What the pipeline does, one file for each feature. `docs/pipeline.md` has the diagram.
 
 mod bridges;
+pub(crate) mod controls;
 pub(crate) mod dhcp;
 pub(crate) mod entry;
 mod exemptions;
@@ -9,6 +10,7 @@ pub(crate) mod flooding;
 pub(crate) mod gateway;
 pub(crate) mod meters;
 pub(crate) mod neighbours;
+pub(crate) mod outcome;
 mod overlay;
 pub(crate) mod port_security;
 pub(crate) mod provider;
@@ -17,6 +19,7 @@ pub(crate) mod switching;
 
 use flowsnap_engine::Name;
 
+use self::controls::{counters, helpers, hits, limits, rejections, reports, stateless};
 use self::gateway::{
     addresses, balancers, balancing, next_hops, public_ips, routing, services, sizes, translation,
     uplinks,
@@ -34,6 +37,13 @@ features! {
     rules::Rules,
     switching::Switching,
     flooding::Flooding,
+    counters::Counters,
+    hits::Hits,
+    limits::Limits,
+    reports::Reports,
+    rejections::Rejections,
+    stateless::Stateless,
+    helpers::Helpers,
     meters::Meters,
     dhcp::Dhcp,
     neighbours::Neighbours,
@@ -58,11 +68,11 @@ features! {
 #[rustfmt::skip]
 pub(crate) const TABLES: &[&[&str]] = &[
     &["entry", "tunnel peer", "tunnel key", "frame"],
-    &["source", "discovery", "addresses"],
-    &["egress tracking", "egress connection", "egress rules", "egress verdict", "egress stateless verdict", "egress recorded"],
+    &["source", "discovery", "addresses", "egress limits", "egress packet limit", "egress bandwidth limit", "egress allowance"],
+    &["egress tracking", "egress connection", "egress rules", "egress verdict", "egress stateless verdict", "egress recorded", "egress unconnected", "egress log", "egress audit"],
     &["destination", "ARP target", "ARP kind", "broadcast", "unknown", "chunk"],
-    &["ingress tracking", "ingress connection", "ingress rules", "ingress verdict", "ingress stateless verdict", "ingress recorded"],
-    &["audience"],
+    &["ingress tracking", "ingress connection", "ingress rules", "ingress verdict", "ingress stateless verdict", "ingress recorded", "ingress unconnected", "ingress log", "ingress audit"],
+    &["audience", "delivery", "dropped", "report", "rule's report", "rejection", "ingress limit"],
     &["meter", "neighbour", "routed", "gratuitous", "announced", "router hosts", "ARP answer"],
     &["router", "gateway", "route", "forwarding", "own address", "expired", "no route"],
     &["outbound", "masked", "departure", "inbound", "unmasked"],

@@ -13,6 +13,7 @@ use flowsnap_engine::{Direction, Family, Prefix};
 use flowsnap_flow::protocol::eth_type;
 use flowsnap_flow::{Action, Field, MacAddr, Match, Subfield};
 
+use super::controls::counters::count_spoofed;
 use super::entry::NETWORK;
 use super::firewall::{TRACKING, ZONE};
 use super::rules::choose;
@@ -21,7 +22,7 @@ use crate::Origin;
 use crate::pipeline::matches::{
     arp_request, dhcp_request, ethernet, icmp6, icmpv6, ip, unfragmented,
 };
-use crate::pipeline::{DROP, Feature, Guest, NoUnit, Seat, Sink, Stage, USUAL};
+use crate::pipeline::{Feature, Guest, NoUnit, Seat, Sink, Stage, USUAL};
 
 pub(super) const LOSS: &str = "port security";
 
@@ -32,7 +33,7 @@ const DISCOVERY: Stage = Stage::named("discovery").losing(LOSS);
 /// Is this address the port's own?
 const ADDRESSES: Stage = Stage::named("addresses").losing(LOSS);
 
-/// The OpenFlow number of the port that [`identify`] has found.
+/// The OpenFlow number of the port that [`identify`] has found. Counters use the upper half.
 pub(crate) const PORT: Field = Field::Reg5;
 
 /// What is being checked: its kind, above its MAC.
@@ -68,7 +69,7 @@ impl Feature for PortSecurity {
         source(sink);
         discovery(sink);
         let fact = "port security: the packet claims a MAC or address that is not the port's";
-        sink.last(ADDRESSES, fact, [Action::Exit]);
+        sink.last(ADDRESSES, fact, [&count_spoofed()[..], &[Action::Exit]].concat());
     }
 
     /// The MACs and pairs that a local guest may use.
@@ -155,7 +156,7 @@ fn source(sink: &mut Sink<'_>) {
     }
     add(10, "IPv4", ip(Family::Ipv4), &[Pair(EthSrc, Ipv4Src)], DISCOVERY);
     add(10, "IPv6", ip(Family::Ipv6), &[Pair(EthSrc, Ipv6Src)], DISCOVERY);
-    sink.last(SOURCE, "port security: the frame is neither IP nor ARP", DROP);
+    sink.last(SOURCE, "port security: the frame is neither IP nor ARP", count_spoofed());
 }
 
 fn discovery(sink: &mut Sink<'_>) {
@@ -178,7 +179,12 @@ fn discovery(sink: &mut Sink<'_>) {
         // The switch reads the target and options only of a whole message with code 0, and leaves
         // them all zero if an option comes twice.
         let readable = unfragmented(icmp6(kind).with(Field::Icmpv6Code, 0u8));
-        add(40, MALFORMED, readable.clone().with(NdTarget, Ipv6Addr::UNSPECIFIED), DROP.into());
+        add(
+            40,
+            MALFORMED,
+            readable.clone().with(NdTarget, Ipv6Addr::UNSPECIFIED),
+            count_spoofed().into(),
+        );
         let bare = readable.clone().with(option, MacAddr::ZERO);
         add(
             30,
@@ -187,7 +193,7 @@ fn discovery(sink: &mut Sink<'_>) {
             checked(without_option.as_slice(), next),
         );
         add(20, "neighbour discovery with a MAC", readable, checked(&[with_option], next));
-        add(10, MALFORMED, icmp6(kind), DROP.into());
+        add(10, MALFORMED, icmp6(kind), count_spoofed().into());
     }
     sink.last(DISCOVERY, "not neighbour discovery", [next.run()]);
 }

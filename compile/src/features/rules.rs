@@ -1,14 +1,14 @@
 //! Security group rules. A rule table only records a verdict, so connections and floods share it.
 
-use std::collections::BTreeSet;
-
 use flowsnap_engine::{Direction, Name, Prefix, Remote, Rule, SetChange, Verdict};
 use flowsnap_flow::{Action, Field, Match};
 
+use super::controls::{hits, reports};
+use super::outcome::{AUDIT, Effect, LOG, OUTCOME, RULE, having};
 use crate::Origin;
 use crate::digest::Digest;
 use crate::incremental::{Id, Identified, Ids, Sign, Tally};
-use crate::pipeline::matches::DIRECTIONS;
+use crate::pipeline::matches::{DIRECTIONS, unicast};
 use crate::pipeline::{
     Change, Directed, Feature, Place, Profile, SLOTS, Scope, Sink, Stage, services,
 };
@@ -16,8 +16,6 @@ use crate::pipeline::{
 /// What do the rules say?
 pub(crate) const RULES: Directed = Directed::named("egress rules", "ingress rules");
 
-/// 1 if the rules last consulted allow the packet, else 0.
-pub(crate) const ALLOWED: Field = Field::Reg0;
 /// The profile whose rules are asked. In a flood, 0 stands for the ports without port security.
 pub(crate) const PROFILE: Field = Field::Reg2;
 /// That profile's slots. Address checks use these registers too, so they hold only from
@@ -30,7 +28,7 @@ const UNSECURED: u32 = u32::MAX;
 
 /// Priorities in a rule table. Those of the rules lie between them.
 pub(super) const BELOW_RULES: u16 = 10;
-pub(super) const ABOVE_RULES: u16 = 20_000;
+pub(super) const ABOVE_RULES: u16 = 50_000;
 
 /// The two clauses of every conjunction.
 const REMOTE: u8 = 1;
@@ -49,8 +47,49 @@ pub(crate) enum Addresses {
 pub(crate) struct Conjunction {
     pub(crate) addresses: Addresses,
     direction: Direction,
+    rank: Rank,
+}
+
+/// All of a rule that decides whether it beats another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Rank {
     priority: u16,
-    verdict: Verdict,
+    effect: Effect,
+    is_audit: bool,
+    is_logged: bool,
+}
+
+/// The kinds of flow that one rank has, from the lowest.
+#[derive(Clone, Copy)]
+enum Tier {
+    Clause,
+    Plain,
+    Named,
+}
+
+impl Rank {
+    fn of(rule: &Rule) -> Self {
+        let (is_audit, is_logged) = (rule.audit(), rule.log() && !rule.audit());
+        Self { priority: rule.priority(), effect: Effect::of(rule), is_audit, is_logged }
+    }
+
+    /// Each effect has its own flow priorities, and ordinary flows lie above clauses. So two flows that
+    /// tie always agree, and a clause never shares its key with an ordinary flow. Of rules that agree,
+    /// one that reports or is counted goes first.
+    fn flow_priority(self, tier: Tier) -> u16 {
+        let effect = Effect::COUNT * self.priority + self.effect as u16;
+        10_000 + 3 * (2 * effect + u16::from(self.is_audit || self.is_logged)) + tier as u16
+    }
+
+    /// The actions of a flow that decides. `id` is the rule's, if it reports.
+    fn actions(self, direction: Direction, id: Option<Id>) -> Vec<Action> {
+        let outcome = self.effect.bits() | id.map_or(0, Id::get) << RULE.offset();
+        match self {
+            Self { is_audit: true, .. } => reports::audit(direction, outcome),
+            Self { is_logged: true, .. } => vec![Action::set(OUTCOME, outcome | LOG)],
+            _ => vec![Action::set(OUTCOME, outcome)],
+        }
+    }
 }
 
 impl Conjunction {
@@ -62,8 +101,7 @@ impl Conjunction {
             Remote::Set(set) => Addresses::Set(set.clone()),
             other => unreachable!("no flows are defined for the remote {other:?}"),
         };
-        let (direction, priority, verdict) = (rule.direction(), rule.priority(), rule.action());
-        Some(Self { addresses, direction, priority, verdict })
+        Some(Self { addresses, direction: rule.direction(), rank: Rank::of(rule) })
     }
 }
 
@@ -73,12 +111,15 @@ impl Identified for Conjunction {
             Addresses::Group(group) => ("group", group),
             Addresses::Set(set) => ("set", set),
         };
+        let Rank { priority, effect, is_audit, is_logged } = self.rank;
+        let outcome =
+            u64::from(effect.bits() >> 1) | u64::from(is_audit) << 8 | u64::from(is_logged) << 9;
         Digest::new()
             .text(kind)
             .text(name)
             .number((self.direction == Direction::Egress).into())
-            .number(self.priority.into())
-            .number((self.verdict == Verdict::Deny).into())
+            .number(priority.into())
+            .number(outcome)
     }
 }
 
@@ -105,14 +146,14 @@ impl Feature for Rules {
     type Unit = Unit;
 
     const STAGES: &[Stage] = &[RULES.egress, RULES.ingress];
-    const REGISTERS: &[Field] = &[ALLOWED, PROFILE];
+    const REGISTERS: &[Field] = &[OUTCOME, PROFILE];
 
     fn fixed_flows(sink: &mut Sink<'_>) {
         for direction in DIRECTIONS {
             let stage = RULES.of(direction);
             let fact = "the port has just lost its port security";
             sink.fixed(stage, BELOW_RULES, fact, unsecured(), decide(Verdict::Allow));
-            sink.last(stage, "no rule matches", decide(Verdict::Deny));
+            sink.last(stage, "no rule matches", [Action::set(OUTCOME, 0u32)]);
         }
     }
 
@@ -136,23 +177,15 @@ impl Rules {
     fn follow_groups(&mut self, change: &Change<'_>, stale: &mut Vec<Unit>) {
         let (old, new) = (change.before, change.after);
         let (places_before, places) = (&old.local.profiles.places, &new.local.profiles.places);
-        let mut groups = BTreeSet::new();
         for (group, &place) in places.changes(places_before) {
             stale.push(Unit::Group(place, group.clone()));
-            if places.has(group.clone()) != places_before.has(group.clone()) {
-                groups.insert(group);
-            }
         }
         for group in old.snapshot.groups().diff(new.snapshot.groups()).map(|change| change.key) {
             stale.extend(places.values(group.clone()).map(|&it| Unit::Group(it, group.clone())));
-            groups.insert(group);
         }
-        // Additions come first, so that what is used before and after keeps its id throughout.
-        for (sign, Scope { snapshot, local }) in [(Sign::Plus, new), (Sign::Minus, old)] {
-            let used = groups.iter().filter(|&&name| local.profiles.places.has(name.clone()));
-            let rules =
-                used.filter_map(|&name| snapshot.groups().get(name)).flat_map(|it| it.rules());
-            rules.filter_map(Conjunction::of).for_each(|it| self.conjunctions.count(sign, &it));
+        for &(sign, _, group) in &change.groups {
+            let conjunctions = group.rules().iter().filter_map(Conjunction::of);
+            conjunctions.for_each(|it| self.conjunctions.count(sign, &it));
         }
     }
 
@@ -217,17 +250,34 @@ impl Rules {
             if let Remote::Prefix(prefix) = rule.remote() {
                 whom = whom.and(&remote(rule.direction(), *prefix));
             }
-            let (priority, actions) = match Conjunction::of(rule) {
-                None => (plain_priority(rule.priority(), rule.action()), decide(rule.action())),
-                Some(conjunction) => {
-                    let id = self.conjunctions.id(&conjunction)?;
-                    (clause_priority(&conjunction), clause(id, SERVICE))
+            if rule.audit() {
+                // A flood has no connection, and cannot afford a second lookup.
+                whom = whom.and(&having(0, AUDIT)).and(&unicast());
+            }
+            let (rank, ids) = (Rank::of(rule), &scope.local.rule_ids);
+            let mut decision = rank.actions(rule.direction(), ids.reporting(name, rule));
+            decision.extend(ids.counted(name, rule).map(hits::count));
+            let mut add = |tier, whom: &Match, actions: &[Action]| {
+                for service in rule.families().iter().flat_map(|&family| services(rule, family)) {
+                    let origin = Origin::Rule { group: name.clone(), index };
+                    let (stage, priority) = (RULES.of(rule.direction()), rank.flow_priority(tier));
+                    sink.flow(stage, priority, origin, service.and(whom), actions);
                 }
             };
-            for service in rule.families().iter().flat_map(|&family| services(rule, family)) {
-                let origin = Origin::Rule { group: name.clone(), index };
-                let stage = RULES.of(rule.direction());
-                sink.flow(stage, priority, origin, service.and(&whom), actions.clone());
+            let Some(conjunction) = Conjunction::of(rule) else {
+                add(
+                    if rule.name().is_some() { Tier::Named } else { Tier::Plain },
+                    &whom,
+                    &decision,
+                );
+                continue;
+            };
+            let id = self.conjunctions.id(&conjunction)?;
+            add(Tier::Clause, &whom, &clause(id, SERVICE));
+            // The lookup that follows a conjunction tells its rules apart. So they still share it,
+            // and its addresses are not multiplied by them.
+            if is_told_apart(rule) {
+                add(Tier::Plain, &whom.with(Field::ConjId, id.get()), &decision);
             }
         }
         Some(())
@@ -279,7 +329,7 @@ pub(super) fn forget_profile() -> [Action; 2] {
 
 /// The actions that record `verdict`.
 pub(crate) fn decide(verdict: Verdict) -> [Action; 1] {
-    [Action::set(ALLOWED, u32::from(verdict == Verdict::Allow))]
+    [Action::set(OUTCOME, Effect::from(verdict).bits())]
 }
 
 /// The verdict of a conjunction. It has no further condition: once the clauses have matched, the
@@ -289,13 +339,14 @@ fn conjunction(sink: &mut Sink<'_>, id: Id, conjunction: &Conjunction) {
         Addresses::Group(group) => Origin::RemoteGroup(group.clone()),
         Addresses::Set(set) => Origin::AddressSet(set.clone()),
     };
-    let (stage, priority) = (RULES.of(conjunction.direction), clause_priority(conjunction));
+    let Conjunction { direction, rank, .. } = *conjunction;
+    let (stage, priority) = (RULES.of(direction), rank.flow_priority(Tier::Clause));
     let satisfied = Match::new().with(Field::ConjId, id.get());
-    sink.flow(stage, priority, origin, satisfied, decide(conjunction.verdict));
+    sink.flow(stage, priority, origin, satisfied, rank.actions(direction, None));
 }
 
 fn remote_clause(sink: &mut Sink<'_>, origin: Origin, id: Id, of: &Conjunction, prefix: Prefix) {
-    let (stage, priority) = (RULES.of(of.direction), clause_priority(of));
+    let (stage, priority) = (RULES.of(of.direction), of.rank.flow_priority(Tier::Clause));
     sink.flow(stage, priority, origin, remote(of.direction, prefix), clause(id, REMOTE));
 }
 
@@ -303,14 +354,9 @@ fn clause(id: Id, clause: u8) -> [Action; 1] {
     [Action::conjunction(id.get(), clause, 2)]
 }
 
-/// Each priority of rules has four of flows. Deny lies above allow, and ordinary flows above clauses,
-/// so two flows that tie always agree, and a clause never shares its key with an ordinary flow.
-fn plain_priority(priority: u16, verdict: Verdict) -> u16 {
-    10_000 + 4 * priority + 2 * u16::from(verdict == Verdict::Deny) + 1
-}
-
-fn clause_priority(conjunction: &Conjunction) -> u16 {
-    plain_priority(conjunction.priority, conjunction.verdict) - 1
+/// Whether the switch must know that it was this rule, and not one like it.
+pub(crate) fn is_told_apart(rule: &Rule) -> bool {
+    rule.name().is_some() || rule.log() || rule.audit()
 }
 
 fn remote(direction: Direction, prefix: Prefix) -> Match {

@@ -3,6 +3,7 @@
 use flowsnap_engine::MOST_RECEIVERS;
 use flowsnap_flow::{Action, Field, MacAddr};
 
+use super::controls::limits;
 use super::entry::on_network;
 use super::firewall::{TRACKING, ZONE};
 use super::flooding::{BROADCAST, UNKNOWN};
@@ -58,11 +59,13 @@ impl Feature for Switching {
     ) -> Option<()> {
         let mut exits = self.exits.values((network, mac)).peekable();
         exits.peek()?;
+        let is_shared = self.exits.values((network, mac)).nth(1).is_some();
         let mut actions = Vec::new();
         for &exit in exits.take(MOST_RECEIVERS) {
             match exit {
                 Exit::Nowhere => {}
                 Exit::Open(number) => actions.push(Action::output(number)),
+                Exit::Limited(number) => actions.extend(limits::deliver(number, is_shared)),
                 Exit::Uplink(uplink) => actions.extend(provider::send(uplink)),
                 Exit::Tunnel(tunnel) => actions.extend(overlay::send(tunnel)),
                 Exit::Secured { zone } => {

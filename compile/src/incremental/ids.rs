@@ -3,7 +3,7 @@
 //! A key's *home* is its hash. Keys are laid out in the order of (home, key), each at its home or
 //! else just after the one before. The layout is thus a function of the set of keys, so a restart
 //! finds the ids that the switch already has, and two keys that collide still get an id each.
-//! Homes have 31 bits: ids are almost always at home, and those pushed along cannot overflow.
+//! Homes have up to 31 bits: ids are almost always at home, and those pushed along cannot overflow.
 
 use std::num::NonZeroU32;
 
@@ -14,10 +14,13 @@ use crate::incremental::Sign;
 
 /// Something that needs an id.
 pub(crate) trait Identified: Clone + Ord {
+    /// How many bits its homes have. Its ids need one more.
+    const BITS: u32 = 31;
+
     fn digest(&self) -> Digest;
 
     fn home(&self) -> Id {
-        Id(NonZeroU32::MIN.saturating_add((self.digest().finish() >> 33) as u32))
+        Id(NonZeroU32::MIN.saturating_add((self.digest().finish() >> (64 - Self::BITS)) as u32))
     }
 }
 
@@ -70,6 +73,10 @@ impl<K: Identified> Ids<K> {
 
     pub(crate) fn key(&self, id: Id) -> Option<&K> {
         self.slots.get(&id).map(|slot| &slot.key)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Id, &K)> {
+        self.slots.iter().map(|(id, slot)| (*id, &slot.key))
     }
 
     /// Counts one user of `key` more or less. A key has an id while it has users.

@@ -3,14 +3,15 @@
 //! [`Change::between`] finds the guests that a change concerns. It has a line for each thing that
 //! [`Guest::of`] reads.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use flowsnap_engine::{DeviceId, Link, Name, Network, Port, Snapshot};
+use flowsnap_engine::{DeviceId, Group, Link, Name, Network, Port, Snapshot};
 use flowsnap_flow::{MacAddr, OfPort};
 
 use super::routers::stale_public_ports;
-use super::{Profile, Profiles, Role, Topology};
+use super::{Profile, Profiles, Role, RuleIds, Topology};
 use crate::incremental::{Id, Ids, Sign};
 
 pub(super) type PortChange<'a> = flowsnap_engine::Change<'a, Name, Arc<Port>>;
@@ -21,6 +22,7 @@ pub(crate) struct Local {
     pub(crate) networks: Ids<Name>,
     pub(crate) profiles: Profiles,
     pub(crate) topology: Topology,
+    pub(crate) rule_ids: RuleIds,
 }
 
 impl Local {
@@ -45,6 +47,7 @@ impl Local {
                 }
             }
         }
+        after.rule_ids = self.rule_ids.after(old, new)?;
         after.topology.advance(&mut after.networks, ports, [old, new]);
         let edited = old.groups().diff(new.groups()).filter_map(|it| Some((it.key, &**it.old?)));
         let moved = after.profiles.settle(&self.profiles, edited, new)?;
@@ -128,6 +131,9 @@ impl<'a> Guest<'a> {
         let exit = match seat {
             None => Exit::Nowhere,
             Some(Seat { zone, .. }) if guest.is_tracked() => Exit::Secured { zone },
+            Some(Seat { number, .. }) if port.limits().ingress_kbps().is_some() => {
+                Exit::Limited(number)
+            }
             Some(Seat { number, .. }) => Exit::Open(number),
         };
         Some(Self { seat, profile, exit, ..guest })
@@ -175,6 +181,8 @@ pub(crate) enum Exit {
     /// The port is known, so its frames are not flooded, but it cannot be reached.
     Nowhere,
     Open(OfPort),
+    /// The same, with a limit on what it receives.
+    Limited(OfPort),
     Uplink(Uplink),
     Tunnel(Tunnel),
     Secured {
@@ -210,6 +218,9 @@ pub(crate) struct Change<'a> {
     pub(crate) routers: Vec<&'a Name>,
     /// The ports that have or had a public address, and are among the guests or on those routers.
     pub(crate) public_ports: Vec<&'a Name>,
+    /// The groups with a port here that were edited, or came or went: first as they are, to be
+    /// counted in, then as they were, to be counted out.
+    pub(crate) groups: Vec<(Sign, &'a Name, &'a Group)>,
     /// The guests that may differ, as they were.
     pub(crate) gone: Vec<Guest<'a>>,
     /// The same, as they are.
@@ -256,7 +267,8 @@ impl<'a> Change<'a> {
         let [gone, come] = [before, after]
             .map(|scope| names.iter().filter_map(|name| Guest::of(name, scope)).collect());
         let public_ports = stale_public_ports([before, after], &names, &routers);
-        Some(Self { before, after, ports, networks, routers, public_ports, gone, come })
+        let groups = changed_groups(before, after);
+        Some(Self { before, after, ports, networks, routers, public_ports, groups, gone, come })
     }
 
     /// Each guest that may differ: first as it is, to be counted in, then as it was, to be counted out.
@@ -264,6 +276,18 @@ impl<'a> Change<'a> {
         let come = self.come.iter().map(|guest| (Sign::Plus, guest));
         come.chain(self.gone.iter().map(|guest| (Sign::Minus, guest)))
     }
+}
+
+fn changed_groups<'a>(before: Scope<'a>, after: Scope<'a>) -> Vec<(Sign, &'a Name, &'a Group)> {
+    let (were, are) = (&before.local.profiles.places, &after.local.profiles.places);
+    let moved = are.changed_keys(were).filter(|&it| are.has(it.clone()) != were.has(it.clone()));
+    let edited = before.snapshot.groups().diff(after.snapshot.groups()).map(|change| change.key);
+    let (names, mut groups) = (BTreeSet::from_iter(moved.chain(edited)), Vec::new());
+    for (sign, Scope { snapshot, local }) in [(Sign::Plus, after), (Sign::Minus, before)] {
+        let used = names.iter().filter(|&&name| local.profiles.places.has(name.clone()));
+        groups.extend(used.filter_map(|&name| Some((sign, name, &**snapshot.groups().get(name)?))));
+    }
+    groups
 }
 
 /// The devices with another number, zone or incarnation.

@@ -32,6 +32,10 @@ pub(crate) fn multicast() -> Match {
     Match::new().masked(Field::EthDst, MacAddr::MULTICAST_BIT, MacAddr::MULTICAST_BIT)
 }
 
+pub(crate) fn unicast() -> Match {
+    Match::new().masked(Field::EthDst, MacAddr::ZERO, MacAddr::MULTICAST_BIT)
+}
+
 pub(crate) fn arp_request() -> Match {
     ethernet(eth_type::ARP).with(Field::ArpOp, 1u16)
 }

@@ -7,8 +7,9 @@ use super::USUAL;
 use super::matches::{DIRECTIONS, multicast};
 use crate::features::entry::NETWORK;
 use crate::features::flooding::{AUDIENCE, CHUNK};
+use crate::features::outcome::{self, ALLOW, AUDIT, having};
 use crate::features::port_security::PORT;
-use crate::features::rules::{ALLOWED, PROFILE, RULES, decide};
+use crate::features::rules::{PROFILE, RULES};
 use crate::{FlowTable, Origin};
 use flowsnap_xlate::StepKind;
 
@@ -20,7 +21,7 @@ pub struct Ruling<'a> {
     pub direction: Direction,
     /// Whose they are: one port's, or in a flood those of any number of ports with the same groups.
     pub ports: Vec<OfPort>,
-    /// Their answer.
+    /// Their answer. A rule that rejects has denied.
     pub verdict: Verdict,
     /// The deciding rule, or else the fixed flow that decided.
     pub origin: &'a Origin,
@@ -34,9 +35,11 @@ impl<'a> Ruling<'a> {
             return None;
         };
         let direction = DIRECTIONS.into_iter().find(|&it| RULES.of(it).table() == *table)?;
-        let origin = match *conjunction {
-            None => flows.origins(&flow.key).next()?,
-            Some(id) => {
+        // An audit rule decides nothing, and has the rules asked again.
+        let outcome = outcome::set_by(flow).filter(|outcome| outcome & AUDIT == 0)?;
+        let origin = match (*conjunction, flows.origins(&flow.key).next()?) {
+            (None, origin) | (_, origin @ Origin::Rule { .. }) => origin,
+            (Some(id), _) => {
                 let mut origins =
                     clauses.iter().flat_map(|flow| flows.clause_origins(&flow.key, id));
                 origins.find(|origin| matches!(origin, Origin::Rule { .. }))?
@@ -46,16 +49,14 @@ impl<'a> Ruling<'a> {
             Direction::Ingress if multicast().matches(packet) => Self::audience(flows, packet),
             _ => vec![port_in(packet, PORT)],
         };
-        let is_allowed = *flow.actions == decide(Verdict::Allow);
-        let verdict = if is_allowed { Verdict::Allow } else { Verdict::Deny };
+        let verdict = if outcome & ALLOW != 0 { Verdict::Allow } else { Verdict::Deny };
         Some(Self { direction, ports, verdict, origin })
     }
 
     /// The ports to which a flood is offering `packet`.
     fn audience(flows: &FlowTable, packet: &Key) -> Vec<OfPort> {
         let copy = |matches: Match, register| matches.with(register, packet.get(register));
-        let admitted =
-            [NETWORK, CHUNK, PROFILE].into_iter().fold(Match::new().with(ALLOWED, 1u32), copy);
+        let admitted = [NETWORK, CHUNK, PROFILE].into_iter().fold(having(ALLOW, 0), copy);
         let flow = flows.get(&FlowKey::new(AUDIENCE.table(), USUAL, admitted));
         let sender = port_in(packet, Field::InPort);
         let receiver = |action: &Action| match *action {

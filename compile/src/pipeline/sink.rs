@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use flowsnap_flow::{Action, Definition, Flow, FlowKey, Match};
+use flowsnap_xlate::aside_cookie;
 
 use super::Stage;
 use crate::Origin;
@@ -74,6 +75,31 @@ impl<'a> Sink<'a> {
         actions: impl Into<Box<[Action]>>,
     ) {
         self.flow(stage, priority, Origin::Pipeline(fact), matches, actions);
+    }
+
+    /// A flow that only counts, meters or reports, and so is never the reason for a drop. `tag` says
+    /// what it counts, or is zero.
+    pub(crate) fn aside(
+        &mut self,
+        (stage, priority): (Stage, u16),
+        (origin, tag): (Origin, u32),
+        matches: Match,
+        actions: impl Into<Box<[Action]>>,
+    ) {
+        let flow = Flow::new(FlowKey::new(stage.table(), priority, matches), actions);
+        self.wish(origin, flow.with_cookie(aside_cookie(tag)));
+    }
+
+    /// Such a flow that no object owns.
+    pub(crate) fn fixed_aside(
+        &mut self,
+        stage: Stage,
+        priority: u16,
+        fact: &'static str,
+        matches: Match,
+        actions: impl Into<Box<[Action]>>,
+    ) {
+        self.aside((stage, priority), (Origin::Pipeline(fact), 0), matches, actions);
     }
 
     /// The flow for whatever nothing else in `stage` matches.

@@ -150,7 +150,7 @@ fn the_running_count_is_that_of_the_whole_after_any_changes_and_refusals() {
         }
         // All but the fixed flows, and a few for each network and host.
         let (counted, made) = (budget.lock().unwrap().flows(), Program::compile(&draft.snapshot()));
-        assert!(made.work() <= counted + 234 + 20, "{} of {counted}", made.work());
+        assert!(made.work() <= counted + 236 + 20, "{} of {counted}", made.work());
     }
     assert!(refusals > 20, "only {refusals} changes were refused");
 }

@@ -2,6 +2,7 @@
 //! is tested in the `flowsnap` crate.
 
 mod budgets;
+mod controls;
 mod costs;
 mod gateways;
 mod histories;

@@ -17,7 +17,8 @@ use crate::{MAX_DEVICE_NAME, Name, Prefix, Protocol, Settings};
 /// What a value looks like in a document.
 pub(crate) struct Shape {
     pub(crate) schema: Value,
-    /// The keys within it that the first stored format lacks: the path to each, and its format.
+    /// The keys within it that the first stored format lacks: the path to each, and its format. A
+    /// path may end in a word that a key takes.
     pub(super) later_keys: Vec<(Vec<&'static str>, u32)>,
 }
 
@@ -32,6 +33,7 @@ impl Shape {
 fn has_path(value: &Value, path: &[&str]) -> bool {
     match (value, path) {
         (_, []) => true,
+        (Value::String(word), [later]) => word == later,
         (Value::Array(items), _) => items.iter().any(|item| has_path(item, path)),
         (_, [key, rest @ ..]) => value.get(key).is_some_and(|inner| has_path(inner, rest)),
     }
@@ -82,6 +84,12 @@ impl<V: 'static> Form<V> {
     pub(crate) fn refined(self, refine: fn(V) -> Result<V>) -> Self {
         let read = self.read;
         Self { read: Box::new(move |node, reader| refine(read(node, reader)?)), ..self }
+    }
+
+    /// Says which stored format brought one of the words that it takes.
+    pub(crate) fn with_later_word(mut self, word: &'static str, format: u32) -> Self {
+        self.shape.later_keys.push((vec![word], format));
+        self
     }
 
     /// Adds one keyword to the schema.

@@ -114,7 +114,7 @@ pub(crate) fn number(range: RangeInclusive<u32>) -> Value {
 }
 
 /// One of these words. Editors offer the list, and the pattern takes any case.
-pub(super) fn word<'a>(words: impl Iterator<Item = &'a str>) -> Value {
+pub(crate) fn word<'a>(words: impl Iterator<Item = &'a str>) -> Value {
     let words = Vec::from_iter(words);
     either(json!({ "enum": words }), matching(&in_any_case(&words.join("|"))))
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use crate::document::forms::{Form, keyword, number, optional, protocol};
+use crate::document::forms::{Form, number, optional, protocol};
 use crate::document::keys::keys;
 use crate::document::{schema, values};
 use crate::draft::Candidate;
@@ -119,8 +119,12 @@ keys! {
         protocol: "protocol" since 1, protocol(), "A name or a number.".required();
         port: "port" since 1, optional(number(0..=u16::MAX)),
             "The destination port, for `tcp`, `udp` and `sctp`.";
-        verdict: "verdict" since 1, keyword(), "What must become of the connection.".required();
+        verdict: "verdict" since 1, verdict(), "What must become of the connection.".required();
     }
+}
+
+fn verdict() -> Form<Verdict> {
+    Form::printed(schema::word(["allow", "deny"].into_iter()), values::keyword)
 }
 
 fn endpoint() -> Form<Endpoint> {
@@ -136,6 +140,10 @@ impl Spec for Expectation {
     const ON_ARRIVAL: Review<Self, Result<()>> = Some(check_ends);
 
     fn check(&self, _: &str) -> Result<()> {
+        if self.verdict == Verdict::Reject {
+            let cause = "a claim says only whether a connection works";
+            return refuse("verdict", cause, "write `deny`, which a rejected connection meets too");
+        }
         let protocol = self.protocol;
         match (protocol.has_ports(), self.port) {
             (true, None) => refuse("port", format!("{protocol} needs a port"), "add `port = ...`"),

@@ -24,11 +24,11 @@ pub use balancer::{Affinity, Backend, Balancer, MOST_BACKENDS};
 pub use bridge::{Bridge, BridgeMode, DEFAULT_BRIDGE};
 pub use expectation::{Endpoint, Expectation};
 pub use flow_set::FlowSet;
-pub use group::{Direction, Group, Remote, Rule, Verdict};
+pub use group::{Direction, Group, Helper, Remote, Rule, Verdict, without_name};
 pub use host::Host;
 pub use mirror::{Mirror, MirrorDirection};
 pub use network::{Dhcp, Network, Provider, Subnet};
-pub use port::{AddressPair, Port};
+pub use port::{AddressPair, Limits, Port};
 pub use router::{Route, Router, Uplink};
 pub use service::Service;
 

@@ -189,3 +189,48 @@ fn the_blamed_item_of_a_sorted_list_is_marked() {
 fn an_empty_list_of_trunks_does_not_open_every_vlan() {
     plain_refused("trunks = []", "trunks", "empty");
 }
+
+#[test]
+fn controls_that_could_not_work() {
+    guest_refused("limits = { connections = 0 }", "limits.connections", "1 to 1000000000");
+    guest_refused("limits = { egress_mbps = 1 }", "limits.egress_mbps", "`egress_kbps`");
+    guest_refused(
+        "port_security = false, limits.connections = 5",
+        "limits.connections",
+        "no rules",
+    );
+    guest_refused("port_security = false, log_denied = true", "log_denied", "no rules");
+    plain_refused("limits.egress_pps = 5", "limits", "on a network");
+    rule_refused("name = 'a b'", "name", "contains ' '");
+    rule_refused("stateless = true, action = 'reject'", "stateless", "rules that allow");
+    rule_refused("helper = 'sip'", "helper", "`tftp`");
+    rule_refused("helper = 'ftp'", "helper", "tcp port 21");
+    rule_refused("helper = 'tftp', protocol = 'udp', ports = 6969", "helper", "udp port 69");
+    rule_refused("helper = 'ftp', protocol = 'tcp', stateless = true", "helper", "tracks none");
+    let twice = "{ direction = 'egress', name = 'out' }";
+    refused(
+        &format!("groups.z.rules = [{twice}, {twice}]"),
+        "groups.z.rules[1].name",
+        "earlier rule",
+    );
+    let claim = "expect.z = { from = 'a', to = '10.0.0.2', protocol = 'icmp', verdict = 'reject' }";
+    refused(claim, "expect.z.verdict", "write `deny`");
+}
+
+#[test]
+fn the_first_stored_format_holds_no_control() {
+    let format = |line: String| {
+        let config = Config::from_toml(&format!("networks.blue = {{}}\n{line}")).unwrap();
+        assert_eq!(Config::from_json(&config.to_json()).unwrap(), config);
+        flowsnap_engine::format_of_config(&config)
+    };
+    let rule = |keys| format(format!("groups.z.rules = [{{ direction = 'egress', {keys} }}]"));
+    assert_eq!(["action = 'deny'", "log = false"].map(rule), [1, 1]);
+    let later =
+        ["action = 'reject'", "name = 'a'", "log = true", "audit = true", "stateless = true"];
+    assert_eq!(later.map(rule), [2; 5]);
+    let port = |keys| {
+        format(format!("ports.z = {{ network = 'blue', mac = '02:00:00:00:00:01', {keys} }}"))
+    };
+    assert_eq!(["limits = {}", "limits.egress_pps = 1", "log_denied = true"].map(port), [1, 2, 2]);
+}

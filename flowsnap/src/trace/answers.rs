@@ -15,6 +15,8 @@ impl Explanation<'_> {
             let upcall =
                 Upcall::of(pass.translation(), action).filter(|it| it.id == CONTROLLER_ID)?;
             let (question, packet) = (Question::read(&upcall.userdata)?, pass.packet().clone());
+            // Its twin has said the same.
+            (question != Question::RuleReport).then_some(())?;
             Some(describe(self.tracer.program()?, question, &upcall.restored(packet)))
         };
         let of_pass = |pass: &Pass| {

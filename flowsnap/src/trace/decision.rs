@@ -33,7 +33,7 @@ impl Decision {
         &self.ports
     }
 
-    /// The answer.
+    /// The answer. A rule that rejects has denied.
     pub fn verdict(&self) -> Verdict {
         self.verdict
     }
@@ -74,6 +74,7 @@ pub(super) fn grounds(
         _ => "denied",
     };
     if let Some(rule) = rule_of(snapshot, origin) {
+        let outcome = if rule.action() == Verdict::Reject { "rejected" } else { outcome };
         return format!("{outcome} by {origin} ({rule})");
     }
     let groups = snapshot.ports().get(port).map_or(&[][..], |port| port.groups());

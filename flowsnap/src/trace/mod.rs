@@ -27,6 +27,7 @@ mod answers;
 mod complete;
 mod decision;
 mod explanation;
+mod limits;
 mod provenance;
 mod steps;
 mod tracking;

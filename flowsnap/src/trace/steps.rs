@@ -76,7 +76,8 @@ impl Tracer {
             StepKind::Flood(_) => "flooded".to_owned(),
             StepKind::Refused(reason) => format!("skipped: {}", reason.describe(&self.datapath)),
             StepKind::Fork(zone) => {
-                format!("to connection tracking in zone {zone}, and on in a later pass")
+                let limit = self.zone_limit(*zone).unwrap_or_default();
+                format!("to connection tracking in zone {zone}{limit}, and on in a later pass")
             }
             StepKind::Translated { before, after } => {
                 let [before, after] = [before, after].map(|packet| {
@@ -104,7 +105,9 @@ impl Tracer {
             return decision.to_string();
         }
         match (self.stage(bridge, table), self.origin(bridge, flow)) {
-            (Some(stage), Some(origin)) => format!("{stage}: {origin}"),
+            (Some(stage), Some(origin)) => {
+                format!("{stage}: {origin}{}", self.rate_limit(flow).unwrap_or_default())
+            }
             (None, Some(origin)) => origin.to_string(),
             (_, None) => String::new(),
         }

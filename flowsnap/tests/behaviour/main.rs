@@ -25,6 +25,7 @@ macro_rules! on_both_switches {
 
 mod changes;
 mod connections;
+mod controls;
 mod gateway;
 mod guests;
 mod lab;

@@ -19,17 +19,30 @@ on_both_switches! {
         let (mut sent, mut delivered) = (0, 0);
         for seed in 0..seeds {
             lab.reset();
-            delivered += play(lab, seed);
+            let dice = if seed % 3 == 2 { Dice::with_many_groups(seed) } else { Dice::new(seed) };
+            delivered += play(lab, dice, seed);
             sent += CHANGES * PACKETS_BETWEEN_CHANGES;
         }
         assert!((sent / 5..sent * 4 / 5).contains(&delivered), "{delivered} of {sent} is lopsided");
     }
+
+    fn controls_agree_with_the_reference_model(lab) {
+        let default = if lab.is_real() { 3 } else { 40 };
+        let seeds = std::env::var("FLOWSNAP_SEEDS").map_or(default, |seeds| seeds.parse().unwrap());
+        let mut delivered = 0;
+        for seed in 0..seeds {
+            lab.reset();
+            lab.overlooks_errors = true;
+            delivered += play(lab, Dice::with_controls(seed), seed);
+        }
+        assert!(delivered > seeds as usize * CHANGES * PACKETS_BETWEEN_CHANGES / 6, "only {delivered} arrived");
+    }
 }
 
 /// Plays one history, and gives the number of packets that reached somebody.
-fn play(lab: &mut Lab, seed: u64) -> usize {
-    let mut dice = if seed % 3 == 2 { Dice::with_many_groups(seed) } else { Dice::new(seed) };
+fn play(lab: &mut Lab, mut dice: Dice, seed: u64) -> usize {
     let (mut world, mut reference) = (dice.world(), Reference::default());
+    reference.reassembles = lab.is_kernel();
     let (mut passed, mut delivered) = (Vec::new(), 0);
     for change in (0..).take(CHANGES) {
         lab.apply(&world.to_json());

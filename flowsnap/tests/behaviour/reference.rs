@@ -27,6 +27,8 @@ type Connections = BTreeMap<Tuple, BTreeSet<&'static str>>;
 pub(crate) struct Reference {
     world: World,
     connections: BTreeMap<String, Connections>,
+    /// Whether the switch judges a datagram in fragments as one packet, as the kernel does.
+    pub(crate) reassembles: bool,
 }
 
 impl Reference {
@@ -127,17 +129,30 @@ impl Reference {
             (_, EGRESS) if dhcp((68, 67), (546, 547)) => true,
             _ if packet.is_flooded() => verdict == Some(true),
             _ => {
+                let is_stateless =
+                    self.deciding(port, direction, ip).is_some_and(|it| it.stateless);
+                let ip = &Ip { fragmented: ip.fragmented && !self.reassembles, ..ip.clone() };
                 let connections = self.connections.entry(name.to_owned()).or_default();
-                track(connections, direction, ip, verdict == Some(true))
+                match is_stateless {
+                    true => pass_untracked(connections, direction, ip),
+                    false => track(connections, direction, ip, verdict == Some(true)),
+                }
             }
         }
     }
 
     /// Whether the deciding rule allows `ip`, if any rule matches.
     pub(crate) fn rules_say(&self, port: &Port, direction: &str, ip: &Ip) -> Option<bool> {
+        self.deciding(port, direction, ip).map(|rule| rule.action == "allow")
+    }
+
+    /// A `name`, a `log` and a `helper` that nothing is announced to change no verdict, and a `reject`
+    /// denies.
+    fn deciding(&self, port: &Port, direction: &str, ip: &Ip) -> Option<&Rule> {
         let rules = port.groups.iter().flat_map(|group| &self.world.groups[group].rules);
+        let rules = rules.filter(|rule| !rule.audit);
         let matching = rules.filter(|rule| rule.direction == direction && self.matches(rule, ip));
-        matching.map(|rule| (rule.priority, rule.action == "deny")).max().map(|(_, denies)| !denies)
+        matching.max_by_key(|rule| (rule.priority, rule.action != "allow", rule.stateless))
     }
 
     fn matches(&self, rule: &Rule, ip: &Ip) -> bool {
@@ -196,6 +211,16 @@ fn track(connections: &mut Connections, direction: &'static str, ip: &Ip, allowe
         admitted.remove(direction);
     }
     allowed
+}
+
+/// What a stateless rule allows passes, whatever its connection, and that admits no more replies.
+fn pass_untracked(connections: &mut Connections, direction: &'static str, ip: &Ip) -> bool {
+    if ip.fragmented {
+        track(connections, direction, ip, true);
+    } else if !matches!(ip.carries, Carried::Unreachable(_)) {
+        connections.get_mut(&tuple(ip)).map(|admitted| admitted.remove(direction));
+    }
+    true
 }
 
 fn tuple(ip: &Ip) -> Tuple {

@@ -1,6 +1,7 @@
 //! A bridge's flows as the switch lists them. They are decoded only as far as they are looked at.
 
 use bytes::Bytes;
+use flowsnap_compile::counter_tag;
 use flowsnap_flow::{Flow, FlowFlags, FlowKey, TableId};
 
 use super::decode::read_instructions;
@@ -30,6 +31,11 @@ impl Dump {
 
     pub(crate) fn len(&self) -> usize {
         self.len
+    }
+
+    /// The tag and the count of packets of each flow that has a tag.
+    pub(crate) fn tagged(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.entries().filter_map(|entry| counter_tag(entry.class.cookie).zip(entry.packets()))
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {

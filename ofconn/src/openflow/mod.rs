@@ -16,6 +16,7 @@ mod oxm;
 mod packets;
 mod ports;
 mod session;
+mod statistics;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -27,3 +28,4 @@ pub(crate) use message::{FlowClass, Fragments};
 pub(crate) use old_monitor::{News, OldMonitor};
 pub(crate) use ports::{PortNews, Stop};
 pub(crate) use session::{Event, OpenFlowSession, Request};
+pub(crate) use statistics::{Counted, Statistic};

@@ -34,7 +34,10 @@ pub(super) mod multipart {
     pub(crate) const DESCRIPTION: u16 = 0;
     pub(crate) const FLOWS: u16 = 1;
     pub(crate) const AGGREGATE: u16 = 2;
+    pub(crate) const PORT_STATISTICS: u16 = 4;
+    pub(crate) const GROUP_STATISTICS: u16 = 6;
     pub(crate) const GROUPS: u16 = 7;
+    pub(crate) const METER_STATISTICS: u16 = 9;
     pub(crate) const METERS: u16 = 10;
     pub(crate) const PORTS: u16 = 13;
     pub(crate) const MONITOR: u16 = 16;

@@ -22,6 +22,7 @@ use super::message::{self, BundleControl, FlowClass, Fragments};
 use super::numbers::{BUNDLE_FAILED, VERSION, describe_error, kind, multipart, xid};
 use super::packets::{self, PacketIn};
 use super::ports::{self, PortNews};
+use super::statistics::{self, Counted, Statistic};
 use super::wire::{HEADER_LEN, Reader};
 use crate::session::{Fault, Liveness, Outbox, Session};
 
@@ -51,6 +52,8 @@ pub(crate) enum Request {
     Packet(Outgoing),
     /// Has the bridge forget a connection. Has no answer.
     Forget(Stale),
+    /// Has all in [`Event::Statistics`], before the next request's answer.
+    Statistics(Counted),
     Count,
     Dump,
     DumpTable(TableId),
@@ -83,6 +86,7 @@ pub(crate) enum Event {
     /// Comes at any time, once the session listens.
     Ports(Vec<PortNews>),
     Packet(Box<PacketIn>),
+    Statistics(Vec<Statistic>),
 }
 
 #[derive(Debug)]
@@ -241,6 +245,12 @@ impl OpenFlowSession {
             (_, multipart::PORTS) => {
                 self.events.push_back(Event::Ports(ports::read_listing(body)?));
             }
+            (
+                _,
+                multipart::PORT_STATISTICS
+                | multipart::GROUP_STATISTICS
+                | multipart::METER_STATISTICS,
+            ) => self.events.push_back(Event::Statistics(statistics::read(multipart, body)?)),
             (_, multipart::AGGREGATE) => {
                 self.events.push_back(Event::Counted(message::read_flow_count(body)?));
             }
@@ -290,6 +300,7 @@ impl Session for OpenFlowSession {
                 self.send(|out| message::put_fragment_mode(out, mode, listens));
             }
             Request::ListPorts => self.send(ports::put_query),
+            Request::Statistics(counted) => self.send(|out| statistics::put_query(out, counted)),
             Request::List => self.send(message::put_definition_queries),
             Request::ChangeMeters(changes) => {
                 self.state = State::Metering;

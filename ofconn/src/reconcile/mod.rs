@@ -26,6 +26,7 @@ mod definitions;
 mod edits;
 mod feed;
 mod hold;
+mod limits;
 mod marks;
 mod mirrors;
 mod miswiring;
@@ -60,6 +61,7 @@ pub use self::capture::{CaptureError, CaptureRows, Watch};
 use self::changes::Changes;
 use self::database::Database;
 pub(crate) use self::feed::Feed;
+use self::limits::LimitKeeper;
 use self::pace::Pacer;
 pub(crate) use self::preview::preview;
 pub(crate) use self::problems::Problem;
@@ -69,8 +71,9 @@ use self::wiring::Wiring;
 use crate::answering::Answering;
 use crate::counters::Tally;
 use crate::ovsdb::{Access, Replica, Uuid};
+use crate::usage::Carried;
 use crate::waits::{Publisher, Waits};
-use crate::{Error, Mode, Options, Status};
+use crate::{Error, LogWriter, Mode, Options, Status};
 
 /// What the reconciler shares with its handle.
 #[derive(Debug)]
@@ -78,6 +81,8 @@ pub(crate) struct Context {
     pub(crate) options: Options,
     pub(crate) tally: Tally,
     pub(crate) waits: Waits,
+    pub(crate) log: LogWriter,
+    pub(crate) carried: watch::Sender<Carried>,
     /// Rung when there is anything but a new program to look at.
     pub(crate) bell: Arc<Notify>,
     /// Unset while a configuration that has always been empty must leave the switch alone.
@@ -93,6 +98,8 @@ impl Context {
             options,
             tally: Tally::default(),
             waits: Waits::default(),
+            log: LogWriter::default(),
+            carried: watch::Sender::default(),
             bell: Arc::default(),
             may_remove,
             needs_old_monitor: AtomicBool::default(),
@@ -117,6 +124,7 @@ pub(crate) struct Reconciler {
     wiring: Wiring,
     reporter: Reporter,
     answering: Answering,
+    limits: LimitKeeper,
     /// The networks' bridge whose record of zones has been taken in.
     zones_read_from: Option<Uuid>,
     record_pacer: Pacer,
@@ -149,6 +157,7 @@ impl Reconciler {
             wiring: Wiring::new(context.options.adopt.clone()),
             reporter: Reporter::default(),
             answering: Answering::new(feed.programs()),
+            limits: LimitKeeper::default(),
             zones_read_from: None,
             record_pacer: Pacer::default(),
             unrecordable: None,

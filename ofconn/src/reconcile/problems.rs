@@ -27,6 +27,8 @@ pub(super) enum Subject {
     Rivals(Name),
     /// The conntrack zones of routers.
     Uplinks,
+    /// The limits of ports' conntrack zones.
+    Limits,
 }
 
 impl std::fmt::Display for Subject {
@@ -34,6 +36,7 @@ impl std::fmt::Display for Subject {
         match self {
             Self::Bridge(name) | Self::Flows(name) => write!(f, "bridge `{name}`"),
             Self::Uplinks => write!(f, "the routers' uplinks"),
+            Self::Limits => write!(f, "the ports' limits on connections"),
             Self::Numbers => write!(f, "the ports' numbers"),
             Self::Datapaths => write!(f, "the bridges' datapaths"),
             Self::Device(DeviceId::Port(name)) | Self::Rivals(name) => write!(f, "port `{name}`"),
@@ -89,6 +92,7 @@ impl Problem {
             | Subject::Numbers
             | Subject::Datapaths
             | Subject::Rivals(_)
+            | Subject::Limits
             | Subject::Uplinks => Vec::new(),
         };
         own.into_iter().chain(self.objects.iter().cloned())

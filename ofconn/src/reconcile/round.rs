@@ -52,6 +52,7 @@ impl Reconciler {
         }
         self.record_zones(database).await?;
         self.note_devices(database).await?;
+        self.note_limits(&program, database).await?;
         self.ask_if_restoring().await;
         if self.relieve_zone_shortage(&program).await {
             // If the bridge refuses its flows, that has raised a problem, which fails the wait.
@@ -73,7 +74,7 @@ impl Reconciler {
         self.update_status(program, settled.then_some(version));
         let repair = if let Wired::Paced(time) = wired { Some(time) } else { None };
         let retries = self.bridges.values().filter_map(Bridge::retry_at);
-        Ok(retries.chain(repair).chain(self.retry_record_at()).min())
+        Ok(retries.chain(self.limits.retry_at()).chain(repair).chain(self.retry_record_at()).min())
     }
 
     async fn follow_burst(&mut self) -> Result<(), Error> {
@@ -333,9 +334,14 @@ impl Reconciler {
             {
                 self.answering.prepare(name, program, &self.context).await?;
             }
-            bridge.install(name, program, &self.context).await;
+            if program.snapshot().networks_bridge() == Some(name) {
+                self.install_with_limits(name, program, database).await?;
+            } else {
+                bridge.install(name, program, &self.context).await;
+            }
         }
 
+        let Some(bridge) = self.bridges.get_mut(name) else { return Ok(true) };
         let subject = Subject::Flows(name.clone());
         let answered = bridge.has_answered(name, program);
         if answered {

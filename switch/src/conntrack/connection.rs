@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use flowsnap_engine::Helper;
 use flowsnap_flow::NatKind;
 
 use super::tcp::Tcp;
@@ -35,6 +36,9 @@ pub(super) struct Connection {
     pub(super) nat: Option<NatKind>,
     pub(super) mark: u32,
     pub(super) label: u128,
+    pub(super) helper: Option<Helper>,
+    /// Another connection has announced it.
+    pub(super) is_related: bool,
     state: State,
     last_seen: Duration,
 }
@@ -48,7 +52,18 @@ impl Connection {
             Role::IcmpReply | Role::Error => return None,
         };
         let reverse = forward.reversed();
-        Some(Self { forward, reverse, nat: None, mark: 0, label: 0, state, last_seen: now })
+        let (nat, helper) = (None, None);
+        Some(Self {
+            forward,
+            reverse,
+            nat,
+            mark: 0,
+            label: 0,
+            helper,
+            is_related: false,
+            state,
+            last_seen: now,
+        })
     }
 
     pub(super) fn follow(&mut self, role: &Role, is_reply: bool, now: Duration) -> Progress {

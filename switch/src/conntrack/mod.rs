@@ -7,12 +7,10 @@
 //! A zone that changes hands is emptied before the program that hands it over is published, and
 //! from then on turns away packets that are still being handled on an older program. So the new
 //! owner inherits nothing, however the threads interleave.
-//!
-//! Application gateways (`alg`) are not modelled: the connection is tracked, but the ones that it
-//! announces are not related to it.
 
 mod connection;
 mod fragments;
+mod helpers;
 mod nat;
 mod request;
 mod tcp;
@@ -105,13 +103,19 @@ impl Conntrack {
     /// Forgets a zone's connections, on behalf of the program with this generation.
     pub(super) fn flush(&self, zone: u16, generation: u64) {
         self.counting(&mut lock(self.zone(zone)), |zone| {
+            let limit = zone.limit;
             *zone = Zone::default();
-            zone.since = generation;
+            (zone.since, zone.limit) = (generation, limit);
         });
     }
 
     pub(super) fn forget(&self, stale: &Stale) {
         self.counting(&mut lock(self.zone(stale.zone)), |zone| zone.forget(stale));
+    }
+
+    /// Has a zone record no connection while it has so many.
+    pub(super) fn limit(&self, zone: u16, limit: Option<u32>) {
+        lock(self.zone(zone)).limit = limit;
     }
 
     pub(super) fn expire(&self, now: Duration) {
@@ -190,7 +194,7 @@ impl Conntrack {
         let here = packet.tracked.as_ref().filter(|it| it.zone == action.zone);
         let translated = here.map(|it| &it.finding).filter(|finding| finding.nat_state() != 0);
         let has_room = action.commit && self.len() < MAX_CONNECTIONS;
-        let query = Query { tuple, role, action, translated, has_room, now };
+        let query = Query { tuple, role, action, frame: packet.frame(), translated, has_room, now };
         self.counting(zone, |zone| zone.track(&query, reads))
     }
 

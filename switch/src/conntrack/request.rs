@@ -1,5 +1,6 @@
 //! A `ct` action, in a form that is small enough to lie inside a cached flow.
 
+use flowsnap_engine::Helper;
 use flowsnap_flow::Nat;
 use flowsnap_xlate::CtAction;
 
@@ -18,11 +19,14 @@ pub(crate) struct Request {
 pub(super) struct Rare {
     pub(super) label: (u128, u128),
     pub(super) nat: Option<Nat>,
+    pub(super) helper: Option<Helper>,
 }
 
 impl From<&CtAction> for Request {
-    fn from(&CtAction { zone, commit, force, mark, label, nat, .. }: &CtAction) -> Self {
-        let rare = (label.1 != 0 || nat.is_some()).then(|| Box::new(Rare { label, nat }));
+    fn from(&CtAction { zone, commit, force, mark, label, nat, alg, .. }: &CtAction) -> Self {
+        let helper = super::helpers::named(alg);
+        let is_rare = label.1 != 0 || nat.is_some() || helper.is_some();
+        let rare = is_rare.then(|| Box::new(Rare { label, nat, helper }));
         Self { zone, commit, force, mark, rare }
     }
 }

@@ -15,6 +15,7 @@ use hashbrown::HashTable;
 use super::Request;
 use super::connection::{Connection, Progress};
 use super::fragments::Fragments;
+use super::helpers::Expected;
 use super::nat::{self, Rewrite};
 use super::tuple::{Role, Tuple};
 use crate::cache::Reads;
@@ -32,6 +33,9 @@ pub(super) struct Zone {
     /// From the reverse tuple of each translated connection to its forward one.
     replies: HashMap<Tuple, Tuple>,
     pub(super) fragments: Fragments,
+    expected: Expected,
+    /// The most connections that it may have.
+    pub(super) limit: Option<u32>,
 }
 
 /// Where a connection is in its zone's table, until another is added.
@@ -42,6 +46,7 @@ pub(super) struct Query<'a> {
     pub(super) tuple: &'a Tuple,
     pub(super) role: &'a Role,
     pub(super) action: &'a Request,
+    pub(super) frame: &'a [u8],
     /// What this zone found when it translated the packet in an earlier pass.
     pub(super) translated: Option<&'a Finding>,
     pub(super) has_room: bool,
@@ -95,6 +100,7 @@ impl Zone {
             self.replies.remove(&gone.reverse);
         }
         self.fragments.expire(now);
+        self.expected.expire(now);
     }
 
     #[inline]
@@ -124,6 +130,10 @@ impl Zone {
                 }
             },
         };
+        let is_readable = state & (ct_state::INVALID | ct_state::RELATED) == 0;
+        if connection.helper.is_some() && is_readable {
+            self.expected.read(connection, is_reply, query.frame, query.now);
+        }
         conclude(connection, query, state, is_reply)
     }
 
@@ -176,7 +186,18 @@ impl Zone {
         let Some(mut connection) = Connection::open(*query.tuple, query.role, query.now) else {
             return alone(ct_state::INVALID);
         };
-        if !query.action.commit || !query.has_room {
+        if let Some(heritage) = self.expected.find(query.tuple, query.now) {
+            (connection.mark, connection.label) = (heritage.mark, heritage.label);
+            connection.is_related = true;
+        }
+        let is_full = self.limit.is_some_and(|limit| self.len() >= limit as usize);
+        if !query.action.commit && connection.is_related {
+            let (mark, label, original) = (connection.mark, connection.label, Some(*query.tuple));
+            return (
+                Finding { state: ct_state::NEW | ct_state::RELATED, mark, label, original },
+                None,
+            );
+        } else if !query.action.commit || !query.has_room || is_full {
             return alone(ct_state::NEW);
         }
         let is_free = |tuple: &Tuple| self.place_of(tuple).is_none();
@@ -193,6 +214,13 @@ impl Zone {
             return alone(ct_state::NEW);
         }
         let outcome = conclude(&mut connection, query, ct_state::NEW, false);
+        if connection.is_related {
+            self.expected.fulfil(query.tuple);
+        }
+        connection.helper = query.action.rare.as_ref().and_then(|rare| rare.helper);
+        if connection.helper.is_some() {
+            self.expected.read(&connection, false, query.frame, query.now);
+        }
         let hash = |connection: &Connection| connection.forward.symmetric_hash(&self.hashing);
         self.connections.insert_unique(hash(&connection), connection, hash);
         outcome
@@ -214,8 +242,9 @@ fn conclude(
             .filter(|_| rare.nat.is_some() && query.translated.is_none());
     }
     let nat_state = rewrite.map(|it| it.state()).or(query.translated.map(|it| it.nat_state()));
+    let related = if connection.is_related { ct_state::RELATED } else { 0 };
     let finding = Finding {
-        state: state | nat_state.unwrap_or(0),
+        state: state | related | nat_state.unwrap_or(0),
         mark: connection.mark,
         label: connection.label,
         original: Some(connection.forward),

@@ -14,7 +14,7 @@ use std::net::{IpAddr, Ipv4Addr};
 pub use ipnet::IpNet;
 pub use random::{Dice, SERVICE_PORTS};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// The bridge that provider networks leave through. It floods whatever it gets.
 pub const PROVIDER_BRIDGE: &str = "br-ex";
@@ -31,6 +31,12 @@ pub struct World {
     pub ports: BTreeMap<String, Port>,
     pub groups: BTreeMap<String, Group>,
     pub address_sets: BTreeMap<String, AddressSet>,
+    /// The `limits` of those ports that have any, if they exist and have port security.
+    #[serde(skip)]
+    pub limits: BTreeMap<String, Value>,
+    /// The same for `log_denied`.
+    #[serde(skip)]
+    pub log_denied: BTreeSet<String>,
 }
 
 /// Another host.
@@ -114,6 +120,16 @@ pub struct Rule {
     pub remote_set: Option<String>,
     pub action: &'static str,
     pub priority: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub log: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub audit: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stateless: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub helper: Option<&'static str>,
 }
 
 /// An address set.
@@ -130,6 +146,14 @@ impl World {
         document["bridges"] = json!({ PROVIDER_BRIDGE: { "mode": "flows" } });
         document["flow_sets"] =
             json!({ "hub": { "bridge": PROVIDER_BRIDGE, "flows": ["actions=flood"] } });
+        for (name, _) in self.ports.iter().filter(|(_, port)| port.port_security) {
+            if let Some(limits) = self.limits.get(name) {
+                document["ports"][name]["limits"] = limits.clone();
+            }
+            if self.log_denied.contains(name) {
+                document["ports"][name]["log_denied"] = true.into();
+            }
+        }
         document["ports"][UPLINK] = json!({ "bridge": PROVIDER_BRIDGE });
         document.to_string()
     }

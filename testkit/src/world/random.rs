@@ -30,17 +30,24 @@ const SETS: u8 = 2;
 pub struct Dice {
     rng: SmallRng,
     groups: u8,
+    /// How many rules have been named, if it draws controls at all.
+    controls: Option<u32>,
 }
 
 impl Dice {
     /// Equal seeds give equal draws.
     pub fn new(seed: u64) -> Self {
-        Self { rng: SmallRng::seed_from_u64(seed), groups: GROUPS }
+        Self { rng: SmallRng::seed_from_u64(seed), groups: GROUPS, controls: None }
     }
 
     /// Its worlds have so many groups that many ports have five or more.
     pub fn with_many_groups(seed: u64) -> Self {
         Self { groups: 4 * GROUPS, ..Self::new(seed) }
+    }
+
+    /// Its ports also have limits that are never reached, and its rules all that `docs/tenants.md` has.
+    pub fn with_controls(seed: u64) -> Self {
+        Self { controls: Some(0), ..Self::new(seed) }
     }
 
     /// A number below `limit`.
@@ -161,6 +168,17 @@ impl Dice {
             port_security: true,
         };
         self.secure(&mut port);
+        if self.controls.is_some() {
+            let keys = ["egress_kbps", "ingress_kbps", "egress_pps", "connections"];
+            let limits = keys
+                .map(|key| self.chance(25).then(|| (key, 1_000_000 + u32::from(self.below(2)))));
+            world.limits.insert(name.clone(), limits.into_iter().flatten().collect());
+            _ = if self.chance(30) {
+                world.log_denied.insert(name.clone())
+            } else {
+                world.log_denied.remove(&name)
+            };
+        }
         world.ports.insert(name, port);
     }
 
@@ -221,7 +239,26 @@ impl Dice {
             }
             _ => {}
         }
+        self.control(&mut rule);
         rule
+    }
+
+    fn control(&mut self, rule: &mut Rule) {
+        let Some(named) = self.controls else { return };
+        self.controls = Some(named + 1);
+        rule.name = self.chance(40).then(|| format!("rule{named}"));
+        (rule.log, rule.audit) = (self.chance(25), self.chance(15));
+        match (rule.action, rule.protocol, rule.ports) {
+            // A reset would end the sender's connection, at a moment that a model cannot know.
+            ("deny", Some("udp" | "17" | "icmp" | "112"), _) if self.chance(70) => {
+                rule.action = "reject";
+            }
+            ("allow", Some("tcp" | "6"), None | Some("1-65535")) if self.chance(50) => {
+                rule.helper = Some("ftp");
+            }
+            ("allow", ..) => rule.stateless = self.chance(35),
+            _ => {}
+        }
     }
 
     fn prefix(&mut self) -> IpNet {

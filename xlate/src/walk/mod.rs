@@ -97,6 +97,7 @@ struct Output<'a> {
     sightings: &'a mut Vec<Sighting>,
     upcalls: &'a mut Vec<Upcall>,
     meters: &'a mut Vec<(u32, BridgeId)>,
+    tags: &'a mut Vec<u32>,
     /// What to blame if the packet goes nowhere.
     blame: DropReason,
 }
@@ -132,12 +133,14 @@ pub(super) fn translate(
     observer: &mut impl Observer,
 ) {
     let Translator { result, tally, stack } = translator;
-    let Translation { verdict, mask, actions, continuations, sightings, upcalls, meters } = result;
+    let Translation { verdict, mask, actions, continuations, sightings, upcalls, meters, tags } =
+        result;
     actions.clear();
     continuations.clear();
     sightings.clear();
     upcalls.clear();
     meters.clear();
+    tags.clear();
     stack.clear();
     let packet = Packet::new(input, mask);
     let bridge = match start {
@@ -178,7 +181,7 @@ pub(super) fn translate(
         leaked_exit: false,
         mirrored: OutputSet::default(),
         spent: Spent::default(),
-        output: Output { actions, continuations, sightings, upcalls, meters, blame },
+        output: Output { actions, continuations, sightings, upcalls, meters, tags, blame },
     };
     match start {
         Start::Bridge(_) => walk.receive(),

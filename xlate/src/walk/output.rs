@@ -113,6 +113,11 @@ impl<'a, O: Observer> Walk<'a, O> {
         } else {
             let reason = if controller.is_plain() { self.place.reason } else { reason };
             self.send_to_controller(reason, id, max_len, &controller.userdata);
+            if !controller.userdata.is_empty()
+                && let Some(upcall) = self.output.upcalls.last_mut()
+            {
+                upcall.meter = controller.meter;
+            }
         }
     }
 
@@ -130,7 +135,13 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.commit();
         let upcall = (!userdata.is_empty()).then(|| {
             let (bridge, registers) = (self.place.bridge.id(), Registers::of(&self.packet.key));
-            self.output.upcalls.push(Upcall { bridge, id, userdata: userdata.into(), registers });
+            self.output.upcalls.push(Upcall {
+                bridge,
+                id,
+                userdata: userdata.into(),
+                meter: None,
+                registers,
+            });
             self.output.upcalls.len() - 1
         });
         let cookie = self.place.cookie;

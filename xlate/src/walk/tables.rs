@@ -4,7 +4,7 @@ use flowsnap_flow::{Action, Field, Flow, OfPort, TableId};
 
 use super::{Halt, Pending, Suspension, Walk};
 use crate::classifier::Hit;
-use crate::{DropReason, Event, FragmentMode, Observer, Visit};
+use crate::{DropReason, Event, FragmentMode, Observer, Visit, aside_tag};
 
 const MAX_RECURSION: u8 = 64;
 const MAX_RESUBMITS: usize = 4096;
@@ -150,10 +150,12 @@ impl<'a, O: Observer> Walk<'a, O> {
         let hit = bridge.table(table).map_or_else(Hit::default, |classifier| {
             classifier.lookup(&mut self.packet.key, self.packet.mask, self.tally)
         });
-        self.output.blame = match hit.flow {
-            Some(_) => DropReason::Flow(bridge.id(), table),
-            None => DropReason::Miss(bridge.id(), table),
-        };
+        match hit.flow.map(|flow| aside_tag(flow.cookie)) {
+            Some(None) => self.output.blame = DropReason::Flow(bridge.id(), table),
+            None => self.output.blame = DropReason::Miss(bridge.id(), table),
+            Some(Some(0)) => {}
+            Some(Some(tag)) => self.output.tags.push(tag),
+        }
         let visit = Visit { bridge, table, packet: &self.packet.key, is_swapped, hit };
         self.observer.observe(self.place.depth, Event::Visit(visit));
         hit.flow.map(|flow| &**flow)

@@ -118,6 +118,9 @@ impl Apply {
         if target.ovs.is_some() && needs_answers(switch.snapshot().config()) {
             output.warn(&unanswered());
         }
+        if target.ovs.is_some() && needs_listener(switch.snapshot().config()) {
+            output.warn(&unheard());
+        }
         if output.wants_json() {
             output.json(&self.summary(&switch, &claims, start.elapsed()))
         } else {
@@ -205,6 +208,18 @@ fn needs_answers(config: &Config) -> bool {
         || !config.routers().is_empty()
         || !config.balancers().is_empty()
         || !config.services().is_empty()
+}
+
+fn needs_listener(config: &Config) -> bool {
+    let mut rules = config.groups().values().flat_map(|group| group.rules());
+    rules.any(|rule| rule.log() || rule.audit() || rule.action() == flowsnap::Verdict::Reject)
+        || config.ports().values().any(|port| port.log_denied())
+}
+
+fn unheard() -> Diagnostic {
+    Diagnostic::from("logs, audits and rejections need a flowsnap that keeps running".to_owned())
+        .note("without one, nothing is reported, and `reject` drops without an answer")
+        .help("run `flowsnap serve`, and apply the file with --socket")
 }
 
 fn unanswered() -> Diagnostic {

@@ -26,6 +26,15 @@ pub(super) fn text(explanation: &Explanation, output: &mut Output) -> Result {
     if let copies @ [_, ..] = explanation.mirror_outputs().as_slice() {
         writeln!(output, "Mirrored to {}", some_of(copies))?;
     }
+    // Where flowsnap itself gets the packet, the last line says what it does.
+    let asides = if drop_reason.is_some() || !explanation.outputs().is_empty() {
+        explanation.answers()
+    } else {
+        Vec::new()
+    };
+    for answer in asides {
+        writeln!(output, "  flowsnap {answer}")?;
+    }
     match (drop_reason, explanation.undecided()) {
         (Some(why), _) => writeln!(output, "{BAD}Dropped:{BAD:#} {why}"),
         (_, Some(why)) => writeln!(output, "{STRONG}No verdict:{STRONG:#} {why}"),
@@ -43,7 +52,9 @@ fn destinations(explanation: &Explanation) -> String {
     let answers = explanation.answers();
     let is_unanswered = answers.is_empty() && explanation.reaches_controller();
     ports.extend(is_unanswered.then(|| "the controller".to_owned()));
-    ports.extend(answers.iter().map(|answer| format!("flowsnap, which {answer}")));
+    if explanation.outputs().is_empty() {
+        ports.extend(answers.iter().map(|answer| format!("flowsnap, which {answer}")));
+    }
     match explanation.tunnel_ends().as_slice() {
         [] => some_of(&ports),
         ends => format!("{}, and by tunnel on to {}", some_of(&ports), some_of(ends)),

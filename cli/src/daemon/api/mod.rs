@@ -13,6 +13,7 @@ mod scope;
 pub(super) mod status;
 mod ticket;
 mod trace;
+pub(super) mod usage;
 mod wait;
 
 use std::sync::Arc;
@@ -35,6 +36,7 @@ type Answer<T = Response> = Result<T, Refusal>;
 
 const ROUTES: &str = "the routes are /v1/config, /v1/KIND, /v1/KIND/NAME, \
                       /v1/address_sets/NAME/addresses, /v1/services/NAME/callers/ADDRESS, \
+                      /v1/ports/NAME/counters, /v1/groups/NAME/hits, \
                       /v1/trace, /v1/status, /v1/events and /metrics";
 
 pub(super) fn router(daemon: Arc<Daemon>) -> Router {
@@ -47,6 +49,8 @@ pub(super) fn router(daemon: Arc<Daemon>) -> Router {
         .route("/v1/{kind}/{name}", get(objects::get).put(objects::put).delete(objects::delete))
         .route("/v1/address_sets/{name}/addresses", post(objects::edit_addresses))
         .route("/v1/services/{name}/callers/{address}", get(objects::caller))
+        .route("/v1/ports/{name}/counters", get(usage::counters))
+        .route("/v1/groups/{name}/hits", get(usage::hits))
         .route("/metrics", get(status::metrics))
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)

@@ -14,9 +14,9 @@ use super::wait::Parameters;
 use super::{Answer, Refusal, Shared, json_at, offload};
 use crate::words::list as listed;
 
-type Segments<T> = Result<Path<T>, PathRejection>;
+pub(super) type Segments<T> = Result<Path<T>, PathRejection>;
 
-fn segments<T>(path: Segments<T>) -> Answer<T> {
+pub(super) fn segments<T>(path: Segments<T>) -> Answer<T> {
     path.map(|Path(segments)| segments).map_err(|error| Refusal::bad("", error.body_text()))
 }
 

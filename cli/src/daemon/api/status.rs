@@ -7,7 +7,7 @@ use flowsnap::{BfdState, BfdStatus, Name, PortCause, PortState, Snapshot, Status
 use serde_json::{Map, Value, json};
 
 use super::wait::Parameters;
-use super::{Answer, Refusal, Shared, offload};
+use super::{Answer, Refusal, Shared, offload, usage};
 use crate::daemon::{Daemon, metrics};
 
 pub(super) async fn status(State(daemon): Shared, parameters: Parameters) -> Answer {
@@ -16,7 +16,9 @@ pub(super) async fn status(State(daemon): Shared, parameters: Parameters) -> Ans
 }
 
 pub(super) async fn metrics(State(daemon): Shared) -> Answer {
-    offload(move || match daemon.metrics.render(&daemon) {
+    // While the switch is away, the other metrics matter all the more.
+    let usage = if daemon.has_port_metrics { usage::read(&daemon).await.ok() } else { None };
+    offload(move || match daemon.metrics.render(&daemon, usage.as_deref()) {
         Ok(page) => Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page).into_response()),
         Err(error) => Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error)),
     })

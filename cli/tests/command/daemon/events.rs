@@ -11,14 +11,14 @@ use serde_json::{Map, Value, json};
 use super::{embedded, flowsnap, guest, metric, on};
 use crate::run::{PAIR, Scratch, assert_mentions};
 
-struct Listener {
+pub(super) struct Listener {
     lines: Lines<BufReader<UnixStream>>,
     /// The ports as the events so far have them.
     ports: BTreeMap<String, Value>,
 }
 
 impl Listener {
-    fn to(service: &Service) -> Self {
+    pub(super) fn to(service: &Service) -> Self {
         let mut stream = UnixStream::connect(service.socket()).unwrap();
         stream.set_read_timeout(Some(DEADLINE)).unwrap();
         // This version has no chunks.
@@ -46,7 +46,7 @@ impl Listener {
     }
 
     /// The next event called `name` whose `key` has `value`.
-    fn until(&mut self, name: &str, key: &str, value: impl Into<Value>) -> Value {
+    pub(super) fn until(&mut self, name: &str, key: &str, value: impl Into<Value>) -> Value {
         let (value, mut events) = (value.into(), std::iter::repeat_with(|| self.next()));
         events.find(|event| event.0 == name && event.1[key] == value).unwrap().1
     }

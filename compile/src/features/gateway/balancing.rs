@@ -4,7 +4,7 @@
 
 use std::net::IpAddr;
 
-use flowsnap_engine::{Direction, Family};
+use flowsnap_engine::{Direction, Family, Verdict};
 use flowsnap_flow::protocol::ct_state::{INVALID, NEW, RELATED, REPLY, TRACKED};
 use flowsnap_flow::protocol::ip_proto;
 use flowsnap_flow::{Action, Field, NatKind};
@@ -15,10 +15,11 @@ use super::translation::{
 };
 use super::{ROUTER, address_fields, from_outside, original_address_fields, start_afresh, to};
 use crate::Origin;
+use crate::features::controls::counters::count_denied;
 use crate::features::firewall::{TRACKING, ZONE, allowed, recirculate, state};
 use crate::features::neighbours::NEIGHBOUR;
 use crate::features::port_security::identify;
-use crate::features::rules::{ALLOWED, RULES};
+use crate::features::rules::{RULES, decide};
 use crate::macs::GATEWAY_MAC;
 use crate::pipeline::matches::{
     FAMILIES, first_fragments, ip, later_fragments, protocol, unfragmented,
@@ -36,7 +37,7 @@ pub(super) const TO_BACKEND: Stage = Stage::named("to backend");
 const TURN_BACK: Stage =
     Stage::named("hairpin").losing("a balancer returns no errors to their sender");
 /// Do its ingress rules admit it from the balancer's address?
-const DISGUISE: Stage =
+pub(crate) const DISGUISE: Stage =
     Stage::named("hairpin source").denying("the backend's ingress rules deny it");
 
 #[derive(Debug, Clone, Default)]
@@ -72,7 +73,11 @@ impl Feature for Balancing {
         sink.last(BACKEND, "its connection keeps its backend", [TO_BACKEND.run()]);
         sink.last(TO_BACKEND, "it is routed to its backend", route_and_forward());
         sink.last(TURN_BACK, "it is an error about a connection of its sender with itself", DROP);
-        sink.last(DISGUISE, "the receiver's ingress rules do not allow it", DROP);
+        sink.last(
+            DISGUISE,
+            "the receiver's ingress rules do not allow it",
+            count_denied(Direction::Ingress),
+        );
         let (fact, replies) = ("it is a backend's reply to itself", marked(HAIRPIN));
         let back = [turn_round(), vec![TRACKING.ingress.run()]].concat();
         sink.fixed(TRANSLATED.egress, 55, fact, replies.and(&state(REPLY, 0)), back);
@@ -113,7 +118,7 @@ fn hairpin(sink: &mut Sink<'_>, family: Family) {
     let packets = ip(family).and(&state(TRACKED, INVALID | RELATED));
     sink.fixed(TURN_BACK, 10, "its sender is its backend", packets.clone(), judge.concat());
     let fact = "a later fragment waits for the verdict on the first";
-    let onward = [Action::set(ALLOWED, 1u32), DISGUISE.run()];
+    let onward = [&decide(Verdict::Allow)[..], &[DISGUISE.run()]].concat();
     sink.fixed(TURN_BACK, 20, fact, later_fragments(packets), onward);
 }
 

@@ -34,9 +34,9 @@ use crate::question::Question;
 /// Has its connection been seen to work, with a translation or without?
 const COMMIT: Directed = Directed::named("egress commit", "ingress commit");
 /// Does a new connection need another address for this port?
-pub(super) const MAPPING: Directed = Directed::named("egress mapping", "ingress mapping");
+pub(crate) const MAPPING: Directed = Directed::named("egress mapping", "ingress mapping");
 /// What kind of translation has it got?
-pub(super) const TRANSLATED: Directed =
+pub(crate) const TRANSLATED: Directed =
     Directed::named("egress translated", "ingress translated").losing(UNTRACKED);
 /// Does the port pass what connection tracking cannot follow?
 const UNFOLLOWED: Directed =
@@ -45,7 +45,7 @@ const UNFOLLOWED: Directed =
 pub(super) const FORGET: Stage = Stage::named("forget").losing("its translation is out of date");
 
 /// In a connection's mark: its packets must be translated.
-const HAS_NAT: u32 = 1 << 3;
+pub(crate) const HAS_NAT: u32 = 1 << 3;
 /// It goes to a balancer's backend.
 pub(super) const BALANCED: u32 = 1 << 4;
 /// It has the port's public address.
@@ -213,6 +213,6 @@ pub(super) fn pass_through(ct: Ct, next: Stage) -> Vec<Action> {
 }
 
 /// A route is looked up again after `ct`, since it may have changed by then.
-pub(super) fn forget_route() -> [Action; 2] {
+pub(crate) fn forget_route() -> [Action; 2] {
     [Action::set(NEXT_NETWORK, 0u32), Action::load(WAY, 0u8)]
 }

@@ -1,18 +1,54 @@
 //! A rule that cannot be enforced as written is refused, never widened.
 
+use std::collections::HashSet;
+
 use crate::error::{Result, refuse};
-use crate::spec::check::in_range;
-use crate::{Family, Protocol, Remote, Rule};
+use crate::spec::check::{self, first_given, in_range};
+use crate::{Family, Name, Protocol, Remote, Rule, Verdict};
 
 /// The IPv6 extension headers that the switch skips on its way to the protocol.
 const SKIPPED_HEADERS: [u8; 4] = [43, 44, 51, 60];
 
-pub(super) fn check(rule: &Rule) -> Result<()> {
+/// `names` are those of the group's earlier rules, and gains this one's.
+pub(super) fn check<'a>(rule: &'a Rule, names: &mut HashSet<&'a Name>) -> Result<()> {
+    if let Some(name) = &rule.name {
+        check::name(name).map_err(|error| error.in_key("name"))?;
+        if !names.insert(name) {
+            let cause = format!("an earlier rule of the group has the name `{name}`");
+            return refuse("name", cause, "give each rule a name of its own");
+        }
+    }
     in_range("priority", Some(rule.priority), 0..=Rule::MAX_PRIORITY)?;
     family(rule)?;
     protocol(rule)?;
     ports(rule)?;
-    icmp(rule)
+    icmp(rule)?;
+    tracking(rule)
+}
+
+fn tracking(rule: &Rule) -> Result<()> {
+    let given = first_given([("stateless", rule.stateless), ("helper", rule.helper.is_some())]);
+    if let Some(key) = given.filter(|_| rule.action != Verdict::Allow) {
+        let cause = format!("`{key}` is for rules that allow, and this one says `{}`", rule.action);
+        return refuse(key, cause, "remove it");
+    }
+    let Some(helper) = rule.helper else { return Ok(()) };
+    if rule.stateless {
+        let cause = "a helper reads tracked connections, and a stateless rule tracks none";
+        return refuse("helper", cause, "remove `helper` or `stateless`");
+    }
+    // The userspace datapath knows a helper's protocol by this port alone.
+    let (protocol, port) = helper.service();
+    let has_port = rule.ports.iter().any(|range| (range.first()..=range.last()).contains(&port));
+    if rule.protocol != Some(protocol) || !(has_port || rule.ports.is_empty()) {
+        let cause = format!("the {helper} helper reads only connections to {protocol} port {port}");
+        return refuse(
+            "helper",
+            cause,
+            format!("set `protocol = \"{protocol}\"` and `ports = {port}`"),
+        );
+    }
+    Ok(())
 }
 
 fn family(rule: &Rule) -> Result<()> {

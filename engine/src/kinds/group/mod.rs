@@ -4,11 +4,13 @@ mod check;
 pub(crate) mod overlap;
 mod rule;
 
-pub use rule::{Direction, Remote, Rule, Verdict};
+use std::collections::HashSet;
+
+pub use rule::{Direction, Helper, Remote, Rule, Verdict, without_name};
 use serde_json::json;
 
 use crate::document::forms::{
-    Form, keyword, list, name, nested, number, optional, prefix, protocol,
+    Form, flag, keyword, list, name, nested, number, optional, prefix, protocol,
 };
 use crate::document::keys::keys;
 use crate::document::schema;
@@ -79,9 +81,19 @@ keys! {
         | "remote_group" since 1, remote_group(), "The other end is in this group."
         | "remote_set" since 1, remote_set(),
             "The other end is in this address set.".then(only_one_remote);
-        action: "action" since 1, keyword(), "Absent: `allow`.";
+        action: "action" since 1, keyword().with_later_word("reject", 2),
+            "Absent: `allow`. `reject` is a `deny` that answers.";
         priority: "priority" since 1, number(0..=Rule::MAX_PRIORITY),
             "The highest decides; `deny` wins a tie. Absent: 0.";
+        name: "name" since 2, optional(name()), "Unique in the group. Its hits are counted.";
+        log: "log" since 2, flag(),
+            "Reports the packets that open, or are refused, a connection by this rule.";
+        audit: "audit" since 2, flag(),
+            "Decides nothing, and reports the connections whose verdict it would have changed.";
+        stateless: "stateless" since 2, flag(),
+            "Tracks nothing, so the other direction needs a rule of its own.";
+        helper: "helper" since 2, optional(keyword()),
+            "Also admits the connections that this one announces.";
     }
 }
 
@@ -137,8 +149,10 @@ impl Spec for Group {
     const HOSTS: Hosts = Hosts::OfReferrers;
 
     fn check(&self, _: &str) -> Result<()> {
+        let mut names = HashSet::new();
         self.rules.iter().enumerate().try_for_each(|(index, rule)| {
-            check::check(rule).map_err(|error| error.under(Step::Index(index)).in_key("rules"))
+            check::check(rule, &mut names)
+                .map_err(|error| error.under(Step::Index(index)).in_key("rules"))
         })
     }
 

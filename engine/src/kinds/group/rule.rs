@@ -22,11 +22,34 @@ pub enum Verdict {
     Allow,
     /// It is dropped.
     Deny,
+    /// It is dropped, and its sender is told so: by a reset for TCP, and else by an ICMP error.
+    Reject,
+}
+
+/// A protocol whose connections announce further ones.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Helper {
+    /// FTP, active or passive.
+    Ftp,
+    /// TFTP.
+    Tftp,
+}
+
+impl Helper {
+    /// The protocol and destination port of the connections that it reads.
+    pub fn service(self) -> (Protocol, u16) {
+        match self {
+            Self::Ftp => (Protocol::TCP, 21),
+            Self::Tftp => (Protocol::UDP, 69),
+        }
+    }
 }
 
 keywords!(Direction { Ingress = "ingress", Egress = "egress" });
 keywords!(Family { Ipv4 = "ipv4", Ipv6 = "ipv6" });
-keywords!(Verdict { Allow = "allow", Deny = "deny" });
+keywords!(Verdict { Allow = "allow", Deny = "deny", Reject = "reject" });
+keywords!(Helper { Ftp = "ftp", Tftp = "tftp" });
 
 /// The other end that a rule is about: the source for ingress, the destination for egress.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,6 +90,16 @@ pub struct Rule {
     pub(crate) remote: Remote,
     pub(crate) action: Verdict,
     pub(crate) priority: u16,
+    pub(crate) name: Option<Name>,
+    pub(crate) log: bool,
+    pub(crate) audit: bool,
+    pub(crate) stateless: bool,
+    pub(crate) helper: Option<Helper>,
+}
+
+/// `rule` with no name, so that it can stand beside itself in a group.
+pub fn without_name(rule: Rule) -> Rule {
+    Rule { name: None, ..rule }
 }
 
 impl Rule {
@@ -85,6 +118,11 @@ impl Rule {
             remote: Remote::Any,
             action: Verdict::Allow,
             priority: 0,
+            name: None,
+            log: false,
+            audit: false,
+            stateless: false,
+            helper: None,
         }
     }
 
@@ -147,6 +185,42 @@ impl Rule {
         Self { action: Verdict::Deny, ..self }
     }
 
+    /// Makes it drop what it matches, and tell the sender.
+    #[must_use]
+    pub fn reject(self) -> Self {
+        Self { action: Verdict::Reject, ..self }
+    }
+
+    /// Names it within its group, which has its hits counted.
+    #[must_use]
+    pub fn with_name(self, name: impl Into<Name>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Has the packets reported that open a connection by it, or are refused one.
+    #[must_use]
+    pub fn with_log(self, log: bool) -> Self {
+        Self { log, ..self }
+    }
+
+    /// Has it decide nothing, and report the connections whose verdict it would have changed.
+    #[must_use]
+    pub fn with_audit(self, audit: bool) -> Self {
+        Self { audit, ..self }
+    }
+
+    /// Has it allow packets without tracking them, so that the other direction needs its own rule.
+    #[must_use]
+    pub fn with_stateless(self, stateless: bool) -> Self {
+        Self { stateless, ..self }
+    }
+
+    /// Has it admit the connections that its own announce.
+    #[must_use]
+    pub fn with_helper(self, helper: Helper) -> Self {
+        Self { helper: Some(helper), ..self }
+    }
+
     /// Sets the priority, 0 to 1000. The highest decides.
     #[must_use]
     pub fn with_priority(self, priority: u16) -> Self {
@@ -205,7 +279,7 @@ impl Rule {
         &self.remote
     }
 
-    /// Allow or deny.
+    /// Allow, deny or reject.
     pub fn action(&self) -> Verdict {
         self.action
     }
@@ -213,6 +287,31 @@ impl Rule {
     /// Its priority.
     pub fn priority(&self) -> u16 {
         self.priority
+    }
+
+    /// Its name within its group.
+    pub fn name(&self) -> Option<&Name> {
+        self.name.as_ref()
+    }
+
+    /// Whether what it decides is reported.
+    pub fn log(&self) -> bool {
+        self.log
+    }
+
+    /// Whether it only reports what it would have changed.
+    pub fn audit(&self) -> bool {
+        self.audit
+    }
+
+    /// Whether it allows packets without tracking them.
+    pub fn stateless(&self) -> bool {
+        self.stateless
+    }
+
+    /// The protocol whose further connections it admits.
+    pub fn helper(&self) -> Option<Helper> {
+        self.helper
     }
 
     /// Unifies spellings. Contradictions stay as they are, to be refused.
@@ -237,6 +336,9 @@ impl Rule {
 /// Reads as a sentence: `allow ingress tcp 80,443 from group web`.
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(name) = &self.name {
+            write!(f, "{name}: ")?;
+        }
         write!(f, "{} {}", self.action, self.direction)?;
         if let (Some(family), false) = (self.family, matches!(self.remote, Remote::Prefix(_))) {
             write!(f, " {family}")?;
@@ -260,9 +362,14 @@ impl fmt::Display for Rule {
             Remote::Group(group) => write!(f, " {side} group {group}")?,
             Remote::Set(set) => write!(f, " {side} set {set}")?,
         }
-        match self.priority {
-            0 => Ok(()),
-            priority => write!(f, " at priority {priority}"),
+        if self.priority != 0 {
+            write!(f, " at priority {}", self.priority)?;
         }
+        if let Some(helper) = self.helper {
+            write!(f, ", with the {helper} helper")?;
+        }
+        let flags =
+            [(self.stateless, "stateless"), (self.log, "logged"), (self.audit, "audit only")];
+        flags.iter().filter(|(is_set, _)| *is_set).try_for_each(|(_, word)| write!(f, ", {word}"))
     }
 }

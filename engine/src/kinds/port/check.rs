@@ -57,6 +57,22 @@ fn on_network(port: &Port) -> Result<()> {
         let cause = "a port without port security has no rules, so its groups would not protect it";
         return refuse("groups", cause, "remove `groups` or `port_security = false`");
     }
+    controls(port)
+}
+
+fn controls(port: &Port) -> Result<()> {
+    port.limits.check().map_err(|error| error.in_key("limits"))?;
+    if !port.port_security && port.log_denied {
+        let cause = "a port without port security has no rules, so nothing is denied";
+        return refuse("log_denied", cause, "remove `log_denied` or `port_security = false`");
+    }
+    if !port.port_security && port.limits.connections.is_some() {
+        let cause =
+            "a port without port security has no rules, which admit the connections that count";
+        let refusal =
+            refuse("connections", cause, "remove `connections` or `port_security = false`");
+        return refusal.map_err(|error| error.in_key("limits"));
+    }
     Ok(())
 }
 
@@ -75,6 +91,8 @@ fn plain(port: &Port) -> Result<()> {
         ("ips", !port.ips.is_empty()),
         ("address_pairs", !port.address_pairs.is_empty()),
         ("port_security", !port.port_security),
+        ("limits", !port.limits.is_empty()),
+        ("log_denied", port.log_denied),
         ("hostname", port.hostname.is_some()),
         ("public_ip", port.public_ip.is_some()),
     ]);

@@ -4,12 +4,14 @@ mod addresses;
 pub(crate) mod bfd;
 mod check;
 pub(crate) mod fit;
+mod limits;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use check::{MTUS, OFPORTS, VLANS};
 use flowsnap_flow::MacAddr;
+pub use limits::Limits;
 use serde_json::Value;
 
 use crate::collections::insert_sorted;
@@ -57,6 +59,8 @@ pub struct Port {
     pub(crate) groups: Vec<Name>,
     pub(crate) address_pairs: Vec<AddressPair>,
     pub(crate) port_security: bool,
+    pub(crate) limits: Limits,
+    pub(crate) log_denied: bool,
     pub(crate) hostname: Option<String>,
     pub(crate) public_ip: Option<Ipv4Addr>,
 
@@ -104,6 +108,8 @@ impl Port {
             groups: Vec::new(),
             address_pairs: Vec::new(),
             port_security: true,
+            limits: Limits::new(),
+            log_denied: false,
             hostname: None,
             public_ip: None,
             bridge: None,
@@ -154,6 +160,18 @@ impl Port {
     #[must_use]
     pub fn with_port_security(self, port_security: bool) -> Self {
         Self { port_security, ..self }
+    }
+
+    /// Limits what the guest may send, receive and open.
+    #[must_use]
+    pub fn with_limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Has the packets reported that none of its rules matches.
+    #[must_use]
+    pub fn with_log_denied(self, log_denied: bool) -> Self {
+        Self { log_denied, ..self }
     }
 
     /// Sets the name that its lease gives the guest.
@@ -306,6 +324,16 @@ impl Port {
         self.port_security
     }
 
+    /// What the guest may send, receive and open.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// Whether the packets are reported that none of its rules matches.
+    pub fn log_denied(&self) -> bool {
+        self.log_denied
+    }
+
     /// The name that its lease gives the guest.
     pub fn hostname(&self) -> Option<&str> {
         self.hostname.as_deref()
@@ -370,6 +398,8 @@ keys! {
             custom(list(nested::<WrittenPair>()), read_pairs, write_pairs),
             "More sources that it may use.".read_last();
         port_security: "port_security" since 1, flag(), "`false`: no address checks and no rules.";
+        limits: "limits" since 2, nested(), "What the guest may send, receive and open.";
+        log_denied: "log_denied" since 2, flag(), "Reports the packets that no rule matches.";
         hostname: "hostname" since 2, optional(text()), "The name that its lease gives the guest.";
         public_ip: "public_ip" since 2, optional(ipv4_address()),
             "An address on its router's uplink, mapped to its lowest IPv4 address.";
@@ -392,6 +422,16 @@ keys! {
             "The interface's options, such as `peer` or `remote_ip`.".read_first();
         bfd: "bfd" since 1, bfd::form(),
             "Bidirectional forwarding detection, as in the switch.".read_first();
+    }
+    Limits = Limits::new() => {
+        egress_kbps: "egress_kbps" since 2, optional(number(limits::RANGE)),
+            "Kilobits that the guest may send in a second.";
+        ingress_kbps: "ingress_kbps" since 2, optional(number(limits::RANGE)),
+            "Kilobits that the guest may receive in a second.";
+        egress_pps: "egress_pps" since 2, optional(number(limits::RANGE)),
+            "Packets that the guest may send in a second.";
+        connections: "connections" since 2, optional(number(limits::RANGE)),
+            "Connections that the port may have at one time.";
     }
     WrittenPair = WrittenPair { ip: IpAddr::from([0; 4]).into(), mac: None } => {
         ip: "ip" since 1, prefix(), "An address or a prefix.".required();

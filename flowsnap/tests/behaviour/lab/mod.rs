@@ -3,6 +3,7 @@
 mod embedded;
 mod end;
 mod real;
+mod watching;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -10,6 +11,7 @@ use std::ops::Range;
 
 pub(crate) use end::End;
 use flowsnap::embedded::EmbeddedSwitch;
+use flowsnap::watch::PacketLog;
 use flowsnap::{Config, Flowsnap, Transaction};
 use flowsnap_engine::block_on;
 use flowsnap_switch::SwitchControl;
@@ -31,16 +33,19 @@ pub(crate) struct Lab {
     real: Option<Real>,
     /// The lab's own, since flowsnap's sweeps its cache on a thread, whenever that gets to run.
     embedded: Option<EmbeddedSwitch>,
+    log: Option<PacketLog>,
+    /// Has [`send`](Self::send) overlook the ICMP errors of rules that reject, which may come late.
+    pub(crate) overlooks_errors: bool,
 }
 
 impl Lab {
     pub(crate) fn embedded() -> Self {
-        Self { flowsnap: None, real: None, embedded: None }
+        Self { flowsnap: None, real: None, embedded: None, log: None, overlooks_errors: false }
     }
 
     pub(crate) fn real() -> Self {
         let real = if kernel_is_chosen() { Real::on_kernel() } else { Real::on_dummy() };
-        Self { flowsnap: None, real: Some(real), embedded: None }
+        Self { real: Some(real), ..Self::embedded() }
     }
 
     pub(crate) fn is_real(&self) -> bool {
@@ -71,6 +76,7 @@ impl Lab {
     pub(crate) fn stop(&mut self) {
         self.flowsnap = None;
         self.embedded = None;
+        self.log = None;
     }
 
     /// Replaces the configuration by a TOML or JSON document, and waits until it is installed.
@@ -129,7 +135,10 @@ impl Lab {
     #[track_caller]
     pub(crate) fn send_all(&mut self, from: impl Into<End>, frames: &[Vec<u8>]) -> Vec<End> {
         let from = from.into();
-        let sent = self.exchange(&from, frames);
+        let mut sent = self.exchange(&from, frames);
+        sent.retain(|(_, frame)| {
+            !(self.overlooks_errors && is_unreachable(frame)) || frames.contains(frame)
+        });
         let mut by_end = BTreeMap::<End, Vec<Vec<u8>>>::new();
         for (end, frame) in sent {
             by_end.entry(end).or_default().push(frame);
@@ -159,8 +168,17 @@ impl Lab {
         self.flowsnap().program()
     }
 
-    fn flowsnap(&self) -> &Flowsnap {
+    pub(crate) fn flowsnap(&self) -> &Flowsnap {
         self.flowsnap.as_ref().expect("a configuration was applied")
+    }
+}
+
+/// Whether `frame` is the ICMP error "destination unreachable".
+fn is_unreachable(frame: &[u8]) -> bool {
+    match frame[12..14] {
+        [8, 0] => (frame[23], frame[34]) == (1, 3),
+        [0x86, 0xdd] => (frame[20], frame[54]) == (58, 1),
+        _ => false,
     }
 }
 

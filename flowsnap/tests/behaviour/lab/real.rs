@@ -92,6 +92,15 @@ impl Real {
         };
         sent.iter().filter_map(|(interface, frame)| unwrap(interface, frame)).collect()
     }
+
+    /// What has come out since.
+    pub(super) fn take_sent(&self) -> Vec<(End, Vec<u8>)> {
+        let sent = match &self.kernel {
+            Some((taps, _)) => taps.take_sent(),
+            None => self.switch.take_sent(),
+        };
+        sent.iter().filter_map(|(interface, frame)| unwrap(interface, frame)).collect()
+    }
 }
 
 fn wrap<'a>(from: &'a End, frame: &[u8]) -> (&'a str, Vec<u8>) {

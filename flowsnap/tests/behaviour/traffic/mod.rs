@@ -1,5 +1,6 @@
 //! Real packets between network namespaces.
 
+mod controls;
 mod gateway;
 mod leases;
 mod machine;

@@ -15,7 +15,7 @@ use flowsnap_compile::Digest;
 use flowsnap_engine::fleet::{hosts_of, rivals};
 use flowsnap_engine::{
     AddressSet, Config, Group, Hosts, Kind, Name, Network, Object, Prefix, Remote, Rule, Snapshot,
-    Verdict,
+    Verdict, without_name,
 };
 
 use super::remains::Remains;
@@ -34,7 +34,7 @@ fn name_for(prefix: &str, name: &str) -> Name {
 
 fn denied_group(rule: &Rule) -> Option<&Name> {
     match rule.remote() {
-        Remote::Group(group) if rule.action() != Verdict::Allow => Some(group),
+        Remote::Group(group) if rule.action() != Verdict::Allow && !rule.audit() => Some(group),
         _ => None,
     }
 }
@@ -161,7 +161,7 @@ fn twins<'a>(absent: impl Iterator<Item = &'a Remains>, fleet: &Config) -> Chang
             };
             let set = name_for(HELD, denied);
             let so_far = stricter.take().unwrap_or_else(|| Group::clone(group));
-            stricter = Some(so_far.rule(rule.clone().with_remote_set(&set)));
+            stricter = Some(so_far.rule(without_name(rule.clone()).with_remote_set(&set)));
             changes.entry((Kind::AddressSet, set)).or_insert_with(|| {
                 Some(AddressSet::from_iter(members.iter().copied().map(Prefix::from)).into())
             });
