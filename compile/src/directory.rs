@@ -2,21 +2,24 @@
 
 use std::collections::HashSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use flowsnap_engine::{Family, Map, Name, Neighbour, NeighbourId, Snapshot};
+use flowsnap_engine::{
+    Family, Map, MilestoneId, Name, Neighbour, NeighbourId, Port, Snapshot, has_guest,
+};
 use flowsnap_flow::{Action, Field, Flow, Key, MacAddr, OfPort, TableId};
 
-use crate::Question;
 use crate::features::entry::NETWORK;
 use crate::features::firewall::ZONE;
-use crate::features::flooding::BROADCAST;
-use crate::features::flooding::UNKNOWN;
+use crate::features::flooding::{BROADCAST, UNKNOWN};
+use crate::features::migration::{HANDOVER, Move};
 use crate::features::neighbours::{self, NEIGHBOUR};
 use crate::features::provider;
 use crate::features::switching::DESTINATION;
 use crate::incremental::Id;
 use crate::pipeline::{Compiled, Scope};
 use crate::question::address_register;
+use crate::{Announced, Question, outside_mac};
 
 /// A view of a program that turns its numbers and registers into the configuration's terms, and back.
 #[derive(Debug, Clone, Copy)]
@@ -32,12 +35,48 @@ impl<'a> Directory<'a> {
     /// The table that frames come to whose destination MAC no port has.
     pub const UNKNOWN_MACS: TableId = UNKNOWN.table();
 
+    /// The table whose flows show where the moving guests are.
+    pub const HANDOVERS: TableId = HANDOVER.table();
+
     /// Whether any flow may send a packet up.
     pub fn has_questions(self) -> bool {
         let features = &self.compiled.features;
         features.meters.are_needed
             || features.rejections.are_in_use()
             || !self.reporters().is_empty()
+            || !self.moves().is_empty()
+    }
+
+    /// The moves that this host takes part in, by their ports.
+    pub fn moves(self) -> &'a Map<Name, Arc<Move>> {
+        &self.compiled.features.migration.moves
+    }
+
+    /// The milestone that `flow` shows one of those to have passed, and that move's other host.
+    pub fn milestone_in(self, flow: &Flow) -> Option<(MilestoneId, Name)> {
+        let mut moves = self.moves().iter();
+        moves.find_map(|(port, it)| Some(((port.clone(), it.milestone_in(flow)?), it.peer.clone())))
+    }
+
+    fn guest_here(self, name: &Name) -> Option<(&'a Port, Scope<'a>)> {
+        let port =
+            self.snapshot.ports().get(name).filter(|it| has_guest(self.snapshot, name, it))?;
+        Some((port, Scope { snapshot: self.snapshot, local: &self.compiled.local }))
+    }
+
+    /// The MAC of a guest that is here on a provider network, and the actions that send a frame there.
+    pub fn guest_on_provider(self, name: &Name) -> Option<(MacAddr, Vec<Action>)> {
+        let (port, scope) = self.guest_here(name)?;
+        let uplink = scope.uplink(self.snapshot.networks().get(port.network()?)?)?;
+        Some((port.mac()?, provider::send(uplink)))
+    }
+
+    /// The public address of a guest that is here.
+    pub fn public_address_here(self, name: &Name) -> Option<Announced> {
+        let (_, scope) = self.guest_here(name)?;
+        let port = scope.public_port(name)?;
+        let network = scope.local.networks.id(port.uplink.network())?.get();
+        Some(Announced { network, address: port.public, mac: outside_mac(port.public) })
     }
 
     /// The local guests that have a lease, by their numbers.

@@ -7,6 +7,7 @@
 use flowsnap_engine::{ConfigError, Kind, Load, Name, Snapshot};
 
 use crate::features::flooding::CHUNKS;
+use crate::features::hooks;
 
 /// The switch's limits, less what a packet may use on its way to the flood and in a provider bridge.
 const MOST_VISITS: usize = 4096 - 96;
@@ -24,10 +25,14 @@ pub fn admit(snapshot: &Snapshot, networks: &[Name]) -> Result<(), ConfigError> 
         let hosts = if is_overlay && local_ports > 0 { remote_hosts } else { 0 };
         // Ports without port security make one more audience in each chunk.
         let audiences = local_ports.min(CHUNKS * (group_lists + 1));
-        let visits = CHUNKS + 2 * audiences + hosts;
+        let in_hooks =
+            if local_ports > 0 { hooks::visits_in_a_flood(snapshot, local_ports) } else { 0 };
+        let visits = CHUNKS + 2 * audiences + hosts + in_hooks;
         let bytes = BYTES_FOR_A_PORT * local_ports + BYTES_FOR_A_HOST * hosts;
         let (excess, mend) = if bytes > MOST_ACTION_BYTES {
             ("64 KiB of actions", "split the network, or keep it to fewer hosts")
+        } else if visits > MOST_VISITS && visits - in_hooks <= MOST_VISITS {
+            ("4,096 table visits", "have ingress hooks name fewer ports, or use fewer tables")
         } else if visits > MOST_VISITS {
             (
                 "4,096 table visits",

@@ -16,6 +16,7 @@ pub const GATEWAY_MAC: MacAddr = MacAddr::new([0x0e, 0xf0, 0, 0, 0, 1]);
 const OF_A_HOST: u64 = 0x0ef1 << 32;
 const OF_AN_IPV4_ADDRESS: u64 = 0x0ef2 << 32;
 const OF_AN_IPV6_ADDRESS: u64 = 0x0ef3 << 32;
+const OF_A_MOVE: u64 = 0x0ef4 << 32;
 
 /// The value and the mask that match [`GATEWAY_MAC`] and every [`host_mac`].
 pub(crate) const GATEWAY_MACS: (u64, u64) = (0x0ef0 << 32, 0xfffe << 32);
@@ -31,6 +32,12 @@ pub fn is_own_mac(mac: MacAddr) -> bool {
 pub fn host_mac(host: Option<&Name>) -> MacAddr {
     let digest = Digest::new().text(host.map_or("", Name::as_str));
     MacAddr::from_bits(OF_A_HOST | digest.finish() >> 32)
+}
+
+/// Where `host` takes messages about the move of `port` between the hosts `from` and `to`.
+pub(crate) fn handover_mac(port: &Name, [from, to]: [&Name; 2], host: &Name) -> MacAddr {
+    let digest = Digest::new().text(port).text(from).text(to).text(host);
+    MacAddr::from_bits(OF_A_MOVE | digest.finish() >> 32)
 }
 
 /// The MAC of a public address, or of the uplink whose first address this is. It moves with the

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use flowsnap_engine::Family;
+use flowsnap_engine::{Direction, Family};
 use flowsnap_flow::{Action, Controller, Field, MacAddr};
 
 use crate::features::meters::METER;
@@ -51,6 +51,15 @@ pub enum Question {
     Report,
     /// The same on its rule's account. It follows the other, if that passed its meter.
     RuleReport,
+    /// It is from a guest that is moving here, and has not been heard here before.
+    Arrival,
+    /// It is a message about a guest's move.
+    Handover {
+        /// Whether the flows that it met hold the guest to be on this host.
+        has_guest: bool,
+    },
+    /// It is TCP from or to a guest that has just moved here, and fits no connection.
+    Stray(Direction),
 }
 
 /// Why a router returns a packet.
@@ -68,9 +77,17 @@ impl Question {
     /// The actions that send the packet up. What the meter drops goes no further, whichever flow
     /// would have sent it on. So where only a copy is to come up, these actions must come last.
     pub(crate) fn ask(self) -> Vec<Action> {
+        vec![metered(), self.send_up()]
+    }
+
+    /// The last of those actions, for a flow that has a meter of its own.
+    pub(crate) fn send_up(self) -> Action {
         let userdata = self.write();
-        let controller = Controller { id: CONTROLLER_ID, userdata, ..Default::default() };
-        vec![metered(), Action::Controller(Box::new(controller))]
+        Action::Controller(Box::new(Controller {
+            id: CONTROLLER_ID,
+            userdata,
+            ..Default::default()
+        }))
     }
 
     /// The action that sends up a copy, if `meter` passes it. The packet itself goes on either way.
@@ -109,6 +126,9 @@ impl Question {
             Self::Rejected => vec![16],
             Self::Report => vec![17],
             Self::RuleReport => vec![18],
+            Self::Arrival => vec![32],
+            Self::Handover { has_guest } => vec![33, has_guest.into()],
+            Self::Stray(direction) => vec![34, (direction == Direction::Egress).into()],
         }
     }
 
@@ -136,6 +156,10 @@ impl Question {
             [16] => Self::Rejected,
             [17] => Self::Report,
             [18] => Self::RuleReport,
+            [32] => Self::Arrival,
+            [33, has_guest] => Self::Handover { has_guest: *has_guest != 0 },
+            [34, 0] => Self::Stray(Direction::Ingress),
+            [34, 1] => Self::Stray(Direction::Egress),
             _ => return None,
         })
     }

@@ -25,6 +25,7 @@ mod kinds;
 mod labels;
 mod later_limits;
 mod link;
+mod migration;
 mod name;
 mod neighbour;
 mod owner;
@@ -54,11 +55,13 @@ pub use error::{
     ConfigError, ConfigErrorKind, Location, broken_claim, gather_faults, too_many_flows,
 };
 pub use format::{format_of, format_of_config};
+pub use kinds::flow_set::hook::{Ending, Hook, HookFlow, MOST_HOOK_TABLES, hook_of, hooks};
 pub use kinds::flow_set::names::{by_number, stored_json};
 pub use kinds::flow_set::{flow_changes, flow_count, has_flow};
 pub use kinds::*;
 pub use later_limits::{check_as_change, excesses};
 pub use link::{BfdState, BfdStatus, Link, LinkState, PortCause, Report, USUAL_ZONES};
+pub use migration::{Milestone, MilestoneId, has_guest, milestones, peer_in_move};
 pub use name::Name;
 pub use neighbour::{Neighbour, NeighbourId};
 pub use owner::{check_owner, with_owned};

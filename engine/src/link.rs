@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use flowsnap_flow::OfPort;
 
-use crate::{Callers, Device, DeviceId, Name, Neighbour, NeighbourId};
+use crate::{Callers, Device, DeviceId, MilestoneId, Name, Neighbour, NeighbourId};
 
 /// The conntrack zones that are flowsnap's unless others are chosen. OVN and most other software
 /// count theirs upward from 1.
@@ -150,6 +150,7 @@ pub struct Report {
     pub(crate) router_zones: BTreeMap<Name, Option<u16>>,
     pub(crate) callers: Option<Callers>,
     pub(crate) neighbours: BTreeMap<NeighbourId, Option<Neighbour>>,
+    pub(crate) milestones: BTreeMap<MilestoneId, Option<Name>>,
 }
 
 impl Report {
@@ -178,6 +179,11 @@ impl Report {
         self.neighbours.insert(id, neighbour);
     }
 
+    /// Says that a port's move with the host `peer` has reached a milestone, or withdraws that.
+    pub fn set_milestone(&mut self, id: MilestoneId, peer: Option<Name>) {
+        self.milestones.insert(id, peer);
+    }
+
     /// Says which addresses stand for the guests in services.
     pub fn set_callers(&mut self, callers: Callers) {
         self.callers = Some(callers);
@@ -189,6 +195,7 @@ impl Report {
             && self.router_zones.is_empty()
             && self.callers.is_none()
             && self.neighbours.is_empty()
+            && self.milestones.is_empty()
     }
 
     pub(crate) fn merge(&mut self, later: Self) {
@@ -196,5 +203,6 @@ impl Report {
         self.router_zones.extend(later.router_zones);
         self.callers = later.callers.or(self.callers.take());
         self.neighbours.extend(later.neighbours);
+        self.milestones.extend(later.milestones);
     }
 }

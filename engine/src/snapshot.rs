@@ -11,8 +11,8 @@ use crate::kinds::host::DEFAULT_VXLAN_PORT;
 use crate::sharing::Station;
 use crate::{
     AddressSet, Balancer, Bridge, Callers, Config, Device, DeviceId, Expectation, FlowSet, Group,
-    Host, Incarnation, Link, Map, Mirror, Name, Neighbour, NeighbourId, Network, Port, Router,
-    Service, Set, Versions,
+    Hook, Host, Incarnation, Link, Map, MilestoneId, Mirror, Name, Neighbour, NeighbourId, Network,
+    Port, Router, Service, Set, Versions,
 };
 
 /// A version of the configuration. Each accepted transaction makes the next.
@@ -98,6 +98,7 @@ pub struct Snapshot {
     pub(crate) ports_by_network: Map<Name, Set<Name>>,
     pub(crate) ports_by_group: Map<Name, Set<Name>>,
     pub(crate) ports_by_host: Map<Name, Set<Name>>,
+    pub(crate) hooks: Map<Name, Arc<Hook>>,
     pub(crate) loads: Map<Name, Load>,
     /// The MACs that more ports share than may, and how many do.
     pub(crate) crowded_macs: Map<Station, usize>,
@@ -111,6 +112,7 @@ pub struct Snapshot {
     pub(crate) router_zones: Map<Name, u16>,
     pub(crate) callers: Callers,
     pub(crate) neighbours: Map<NeighbourId, Neighbour>,
+    pub(crate) milestones: Map<MilestoneId, Name>,
 }
 
 static NO_PORTS: LazyLock<Set<Name>> = LazyLock::new(Set::new);
@@ -142,9 +144,9 @@ impl Snapshot {
         self.hosts().values().next().map_or(DEFAULT_VXLAN_PORT, |host| host.vxlan_port())
     }
 
-    /// Whether `port` is on this host.
+    /// Whether `port` is on this host. One that is moving is on both of its hosts.
     pub fn is_local(&self, port: &Port) -> bool {
-        self.is_here(port.host())
+        self.is_here(port.host()) || port.moving_to().is_some_and(|it| Some(it) == self.host())
     }
 
     /// Whether the `host` key of a port or an uplink means this host.
@@ -252,7 +254,7 @@ impl Snapshot {
         self.ports_by_group.get(group).unwrap_or(&NO_PORTS)
     }
 
-    /// The ports whose `host` key names `host`.
+    /// The ports whose key `host` or `moving_to` names `host`.
     pub fn ports_of(&self, host: &str) -> &Set<Name> {
         self.ports_by_host.get(host).unwrap_or(&NO_PORTS)
     }

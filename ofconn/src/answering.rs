@@ -16,16 +16,16 @@ use std::time::{Duration, Instant};
 
 use flowsnap_compile::{Compile, Directory, Program};
 use flowsnap_engine::cell::Watcher;
-use flowsnap_engine::{Name, Neighbour, NeighbourId, Report, neighbours};
+use flowsnap_engine::{MilestoneId, Name, Neighbour, NeighbourId, Report, milestones, neighbours};
 use flowsnap_flow::{OfPort, TableId};
-use flowsnap_responder::{Logbook, Responder, Stale};
+use flowsnap_responder::{Logbook, MoveNews, Responder, Stale};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::connector::Worker;
 use crate::link::Link;
 use crate::openflow::{Dump, Event, OpenFlowSession, Request};
 use crate::reconcile::Context;
-use crate::{Endpoint, Error, Mode};
+use crate::{Endpoint, Error, Mode, connections};
 
 const BETWEEN_DIALS: Duration = Duration::from_millis(250);
 /// Each report may cost a bundle, so a neighbour that keeps changing its MAC must not set their pace.
@@ -38,12 +38,19 @@ type Waiter = oneshot::Sender<()>;
 #[derive(Debug, Default)]
 struct Shared {
     is_connected: AtomicBool,
+    /// A move that is called off leaves frames to be sent.
+    is_busy: AtomicBool,
     news: Mutex<News>,
+    move_news: Mutex<MoveNews>,
 }
 
 impl Shared {
     fn news(&self) -> MutexGuard<'_, News> {
         self.news.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn move_news(&self) -> MutexGuard<'_, MoveNews> {
+        self.move_news.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -64,12 +71,22 @@ impl Answering {
         self.shared.news().extend(known.into_iter().map(|(id, neighbour)| (id, Some(neighbour))));
     }
 
+    /// The same for how far moves have come.
+    pub(crate) fn inherit_moves(&self, passed: Vec<(MilestoneId, Name)>) {
+        self.shared.move_news().extend(passed.into_iter().map(|(id, peer)| (id, Some(peer))));
+    }
+
     /// Adds what was learned to `report`. If `program` has no use for that, it all ends instead.
     pub(crate) fn report(&mut self, program: &Program, report: &mut Report) {
-        if !program.directory().has_questions() {
+        if !program.directory().has_questions() && !self.shared.is_busy.load(Ordering::Acquire) {
             self.running = None;
             let known = neighbours(program.snapshot()).keys();
             *self.shared.news() = known.map(|id| (id.clone(), None)).collect();
+            let passed = milestones(program.snapshot()).keys();
+            *self.shared.move_news() = passed.map(|id| (id.clone(), None)).collect();
+        }
+        for (id, peer) in mem::take(&mut *self.shared.move_news()) {
+            report.set_milestone(id, peer);
         }
         for (id, neighbour) in mem::take(&mut *self.shared.news()) {
             report.set_neighbour(id, neighbour);
@@ -187,10 +204,17 @@ impl Server {
     }
 
     async fn serve(&mut self, mut link: Link<OpenFlowSession>) -> Result<Infallible, Error> {
-        let (mut dumps, program) = (Dumps::default(), self.programs.latest());
+        let (mut dumps, mut knows_tracker) = (Dumps::default(), false);
+        let program = self.programs.latest();
         self.follow(&program);
         drop(program);
         loop {
+            self.responder.take_frames().into_iter().for_each(|it| link.send(Request::Packet(it)));
+            self.logbook.take_entries().into_iter().for_each(|it| self.context.log.write(it));
+            self.pass_on_news();
+            if self.serve_moves(&mut knows_tracker).await {
+                continue;
+            }
             let due = self.responder.deadline().into_iter().chain(self.logbook.deadline());
             let due = due.map(|due| self.epoch + due).chain(self.ring_at).min();
             let timer = tokio::time::sleep_until(due.unwrap_or(self.epoch).into());
@@ -215,10 +239,34 @@ impl Server {
                     self.hear(event, table.flatten(), &link);
                 }
             }
-            self.responder.take_frames().into_iter().for_each(|it| link.send(Request::Packet(it)));
-            self.logbook.take_entries().into_iter().for_each(|it| self.context.log.write(it));
-            self.pass_on_news();
         }
+    }
+
+    /// Asks the switch what moves need to know, and returns whether that was anything. Nothing else
+    /// is missed meanwhile: the thread that answers is also the one that sends packets up.
+    async fn serve_moves(&mut self, knows_tracker: &mut bool) -> bool {
+        let (zones, program) = (self.responder.wanted_zones(), self.responder.program());
+        let is_needed =
+            !zones.is_empty() || !*knows_tracker && !program.directory().moves().is_empty();
+        let Some(bridge) = program.snapshot().networks_bridge().filter(|_| is_needed).cloned()
+        else {
+            return false;
+        };
+        let options = &self.context.options;
+        if !mem::replace(knows_tracker, true) {
+            self.responder.set_lenient(connections::tracker_is_lenient(options, &bridge).await);
+        }
+        for zone in zones {
+            let found =
+                connections::of_zone(options, &bridge, zone).await.unwrap_or_else(|cause| {
+                    tracing::warn!(
+                        "a moving guest's connections resume only when their openers speak: {cause}"
+                    );
+                    Vec::new()
+                });
+            self.responder.hear_connections(zone, &found);
+        }
+        true
     }
 
     fn follow(&mut self, program: &Program) {
@@ -248,6 +296,14 @@ impl Server {
     }
 
     fn pass_on_news(&mut self) {
+        // A guest is cut off until these are installed, so they do not wait.
+        let move_news = self.responder.take_move_news();
+        let is_busy = self.responder.is_busy();
+        let was_busy = self.shared.is_busy.swap(is_busy, Ordering::AcqRel);
+        if !move_news.is_empty() || was_busy && !is_busy {
+            self.shared.move_news().extend(move_news);
+            self.context.bell.notify_one();
+        }
         let (news, now) = (self.responder.take_news(), Instant::now());
         if !news.is_empty() {
             self.shared.news().extend(news);

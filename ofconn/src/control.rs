@@ -31,17 +31,13 @@ impl Control {
         self.send_with(command, &[]).await
     }
 
-    async fn send_with(&mut self, command: &str, arguments: &[String]) -> Result<(), Fault> {
+    async fn send_with(&mut self, command: &str, arguments: &[&str]) -> Result<(), Fault> {
         let request = json!({"id": 0, "method": command, "params": arguments});
         Ok(self.stream.write_all(request.to_string().as_bytes()).await?)
     }
 
     /// Runs a command, and returns what it printed.
-    pub(crate) async fn run(
-        &mut self,
-        command: &str,
-        arguments: &[String],
-    ) -> Result<String, Fault> {
+    pub(crate) async fn run(&mut self, command: &str, arguments: &[&str]) -> Result<String, Fault> {
         self.send_with(command, arguments).await?;
         self.finished().await
     }

@@ -11,6 +11,7 @@
 //! It works on a thread of its own, so its futures need no particular runtime.
 
 mod answering;
+mod connections;
 mod connector;
 mod control;
 mod counters;

@@ -22,8 +22,11 @@ const OVERRIDE: u8 = 0x20;
 
 /// The frame that tells a network of the address that `flow` has brought to this host, if any.
 pub fn announce(program: &Program, flow: &Flow) -> Option<Outgoing> {
-    let (Announced { network, address, mac }, directory) =
-        (Announced::by(flow)?, program.directory());
+    announcement(program, Announced::by(flow)?)
+}
+
+pub(crate) fn announcement(program: &Program, announced: Announced) -> Option<Outgoing> {
+    let (Announced { network, address, mac }, directory) = (announced, program.directory());
     let frame = match address {
         IpAddr::V4(own) => frame::arp(ArpOperation::REQUEST, (mac, own), (MacAddr::BROADCAST, own)),
         IpAddr::V6(own) => advertisement((mac, own), frame::all_nodes(), 0),

@@ -1,4 +1,5 @@
-//! Answers the packets that flows cannot: leases, neighbour discovery, ICMP errors and resets.
+//! Answers the packets that flows cannot: leases, neighbour discovery, ICMP errors and resets. It
+//! also hands moving guests from host to host.
 //!
 //! This crate is an internal part of [`flowsnap`](https://docs.rs/flowsnap), which is the one to
 //! depend on. It makes no promise of stability of its own: any release may change anything here
@@ -15,6 +16,7 @@ mod fragments;
 mod frame;
 mod lease;
 mod logbook;
+mod moves;
 mod neighbours;
 mod responder;
 mod stale;
@@ -22,6 +24,7 @@ mod words;
 
 pub use discovery::announce;
 pub use logbook::{LogEntry, Logbook, PacketReport, missed};
+pub use moves::MoveNews;
 pub use responder::{Asked, Outgoing, Responder};
 pub use stale::Stale;
 pub use words::describe;

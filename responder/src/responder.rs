@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
-use flowsnap_compile::{Compile, Directory, Program, Question, RoutingError};
+use flowsnap_compile::{Compile, Connection, Directory, Program, Question, RoutingError};
 use flowsnap_engine::{Direction, Family, Neighbour, NeighbourId};
 use flowsnap_flow::{Action, Flow, Key};
 
@@ -12,6 +12,7 @@ use crate::advertising::Advertising;
 use crate::discovery::{self, Claim};
 use crate::frame::Datagram;
 use crate::lease::Lease;
+use crate::moves::{MoveNews, Moves};
 use crate::neighbours::{Neighbours, Step};
 use crate::{errors, fragments};
 
@@ -26,7 +27,7 @@ pub struct Asked<'a> {
     pub frame: &'a [u8],
 }
 
-/// A frame for the networks' bridge, which comes in on no port.
+/// A frame for the networks' bridge, which comes in on no port unless its first action sets one.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Outgoing {
     /// Its bytes.
@@ -41,6 +42,7 @@ pub struct Responder {
     program: Program,
     advertising: Advertising,
     neighbours: Neighbours,
+    moves: Moves,
     out: Vec<Outgoing>,
 }
 
@@ -50,6 +52,12 @@ impl Responder {
         let old = mem::replace(&mut self.program, program.clone());
         self.advertising.follow(&old, program, now);
         self.neighbours.follow(&old, program, now);
+        self.moves.follow(&old, &mut Step { program, now, out: &mut self.out });
+    }
+
+    /// The program that it answers by.
+    pub fn program(&self) -> &Program {
+        &self.program
     }
 
     /// Takes in a packet.
@@ -57,6 +65,9 @@ impl Responder {
         let network = self.program.directory().network_of(asked.packet);
         let step = &mut Step { program: &self.program, now, out: &mut self.out };
         match (asked.question, network) {
+            (Question::Arrival | Question::Handover { .. } | Question::Stray(_), _) => {
+                self.moves.hear(asked, step);
+            }
             (Question::NextHop(mac, from), Some(network)) => {
                 let id = (network.clone(), Directory::next_hop(asked.packet, Family::of(from)));
                 // With a driver that seldom ticks, a question that was lost is still asked again.
@@ -85,7 +96,8 @@ impl Responder {
 
     /// When [`tick`](Self::tick) next has something to do.
     pub fn deadline(&self) -> Option<Duration> {
-        self.neighbours.deadline().into_iter().chain(self.advertising.deadline()).min()
+        let all = [self.neighbours.deadline(), self.advertising.deadline(), self.moves.deadline()];
+        all.into_iter().flatten().min()
     }
 
     /// Does what is due. Returns whether it is time for [`count`](Self::count).
@@ -93,12 +105,38 @@ impl Responder {
     pub fn tick(&mut self, now: Duration) -> bool {
         self.advertising.tick(&self.program, now, &mut self.out);
         self.neighbours.tick(&mut Step { program: &self.program, now, out: &mut self.out });
+        self.moves.tick(&mut Step { program: &self.program, now, out: &mut self.out });
         self.neighbours.is_count_due(now)
     }
 
     /// Takes in the flows of the table [`Directory::NEIGHBOURS`], each with its count of packets.
     pub fn count(&mut self, flows: impl Iterator<Item = (Flow, u64)>, now: Duration) {
         self.neighbours.age(flows, &mut Step { program: &self.program, now, out: &mut self.out });
+    }
+
+    /// Whether it has work left on a move, even if its program has none.
+    pub fn is_busy(&self) -> bool {
+        self.moves.is_busy()
+    }
+
+    /// The conntrack zones of leaving guests, whose connections it waits for.
+    pub fn wanted_zones(&self) -> Vec<u16> {
+        self.moves.wanted_zones()
+    }
+
+    /// Takes in the TCP and UDP connections of one of those that have not closed.
+    pub fn hear_connections(&mut self, zone: u16, connections: &[Connection]) {
+        self.moves.hear_connections(zone, connections, &mut self.out);
+    }
+
+    /// Says whether the switch follows TCP whatever its sequence numbers, as the kernel does.
+    pub fn set_lenient(&mut self, is_lenient: bool) {
+        self.moves.is_lenient = is_lenient;
+    }
+
+    /// The milestones that moves have passed or left behind, for a report to the engine.
+    pub fn take_move_news(&mut self) -> MoveNews {
+        mem::take(&mut self.moves.news)
     }
 
     /// The frames to send, in order.
@@ -142,9 +180,10 @@ fn answer(program: &Program, Asked { question, packet, frame }: Asked<'_>) -> Op
         | Question::Announcement
         | Question::Stale
         | Question::Report
-        | Question::RuleReport => {
-            return None;
-        }
+        | Question::RuleReport
+        | Question::Arrival
+        | Question::Handover { .. }
+        | Question::Stray(_) => return None,
     };
     Some(Outgoing { frame: frame?, actions: straight.or_else(|| directory.switch_on(network))? })
 }

@@ -39,6 +39,12 @@ pub fn describe(program: &Program, question: Question, packet: &Key) -> String {
         Question::Announcement => "notes its sender's MAC, if that is a next hop".into(),
         Question::Stale => "ends its connection, whose translation is out of date".into(),
         Question::Report | Question::RuleReport => reports(program, packet),
+        Question::Arrival => "takes the guest over from its old host, and then sends it on".into(),
+        Question::Handover { .. } => "reads it, as a message about a guest's move".into(),
+        Question::Stray(_) => {
+            "records its connection, if the guest had that on its old host, and then has it judged"
+                .into()
+        }
     }
 }
 

@@ -51,7 +51,7 @@ impl Answering {
         passes: bool,
         now: Duration,
     ) -> Vec<Outgoing> {
-        self.run(installed, now, |state, program| {
+        self.run((installed, conntrack), now, |state, program| {
             let is_ours =
                 upcall.id == CONTROLLER_ID && networks_bridge(program) == Some(upcall.bridge);
             if let Some(question) = Question::read(&upcall.userdata).filter(|_| is_ours) {
@@ -73,8 +73,13 @@ impl Answering {
     }
 
     /// The frames that are due unasked.
-    pub(crate) fn tick(&self, installed: &Installed<Loaded>, now: Duration) -> Vec<Outgoing> {
-        self.run(installed, now, |state, program| {
+    pub(crate) fn tick(
+        &self,
+        installed: &Installed<Loaded>,
+        conntrack: &Conntrack,
+        now: Duration,
+    ) -> Vec<Outgoing> {
+        self.run((installed, conntrack), now, |state, program| {
             state.logbook.settle();
             // Flows have no counters here, so a next hop in use is forgotten too. That loses no frame.
             if state.responder.tick(now) {
@@ -93,7 +98,7 @@ impl Answering {
 
     fn run(
         &self,
-        Installed { generation, program }: &Installed<Loaded>,
+        (Installed { generation, program }, conntrack): (&Installed<Loaded>, &Conntrack),
         now: Duration,
         work: impl FnOnce(&mut State, &Program) -> Vec<Outgoing>,
     ) -> Vec<Outgoing> {
@@ -106,6 +111,9 @@ impl Answering {
             state.logbook.follow(program);
         }
         let mut frames = work(&mut state, program);
+        for zone in state.responder.wanted_zones() {
+            state.responder.hear_connections(zone, &conntrack.open_connections(zone, now));
+        }
         frames.extend(state.responder.take_frames());
         for entry in state.logbook.take_entries() {
             if let Some(reader) = self.reader.get() {
@@ -114,6 +122,9 @@ impl Answering {
         }
         let mut report = Report::new();
         state.responder.take_news().into_iter().for_each(|(id, it)| report.set_neighbour(id, it));
+        for (id, peer) in state.responder.take_move_news() {
+            report.set_milestone(id, peer);
+        }
         if let Some(intake) = self.intake.get().filter(|_| !report.is_empty()) {
             intake(report);
         }

@@ -131,7 +131,8 @@ impl Handler {
 
     pub(crate) fn tick(&mut self) -> Outcome {
         let mut journey = self.journey(self.shared.counters.arrivals(), &[]);
-        journey.answers = journey.shared.answering.tick(journey.view.installed, journey.moment.now);
+        let Shared { answering, conntrack, .. } = journey.shared;
+        journey.answers = answering.tick(journey.view.installed, conntrack, journey.moment.now);
         journey.send_answers();
         journey.outcome
     }

@@ -215,9 +215,9 @@ impl EmbeddedSwitch {
     }
 
     /// Sends what flowsnap sends unasked, as far as it is due: router advertisements, announcements
-    /// of new addresses, and further requests for a next hop's MAC. It also tells the packet
-    /// log of reports that were left out. Frames leave the switch only as
-    /// an outcome, so call this about once a second if you need those.
+    /// of new addresses, and further requests for a next hop's MAC. It also tells the packet log of
+    /// reports that were left out. Frames leave the switch only as an outcome, so call this about once
+    /// a second if you need those, and every few milliseconds while a guest moves to this host.
     pub fn tick(&self) -> Outcome {
         Handler::new(Arc::clone(&self.0), 0).tick()
     }

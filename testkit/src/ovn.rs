@@ -34,33 +34,38 @@ impl<'a> Ovn<'a> {
             let schema = shared_data("ovn-northd").join(format!("ovn/ovn-{name}.ovsschema"));
             serve_database(switch.dir(), name, &schema, &format!("ovn{name}_db.sock"))
         };
-        let daemon = |program: &str| {
-            let mut command = switch.command(program);
-            command.args(["-vconsole:warn", "-vsyslog:off"]);
-            Daemon::spawn(command, switch.path(&format!("{program}.log")))
-        };
+        let daemon = |program| run_beside(switch, program);
         let (northbound, southbound) = (database("nb"), database("sb"));
         or_panic(switch.try_run("ovn-nbctl", [TOOL_TIMEOUT, "init"], ""));
-        describe_chassis(switch);
+        describe_chassis(switch, CHASSIS, "127.0.0.1", switch);
         let northd = daemon("ovn-northd");
         or_panic(switch.try_run("ovn-nbctl", [TOOL_TIMEOUT, "--wait=sb", "sync"], ""));
 
         let ovn =
             Self { switch, controller: daemon("ovn-controller"), northd, southbound, northbound };
-        ovn.await_controller();
+        ovn.await_controller(CHASSIS, &ovn.controller);
         ovn
     }
 
+    /// Makes another switch a chassis, whose tunnels end at `address`, for as long as the
+    /// ovn-controller lives that this gives.
+    pub fn add_chassis(&self, switch: &Switch, name: &str, address: &str) -> Daemon {
+        describe_chassis(switch, name, address, self.switch);
+        let controller = run_beside(switch, "ovn-controller");
+        self.await_controller(name, &controller);
+        controller
+    }
+
     /// Now and then a fresh ovn-controller never answers, and a second one does.
-    fn await_controller(&self) {
+    fn await_controller(&self, chassis: &str, controller: &Daemon) {
         for _ in 0..CONTROLLER_ATTEMPTS {
-            wait_until("OVN's chassis to register", || self.sbctl("show").contains(CHASSIS));
+            wait_until("OVN's chassis to register", || self.sbctl("show").contains(chassis));
             if self.switch.try_run("ovn-nbctl", "--timeout=2 --wait=hv sync", "").is_ok() {
                 return;
             }
-            self.controller.respawn();
+            controller.respawn();
         }
-        panic!("ovn-controller does not answer:\n{}", self.controller.log());
+        panic!("ovn-controller does not answer:\n{}", controller.log());
     }
 
     /// Runs `ovn-nbctl`. With `--wait=hv` first, it returns once the flows are installed.
@@ -149,13 +154,20 @@ impl<'a> Ovn<'a> {
     }
 }
 
-fn describe_chassis(switch: &Switch) {
+fn run_beside(switch: &Switch, program: &str) -> Daemon {
+    let mut command = switch.command(program);
+    command.args(["-vconsole:warn", "-vsyslog:off"]);
+    Daemon::spawn(command, switch.path(&format!("{program}.log")))
+}
+
+/// OVN's databases are beside the switch `central`.
+fn describe_chassis(switch: &Switch, name: &str, address: &str, central: &Switch) {
     switch.add_bridge("br-int");
     let settings = [
-        format!("system-id={CHASSIS}"),
-        format!("ovn-remote=unix:{}", switch.path("ovnsb_db.sock").display()),
+        format!("system-id={name}"),
+        format!("ovn-remote=unix:{}", central.path("ovnsb_db.sock").display()),
         "ovn-encap-type=geneve".to_owned(),
-        "ovn-encap-ip=127.0.0.1".to_owned(),
+        format!("ovn-encap-ip={address}"),
         // With probes on, a long commit starts a loop of reconnections.
         "ovn-openflow-probe-interval=0".to_owned(),
     ];

@@ -11,6 +11,7 @@ mod default_group;
 mod fleet;
 mod fleet_writes;
 mod frames;
+mod migration;
 mod no_products;
 mod overlay;
 mod port_burst;
@@ -116,6 +117,11 @@ pub const ALL: &[Benchmark] = &[
         name: "overlay",
         about: "500 and 10,000 remote ports, beside ovs-ofctl with the same flows",
         run: overlay::run,
+    },
+    Benchmark {
+        name: "migration",
+        about: "The longest gap in a guest's traffic as it moves 20 times, beside OVN",
+        run: migration::run,
     },
     Benchmark {
         name: "wiring",

@@ -123,7 +123,8 @@ impl Budget {
                 add(Item::Remote(Addresses::Set(name.clone())), set.addresses().len());
             }
             Object::FlowSet(set) => self.adjust(Item::FlowSet(name.clone()), |product| {
-                sign.add(flow_count(set), &mut product.size);
+                let in_hook = flowsnap_engine::hook_of(set).map_or(0, |hook| hook.flows.len());
+                sign.add(flow_count(set) + in_hook, &mut product.size);
                 sign.add(1, &mut product.times);
             }),
             _ => {}

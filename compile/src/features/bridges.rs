@@ -70,9 +70,11 @@ impl Feature for Bridges {
     fn bridge<'a>(unit: &'a Unit, Scope { snapshot, .. }: Scope<'a>) -> Option<&'a Name> {
         match unit {
             Unit::Bridge(name) => (!snapshot.bridges().get(name)?.is_external()).then_some(name),
-            Unit::Definitions(name) | Unit::Flow(name, _) => {
-                Some(snapshot.flow_sets().get(name)?.bridge())
-            }
+            Unit::Definitions(name) | Unit::Flow(name, _) => snapshot
+                .flow_sets()
+                .get(name)
+                .filter(|set| set.hook().is_none())
+                .map(|set| set.bridge()),
         }
     }
 }

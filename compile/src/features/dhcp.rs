@@ -57,7 +57,7 @@ impl Feature for Dhcp {
         for (sign, guests) in [(Sign::Minus, &change.gone), (Sign::Plus, &change.come)] {
             let stays = |name: &Name| (sign == Sign::Plus).then(|| name.clone());
             for guest in guests {
-                if let Some(seat) = guest.seat.filter(|_| mark(guest).is_some()) {
+                if let Some(seat) = guest.seat.filter(|_| !guest.is_away && mark(guest).is_some()) {
                     self.lessees.set(&seat.number, stays(guest.name));
                 }
             }

@@ -6,6 +6,7 @@ use flowsnap_flow::{Action, Field, Flow, FlowKey, Match};
 use super::controls::limits;
 use super::dhcp;
 use super::firewall::ZONE;
+use super::hooks::HOOKS;
 use super::port_security::{self, SOURCE};
 use super::switching::DESTINATION;
 use crate::incremental::Id;
@@ -54,7 +55,9 @@ impl Feature for Entry {
         let Some(Seat { number, zone }) = guest.seat else { return };
         let checked = guest.is_tracked().then(|| Action::set(ZONE, zone));
         let marks = checked.into_iter().chain(dhcp::mark(guest)).chain(limits::on_sending(guest));
-        let actions = Vec::from_iter(marks.chain(join(guest.network)));
+        let [joined, onward] = join(guest.network);
+        let onward = if guest.has_egress_hooks { HOOKS.egress.run() } else { onward };
+        let actions = Vec::from_iter(marks.chain([joined, onward]));
         let flow = Flow::new(FlowKey::new(ENTRY.table(), USUAL, from_port(number)), actions);
         let cookie = Fingerprint::of(guest.name, guest.port).cookie(number, zone);
         sink.wish(Origin::Port(guest.name.clone()), flow.with_cookie(cookie));

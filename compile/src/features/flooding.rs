@@ -4,13 +4,13 @@
 //! it; and an audience's flow outputs to its ports if they allowed the frame. No flow grows with the
 //! network, and the switch itself leaves out the sender. [`crate::admit`] bounds the visits.
 
-use flowsnap_engine::Map;
+use flowsnap_engine::{Direction, Map};
 use flowsnap_flow::{Action, Field, OfPort};
 
 use super::entry::on_network;
 use super::firewall::allowed;
 use super::rules::{PROFILE, RULES, choose};
-use super::{overlay, provider};
+use super::{hooks, overlay, provider};
 use crate::Origin;
 use crate::incremental::{Id, Sign, Tally};
 use crate::pipeline::{
@@ -96,6 +96,8 @@ enum Flood {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum FloodTarget {
     Chunk(Chunk),
+    /// A port that a hook names, with its profile.
+    Port(OfPort, Option<Profile>),
     Host(Tunnel),
 }
 
@@ -162,9 +164,15 @@ impl Feature for Flooding {
 impl Flooding {
     fn count(&mut self, sign: Sign, guest: &Guest<'_>) {
         let network = guest.network;
-        let target = match (guest.seat, guest.exit) {
+        if let Some(twin) = guest.twin {
+            self.count_target(sign, guest, FloodTarget::Host(twin));
+        }
+        let target = match (guest.seat.filter(|_| !guest.is_away), guest.exit) {
             (None, Exit::Tunnel(tunnel)) => FloodTarget::Host(tunnel),
             (None, _) => return,
+            (Some(seat), _) if guest.is_singled_out => {
+                FloodTarget::Port(seat.number, guest.profile)
+            }
             (Some(Seat { number, .. }), _) => {
                 let (chunk, profile) = (Chunk::of(number), guest.profile.map(|it| it.id));
                 let audience = Audience { network, chunk, profile };
@@ -177,9 +185,13 @@ impl Flooding {
                 FloodTarget::Chunk(chunk)
             }
         };
-        self.floods.count(sign, (network, Flood::Broadcast), target);
+        self.count_target(sign, guest, target);
+    }
+
+    fn count_target(&mut self, sign: Sign, guest: &Guest<'_>, target: FloodTarget) {
+        self.floods.count(sign, (guest.network, Flood::Broadcast), target);
         if !guest.port.port_security() {
-            self.floods.count(sign, (network, Flood::Unknown), target);
+            self.floods.count(sign, (guest.network, Flood::Unknown), target);
         }
     }
 
@@ -188,19 +200,27 @@ impl Flooding {
         let (name, keys) = scope.network(network)?;
         let uplink = scope.uplink(keys);
         for (flood, stage) in [(Flood::Broadcast, BROADCAST), (Flood::Unknown, UNKNOWN)] {
-            let mut actions = Vec::new();
+            let (mut chunks, mut actions) = (Vec::new(), Vec::new());
             for &target in self.floods.values((network, flood)) {
                 match (target, flood) {
                     (FloodTarget::Host(tunnel), _) => actions.extend(overlay::send(tunnel)),
+                    (FloodTarget::Port(number, profile), _) => {
+                        actions.push(hooks::offer(number, profile))
+                    }
                     (FloodTarget::Chunk(chunk), Flood::Broadcast) => {
-                        actions.extend([Action::set(CHUNK, chunk.get()), CHUNK_VISIT.run()]);
+                        chunks.extend([Action::set(CHUNK, chunk.get()), CHUNK_VISIT.run()]);
                     }
                     (FloodTarget::Chunk(chunk), Flood::Unknown) => {
-                        actions.push(Action::set(CHUNK, chunk.get()));
-                        actions.extend(offer(None));
+                        chunks.push(Action::set(CHUNK, chunk.get()));
+                        chunks.extend(offer(None));
                     }
                 }
             }
+            if !chunks.is_empty() && hooks::exist(scope.snapshot, Direction::Ingress) {
+                let whose = (Origin::Network(name.clone()), network);
+                chunks = vec![hooks::before_flood(sink, whose, flood == Flood::Broadcast, chunks)];
+            }
+            actions.splice(..0, chunks);
             actions.extend(uplink.into_iter().flat_map(provider::send));
             if !actions.is_empty() {
                 sink.flow(

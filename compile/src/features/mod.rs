@@ -8,7 +8,9 @@ mod exemptions;
 pub(crate) mod firewall;
 pub(crate) mod flooding;
 pub(crate) mod gateway;
+pub(crate) mod hooks;
 pub(crate) mod meters;
+pub(crate) mod migration;
 pub(crate) mod neighbours;
 pub(crate) mod outcome;
 mod overlay;
@@ -57,6 +59,8 @@ features! {
     balancing::Balancing,
     balancers::Balancers,
     services::Services,
+    migration::Migration,
+    hooks::Hooks,
 }
 
 /// The stages of the networks' bridge, in the order of their tables. The first row has the tables
@@ -67,7 +71,7 @@ features! {
 /// must keep their places.
 #[rustfmt::skip]
 pub(crate) const TABLES: &[&[&str]] = &[
-    &["entry", "tunnel peer", "tunnel key", "frame"],
+    &["entry", "tunnel peer", "tunnel key", "frame", "handover"],
     &["source", "discovery", "addresses", "egress limits", "egress packet limit", "egress bandwidth limit", "egress allowance"],
     &["egress tracking", "egress connection", "egress rules", "egress verdict", "egress stateless verdict", "egress recorded", "egress unconnected", "egress log", "egress audit"],
     &["destination", "ARP target", "ARP kind", "broadcast", "unknown", "chunk"],
@@ -80,6 +84,8 @@ pub(crate) const TABLES: &[&[&str]] = &[
     &["ingress commit", "ingress mapping", "ingress translated", "ingress public", "ingress unfollowed"],
     &["balancer", "backend", "to backend", "hairpin", "forget", "hairpin source"],
     &["caller", "called", "service", "service's answer", "answered"],
+    &["egress hooks", "egress hooks' verdict", "ingress hooks", "ingress hooks' verdict", "hooked delivery", "named receiver"],
+    &["hook", "hook, step 2", "hook, step 3", "hook, step 4", "hook, step 5", "hook, step 6", "hook, step 7", "hook, step 8", "hook, step 9", "hook, step 10"],
 ];
 
 #[cfg(test)]

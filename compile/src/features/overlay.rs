@@ -19,7 +19,7 @@ use crate::pipeline::{Change, DROP, Exit, Feature, Guest, Scope, Sink, Stage, Tu
 /// Does the frame come from a known host?
 const TUNNEL_PEER: Stage = Stage::named("tunnel peer").losing(NO_NETWORK);
 /// Which network has its VNI?
-const TUNNEL_KEY: Stage = Stage::named("tunnel key").losing(NO_NETWORK);
+pub(super) const TUNNEL_KEY: Stage = Stage::named("tunnel key").losing(NO_NETWORK);
 /// Does it ask for the address of a port on another host?
 pub(super) const ARP_TARGET: Stage = Stage::named("ARP target");
 /// Is it a question rather than an announcement?
@@ -50,9 +50,10 @@ impl Feature for Overlay {
         sink.last(ARP_KIND, "it is gratuitous ARP, which all must hear", flood);
     }
 
-    /// Aims ARP requests for a remote guest's addresses at its host.
+    /// Aims ARP requests for a remote guest's addresses at its host. One that is moving may be on
+    /// either of two, which a flood reaches.
     fn guest_flows(guest: &Guest<'_>, sink: &mut Sink<'_>) {
-        let Exit::Tunnel(tunnel) = guest.exit else { return };
+        let (Exit::Tunnel(tunnel), None) = (guest.exit, guest.twin) else { return };
         for &address in guest.port.ips().iter().filter(|address| address.is_ipv4()) {
             let asked = on_network(guest.network)
                 .and(&ethernet(eth_type::ARP))

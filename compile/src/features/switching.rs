@@ -1,13 +1,13 @@
 //! Delivery by destination MAC. Nothing is learned: the configuration says who has which MAC.
 
-use flowsnap_engine::MOST_RECEIVERS;
+use flowsnap_engine::{Direction, MOST_RECEIVERS};
 use flowsnap_flow::{Action, Field, MacAddr};
 
 use super::controls::limits;
 use super::entry::on_network;
 use super::firewall::{TRACKING, ZONE};
 use super::flooding::{BROADCAST, UNKNOWN};
-use super::{overlay, provider};
+use super::{hooks, overlay, provider};
 use crate::Origin;
 use crate::incremental::{Id, Tally};
 use crate::pipeline::matches::multicast;
@@ -41,7 +41,9 @@ impl Feature for Switching {
         stale: &mut Vec<Station>,
     ) -> Option<()> {
         for (sign, guest) in change.guests() {
-            guest.macs().for_each(|mac| self.exits.count(sign, (guest.network, mac), guest.exit));
+            for exit in guest.exits() {
+                guest.macs().for_each(|mac| self.exits.count(sign, (guest.network, mac), exit));
+            }
         }
         for (sign, outpost) in change.outposts() {
             self.exits.count(sign, (outpost.network, outpost.mac), outpost.exit);
@@ -60,12 +62,19 @@ impl Feature for Switching {
         let mut exits = self.exits.values((network, mac)).peekable();
         exits.peek()?;
         let is_shared = self.exits.values((network, mac)).nth(1).is_some();
+        let has_hooks = hooks::exist(scope.snapshot, Direction::Ingress);
+        let deliver = |number| {
+            if has_hooks { hooks::deliver(number).into() } else { vec![Action::output(number)] }
+        };
         let mut actions = Vec::new();
         for &exit in exits.take(MOST_RECEIVERS) {
             match exit {
                 Exit::Nowhere => {}
-                Exit::Open(number) => actions.push(Action::output(number)),
-                Exit::Limited(number) => actions.extend(limits::deliver(number, is_shared)),
+                Exit::Open(number) => actions.extend(deliver(number)),
+                Exit::Limited(number) if is_shared => {
+                    actions.push(limits::deliver_shared(number, deliver(number)));
+                }
+                Exit::Limited(number) => actions.extend(limits::deliver(number)),
                 Exit::Uplink(uplink) => actions.extend(provider::send(uplink)),
                 Exit::Tunnel(tunnel) => actions.extend(overlay::send(tunnel)),
                 Exit::Secured { zone } => {

@@ -7,11 +7,14 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use flowsnap_engine::{DeviceId, Group, Link, Name, Network, Port, Snapshot};
+use flowsnap_engine::{
+    DeviceId, Direction, Group, Link, Name, Network, Port, Snapshot, has_guest, milestones, peer_in_move,
+};
 use flowsnap_flow::{MacAddr, OfPort};
 
 use super::routers::stale_public_ports;
 use super::{Profile, Profiles, Role, RuleIds, Topology};
+use crate::features::hooks;
 use crate::incremental::{Id, Ids, Sign};
 
 pub(super) type PortChange<'a> = flowsnap_engine::Change<'a, Name, Arc<Port>>;
@@ -85,8 +88,9 @@ impl<'a> Scope<'a> {
         Some(Tunnel { port: self.tunnel_port()?, vni, vtep })
     }
 
-    fn exit_to_remote(self, port: &Port, network: &Network) -> Exit {
-        let tunnel = || self.tunnel(network, port.host()?);
+    /// The way to the guests that `network` has on another host.
+    pub(crate) fn exit_to(self, host: Option<&Name>, network: &Network) -> Exit {
+        let tunnel = || self.tunnel(network, host?);
         let uplink = || self.uplink(network).map(Exit::Uplink);
         tunnel().map(Exit::Tunnel).or_else(uplink).unwrap_or(Exit::Nowhere)
     }
@@ -112,6 +116,13 @@ pub(crate) struct Guest<'a> {
     /// Its profile, if it is here and has port security.
     pub(crate) profile: Option<Profile>,
     pub(crate) exit: Exit,
+    /// The port is here for a move, and its guest is on the other host.
+    pub(crate) is_away: bool,
+    /// The way to the host that it may have moved to by now. That host drops what comes too early.
+    pub(crate) twin: Option<Tunnel>,
+    pub(crate) has_egress_hooks: bool,
+    /// A hook names it as a receiver, so floods reach it apart from the others.
+    pub(crate) is_singled_out: bool,
 }
 
 impl<'a> Guest<'a> {
@@ -122,12 +133,31 @@ impl<'a> Guest<'a> {
         let network = local.networks.id(network_name)?;
         let keys = snapshot.networks().get(network_name)?;
         let (role, exit) = (local.topology.role(network_name), Exit::Nowhere);
-        let guest = Self { name, port, network, keys, role, seat: None, profile: None, exit };
+        let target = port.moving_to().filter(|target| Some(*target) != snapshot.host());
+        let (twin, is_away) = (target.and_then(|target| scope.tunnel(keys, target)), false);
+        let guest = Self {
+            name,
+            port,
+            network,
+            keys,
+            role,
+            seat: None,
+            profile: None,
+            exit,
+            is_away,
+            twin,
+            has_egress_hooks: hooks::exist(snapshot, Direction::Egress),
+            is_singled_out: hooks::single_out(snapshot, name),
+        };
         if !snapshot.is_local(port) {
-            return Some(Self { exit: scope.exit_to_remote(port, keys), ..guest });
+            return Some(Self { exit: scope.exit_to(port.host(), keys), ..guest });
         }
         let seat = Seat::of(&DeviceId::Port(name.clone()), snapshot);
         let profile = if port.port_security() { Some(local.profiles.of(port)?) } else { None };
+        if port.moving_to().is_some() && !has_guest(snapshot, name, port) {
+            let exit = scope.exit_to(peer_in_move(snapshot, port), keys);
+            return Some(Self { seat, profile, exit, is_away: true, twin: None, ..guest });
+        }
         let exit = match seat {
             None => Exit::Nowhere,
             Some(Seat { zone, .. }) if guest.is_tracked() => Exit::Secured { zone },
@@ -137,6 +167,11 @@ impl<'a> Guest<'a> {
             Some(Seat { number, .. }) => Exit::Open(number),
         };
         Some(Self { seat, profile, exit, ..guest })
+    }
+
+    /// Each way by which its frames leave this host's flows.
+    pub(crate) fn exits(&self) -> impl Iterator<Item = Exit> {
+        [self.exit].into_iter().chain(self.twin.map(Exit::Tunnel))
     }
 
     /// Whether its network has a router, a balancer or a service.
@@ -245,6 +280,10 @@ impl<'a> Change<'a> {
         let mut networks = Vec::from_iter(moved.chain(edited).chain(recast));
         for host in old.hosts().diff(new.hosts()) {
             names.extend(new.ports_of(host.key).iter());
+        }
+        names.extend(milestones(old).diff(milestones(new)).map(|change| &change.key.0));
+        for hook in flowsnap_engine::hooks(old).diff(flowsnap_engine::hooks(new)) {
+            names.extend(hook.old.into_iter().chain(hook.new).flat_map(|it| &it.receivers));
         }
         for device in changed_devices(old, new) {
             match device {

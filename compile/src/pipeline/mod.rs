@@ -13,7 +13,7 @@ mod stage;
 mod topology;
 
 pub(crate) use feature::{Feature, NoUnit, features};
-use flowsnap_engine::{Map, Name, Snapshot, overload};
+use flowsnap_engine::{Direction, Map, Name, Snapshot, overload};
 use flowsnap_flow::OfPort;
 pub(crate) use guests::{Change, Exit, Guest, Local, Scope, Seat, Tunnel, Uplink};
 pub(crate) use profiles::{Place, Profile, Profiles, SLOTS};
@@ -27,7 +27,7 @@ pub use stage::Stage;
 pub use topology::link_of;
 pub(crate) use topology::{Clients, Role, Topology};
 
-use crate::features::{Features, Unit};
+use crate::features::{Features, Unit, hooks};
 use crate::incremental::{EditsByBridge, Sign, UNITS_IN_A_TASK, sorted_edits};
 use crate::{Fingerprint, FlowTable, ZoneOwner};
 
@@ -52,10 +52,13 @@ pub(crate) fn advance(old: &Snapshot, compiled: &Compiled, new: &Snapshot) -> Co
 }
 
 /// `None` if nearly every flow may differ, so that it is best to start from nothing: the networks
-/// have moved to another bridge, the host is another, or a hash collision has moved an id.
+/// have moved to another bridge, the host is another, hooks have come into use or gone out of
+/// it, or a hash collision has moved an id.
 fn try_advance(old: &Snapshot, compiled: &Compiled, new: &Snapshot) -> Option<Compiled> {
     if let Some(bridge) = old.networks_bridge()
-        && (new.networks_bridge().is_some_and(|new| new != bridge) || old.host() != new.host())
+        && (new.networks_bridge().is_some_and(|new| new != bridge)
+            || old.host() != new.host()
+            || hooks::have_toggled(old, new))
     {
         return None;
     }
@@ -104,6 +107,7 @@ fn edits<'a>(
     });
     let size = units.len() + change.gone.len() + change.come.len();
     sorted_edits(tasks, size, |mut all, ((sign, scope, features), task)| {
+        let is_hooked = hooks::exist(scope.snapshot, Direction::Ingress);
         match task {
             Task::Units(units) => {
                 for unit in units {
@@ -112,6 +116,9 @@ fn edits<'a>(
                             sign,
                             all.entry(bridge).or_default(),
                             before.tables.get(bridge),
+                        )
+                        .with_ingress_hooks(
+                            is_hooked && scope.snapshot.networks_bridge() == Some(bridge),
                         );
                         features.unit_flows(unit, scope, &mut sink);
                     }
@@ -120,7 +127,8 @@ fn edits<'a>(
             Task::Guests(guests) => {
                 if let Some(bridge) = scope.snapshot.networks_bridge() {
                     let mut sink =
-                        Sink::new(sign, all.entry(bridge).or_default(), before.tables.get(bridge));
+                        Sink::new(sign, all.entry(bridge).or_default(), before.tables.get(bridge))
+                            .with_ingress_hooks(is_hooked);
                     guests.iter().for_each(|guest| Features::guest_flows(guest, &mut sink));
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use flowsnap_engine::{Family, Name, Network, Port, Prefix, Router, Snapshot, Uplink};
+use flowsnap_engine::{Family, Name, Network, Port, Prefix, Router, Snapshot, Uplink, has_guest};
 use flowsnap_flow::MacAddr;
 
 use super::{Change, Exit, Scope};
@@ -124,9 +124,13 @@ impl<'a> Scope<'a> {
         self.outpost(uplink, uplink.host(), uplink.ips())
     }
 
-    pub(crate) fn public_outpost(self, port: &Name) -> Option<Outpost> {
-        let PublicPort { port, public, uplink, .. } = self.public_port(port)?;
-        self.outpost(uplink, port.host(), &[public])
+    /// One for each other host that may have the guest.
+    pub(crate) fn public_outposts(self, name: &Name) -> impl Iterator<Item = Outpost> + use<'a> {
+        let away = self.public_port(name).filter(|it| !has_guest(self.snapshot, name, it.port));
+        away.into_iter().flat_map(move |PublicPort { port, public, uplink, .. }| {
+            let hosts = [port.host(), port.moving_to()].into_iter();
+            hosts.filter_map(move |host| self.outpost(uplink, host, &[public]))
+        })
     }
 }
 
@@ -137,8 +141,7 @@ impl Change<'_> {
             |(sign, scope)| {
                 let uplinks =
                     self.routers.iter().filter_map(move |name| scope.uplink_outpost(name));
-                let public =
-                    self.public_ports.iter().filter_map(move |it| scope.public_outpost(it));
+                let public = self.public_ports.iter().flat_map(move |it| scope.public_outposts(it));
                 uplinks.chain(public).map(move |outpost| (sign, outpost))
             },
         )

@@ -7,6 +7,7 @@ use super::USUAL;
 use super::matches::{DIRECTIONS, multicast};
 use crate::features::entry::NETWORK;
 use crate::features::flooding::{AUDIENCE, CHUNK};
+use crate::features::hooks::ONE_PORT;
 use crate::features::outcome::{self, ALLOW, AUDIT, having};
 use crate::features::port_security::PORT;
 use crate::features::rules::{PROFILE, RULES};
@@ -46,7 +47,11 @@ impl<'a> Ruling<'a> {
             }
         };
         let ports = match direction {
-            Direction::Ingress if multicast().matches(packet) => Self::audience(flows, packet),
+            Direction::Ingress
+                if multicast().matches(packet) && packet.get(CHUNK) != ONE_PORT.into() =>
+            {
+                Self::audience(flows, packet)
+            }
             _ => vec![port_in(packet, PORT)],
         };
         let verdict = if outcome & ALLOW != 0 { Verdict::Allow } else { Verdict::Deny };

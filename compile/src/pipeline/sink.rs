@@ -7,6 +7,7 @@ use flowsnap_xlate::aside_cookie;
 
 use super::Stage;
 use crate::Origin;
+use crate::features::hooks;
 use crate::incremental::{Edit, Edits, FlowTable, Sign, Wish};
 
 /// The actions of a flow that drops.
@@ -21,15 +22,21 @@ pub(crate) struct Sink<'a> {
     edits: &'a mut Edits,
     /// The bridge's table before the change.
     table: Option<&'a FlowTable>,
+    has_ingress_hooks: bool,
 }
 
 impl<'a> Sink<'a> {
     pub(crate) fn new(sign: Sign, edits: &'a mut Edits, table: Option<&'a FlowTable>) -> Self {
-        Self { sign, edits, table }
+        Self { sign, edits, table, has_ingress_hooks: false }
+    }
+
+    pub(super) fn with_ingress_hooks(self, has_ingress_hooks: bool) -> Self {
+        Self { has_ingress_hooks, ..self }
     }
 
     pub(crate) fn wish(&mut self, origin: Origin, flow: impl Into<Arc<Flow>>) {
-        self.edits.flows.push(Edit { sign: self.sign, wish: Wish { origin, flow: flow.into() } });
+        let flow = if self.has_ingress_hooks { hooks::divert(flow.into()) } else { flow.into() };
+        self.edits.flows.push(Edit { sign: self.sign, wish: Wish { origin, flow } });
     }
 
     /// A group or a meter. Nobody else may define one with its number.

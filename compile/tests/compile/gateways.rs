@@ -76,6 +76,7 @@ fn draw(dice: &mut Dice) -> (&'static str, String, Value) {
                 "public_ip": dice.chance(30).then(|| format!("10.3.0.{}", 2 + dice.below(12))),
                 "groups": (is_secured && dice.chance(50)).then_some(["web"]),
                 "host": host, "port_security": is_secured,
+                "moving_to": host.filter(|_| last % 3 == 0).map(|it| if it == "here" { "far" } else { "here" }),
             });
             return ("ports", format!("vm{}", dice.below(8)), port);
         }

@@ -6,6 +6,7 @@ mod controls;
 mod costs;
 mod gateways;
 mod histories;
+mod hooks;
 mod limits;
 mod sharing;
 

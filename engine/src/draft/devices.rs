@@ -31,6 +31,9 @@ impl Draft {
         for (id, neighbour) in report.neighbours {
             self.snapshot.neighbours.set(&id, neighbour);
         }
+        for (id, peer) in report.milestones {
+            self.snapshot.milestones.set(&id, peer);
+        }
         for (id, news) in report.links {
             match news {
                 Some(news) => self.reported.insert(id.clone(), news),

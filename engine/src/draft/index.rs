@@ -18,7 +18,7 @@ use crate::sharing::{MOST_SHARERS, Station, borrowed_macs};
 use crate::spec::{ObjectId, Unique};
 use crate::{
     Bridge, BridgeMode, DEFAULT_BRIDGE, Family, Kind, Load, Map, Name, Network, Object, Port, Set,
-    Snapshot,
+    Snapshot, hook_of,
 };
 
 /// The indexes that only the writer reads. They are plain maps, since nobody shares them.
@@ -167,6 +167,9 @@ impl Index {
                     direction.count(&mut self.vteps, &Family::of(vtep));
                 }
             }
+            Object::FlowSet(set) => {
+                snapshot.hooks.set(name, hook_of(set).filter(|_| direction == Move::In).cloned());
+            }
             Object::Network(network) => self.count_network(network, direction),
             Object::Port(port) => self.count_port(snapshot, name, port, direction),
             _ => {}
@@ -208,14 +211,14 @@ impl Index {
     }
 
     fn count_port(&mut self, snapshot: &mut Snapshot, name: &Name, port: &Port, direction: Move) {
-        let remote_host = port.host().filter(|_| !snapshot.is_local(port));
-        if remote_host.is_none() && port.device_type() == "vxlan" {
+        let is_local = snapshot.is_local(port);
+        if is_local && port.device_type() == "vxlan" {
             match direction {
                 Move::In => self.tunnels.insert(name.clone()),
                 Move::Out => self.tunnels.remove(name),
             };
         }
-        if remote_host.is_none() && bfd::check_values(name, port, None).is_err() {
+        if is_local && bfd::check_values(name, port, None).is_err() {
             match direction {
                 Move::In => snapshot.odd_bfd.insert(name.clone()),
                 Move::Out => snapshot.odd_bfd.remove(name),
@@ -228,9 +231,11 @@ impl Index {
             }
         }
         let tally = self.tallies.entry(network.clone()).or_default();
-        if let Some(host) = remote_host {
+        let hosts = port.host().into_iter().chain(port.moving_to());
+        for host in hosts.filter(|host| Some(*host) != snapshot.host()) {
             direction.count(&mut tally.remote_hosts, host);
-        } else {
+        }
+        if is_local {
             direction.step(&mut tally.local_ports);
             direction.count(&mut tally.group_lists, &port.groups);
         }

@@ -270,6 +270,9 @@ impl Draft {
             }
             match kind {
                 Kind::Network => networks.push(name.clone()),
+                Kind::FlowSet if self.snapshot.hooks.contains_key(name) => {
+                    networks.extend(self.snapshot.loads.keys().cloned());
+                }
                 Kind::Port => {
                     networks
                         .extend(self.snapshot.ports().get(name).and_then(|p| p.network.clone()));

@@ -7,6 +7,7 @@ mod documents;
 mod flow_sets;
 mod gateways;
 mod histories;
+mod hooks;
 mod labels;
 mod mirrors;
 mod port_names;

@@ -47,6 +47,19 @@ fn rule_refused(keys: &str, key: &str, words: &str) {
 }
 
 #[test]
+fn a_move_needs_two_hosts_that_its_network_reaches() {
+    guest_refused("moving_to = 'far'", "moving_to", "needs a `host`");
+    guest_refused("host = 'far', moving_to = 'far'", "moving_to", "on host `far` already");
+    guest_refused("host = 'far', moving_to = 'nowhere'", "moving_to", "`nowhere`");
+    guest_refused("host = 'far', moving_to = 'bare'", "moving_to", "`bare` has no `vtep`");
+    refused("ports.z = { bridge = 'ex', moving_to = 'far' }", "ports.z.moving_to", "on a network");
+    let alone = "networks.alone = {}
+        ports.z = { network = 'alone', mac = '02:00:00:00:00:02', host = 'far', moving_to = 'bare' }";
+    let error = validated(&format!("{VALID}{alone}")).unwrap_err();
+    assert!(error.to_string().contains("`alone` stays on one host"), "{error}");
+}
+
+#[test]
 fn unknown_keys_and_wrong_values() {
     refused("netwroks.z = {}", "netwroks", "did you mean `networks`?");
     refused("format = 2", "format", "reads format 1");

@@ -64,11 +64,15 @@ impl Fleet {
             config.put(&home, udp_port.into_iter().fold(added, Host::with_vxlan_port));
         }
         for (name, port) in original.ports().iter().filter(|(_, port)| port.network().is_some()) {
+            // A guest that is moving is judged where it has been.
+            let settled = || Port::clone(port).without_moving_to();
             if port.host().is_none() {
                 config.put(name, Port::clone(port).with_host(&home));
             } else if name.len() > MAX_DEVICE_NAME && is_bare(port) {
                 // How a remote port is plugged is its own host's business.
-                config.put(name, Port::clone(port).with_iface_id(name.as_str()));
+                config.put(name, settled().with_iface_id(name.as_str()));
+            } else if port.moving_to().is_some() {
+                config.put(name, settled());
             }
         }
         for (name, router) in original.routers().iter() {

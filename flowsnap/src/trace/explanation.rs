@@ -184,6 +184,7 @@ impl Explanation<'_> {
                 self.denial().unwrap_or_else(|| "the network has no other member".to_owned())
             }
             (_, Origin::Station { .. }) => format!("{origin} cannot be reached from this host"),
+            (Some(_), Origin::FlowSet(hook)) => format!("the hook {hook} drops it"),
             (Some(_), _) => origin.to_string(),
             (None, _) => format!(
                 "{} ({origin})",

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use bytes::BufMut;
 use flowsnap_compile::{CONTROLLER_ID, Question};
-use flowsnap_flow::{Field, Key, Match, OfPort};
+use flowsnap_flow::{Action, Field, Key, Match, OfPort};
 use flowsnap_responder::{Asked, Outgoing, Stale};
 
 use super::encode::put_action;
@@ -143,7 +143,14 @@ pub(super) fn packet_out(Outgoing { frame, actions }: &Outgoing) -> Option<Vec<u
     out.put_u32(no_buffer);
     out.put_u16(encoded.len().try_into().ok()?);
     out.put_zeros(2);
-    put_match(&mut out, &Match::new().with(Field::InPort, OfPort::CONTROLLER)).ok()?;
+    // After a `ct`, the switch loses a frame whose ingress port was only set by an action.
+    let in_port = match actions.first() {
+        Some(Action::SetField(set)) if set.field() == Field::InPort => {
+            OfPort::new(set.value() as u16)
+        }
+        _ => OfPort::CONTROLLER,
+    };
+    put_match(&mut out, &Match::new().with(Field::InPort, in_port)).ok()?;
     out.put_slice(&encoded);
     out.put_slice(frame);
     out.set_length(start);

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use flowsnap_compile::{Compile, Directory, FirstFlow, FlowTable, Program, ZoneOwner, definitions};
-use flowsnap_engine::{Map, Name, Neighbour, NeighbourId, ObjectId, PortCause};
+use flowsnap_engine::{Map, MilestoneId, Name, Neighbour, NeighbourId, ObjectId, PortCause};
 use flowsnap_flow::{OfPort, TableId};
 use flowsnap_responder::announce;
 
@@ -98,6 +98,12 @@ pub(super) fn guests_in(dump: &Dump) -> Vec<FirstFlow> {
 pub(super) fn neighbours_in(dump: &Dump, program: &Program) -> Vec<(NeighbourId, Neighbour)> {
     let entries = dump.entries().filter(|entry| entry.class.table == Directory::NEIGHBOURS);
     entries.filter_map(|entry| program.directory().neighbour_in(&entry.flow()?)).collect()
+}
+
+/// How far a networks' bridge has flows for the moves of `program` to have come.
+pub(super) fn milestones_in(dump: &Dump, program: &Program) -> Vec<(MilestoneId, Name)> {
+    let entries = dump.entries().filter(|entry| entry.class.table == Directory::HANDOVERS);
+    entries.filter_map(|entry| program.directory().milestone_in(&entry.flow()?)).collect()
 }
 
 impl Bridge {
@@ -205,6 +211,14 @@ impl Bridge {
     pub(super) fn surveyed_neighbours(&self, program: &Program) -> Vec<(NeighbourId, Neighbour)> {
         match &self.knowledge {
             Knowledge::Surveyed(survey) => neighbours_in(&survey.dump, program),
+            Knowledge::Doubt | Knowledge::Confirmed => Vec::new(),
+        }
+    }
+
+    /// How far moves have come in those flows.
+    pub(super) fn surveyed_milestones(&self, program: &Program) -> Vec<(MilestoneId, Name)> {
+        match &self.knowledge {
+            Knowledge::Surveyed(survey) => milestones_in(&survey.dump, program),
             Knowledge::Doubt | Knowledge::Confirmed => Vec::new(),
         }
     }

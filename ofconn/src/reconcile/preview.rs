@@ -7,7 +7,7 @@ use flowsnap_compile::FlowTable;
 use flowsnap_engine::{Device, DeviceId, LinkState, Name};
 use flowsnap_flow::OfPort;
 
-use super::bridge::{guests_in, neighbours_in, table_of};
+use super::bridge::{guests_in, milestones_in, neighbours_in, table_of};
 use super::changes::Changes;
 use super::channel::{Channel, Survey};
 use super::database::Database;
@@ -53,6 +53,8 @@ pub(crate) async fn preview(context: &Context, mut feed: Feed) -> Result<Plan, E
     if let Some(survey) = wiring.networks_bridge().and_then(|(name, _)| surveys.get(name)) {
         let known = neighbours_in(&survey.dump, &feed.newest());
         known.into_iter().for_each(|(id, neighbour)| report.set_neighbour(id, Some(neighbour)));
+        let passed = milestones_in(&survey.dump, &feed.newest());
+        passed.into_iter().for_each(|(id, peer)| report.set_milestone(id, Some(peer)));
     }
     feed.send(report);
     if reporter.shortage == Some(Shortage::Retiring) {

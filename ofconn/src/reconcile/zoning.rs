@@ -57,6 +57,7 @@ impl Reconciler {
             zone_record::read(&mut self.reporter.zones, found, options, &database.replica)?;
             self.reporter.callers.read(Some(record));
             self.answering.inherit(bridge.surveyed_neighbours(&self.feed.newest()));
+            self.answering.inherit_moves(bridge.surveyed_milestones(&self.feed.newest()));
             self.zones_read_from = Some(uuid);
         }
         Ok(())

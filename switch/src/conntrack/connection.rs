@@ -1,9 +1,11 @@
 //! One connection, and how packets move it along.
 
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use flowsnap_engine::Helper;
+use flowsnap_engine::{Family, Helper};
 use flowsnap_flow::NatKind;
+use flowsnap_flow::protocol::ip_proto;
 
 use super::tcp::Tcp;
 use super::tuple::{Role, Tuple};
@@ -80,6 +82,28 @@ impl Connection {
             self.last_seen = now;
         }
         progress
+    }
+
+    /// What another host needs to go on with it, if it is TCP or UDP and has not closed.
+    pub(super) fn if_open(&self, now: Duration) -> Option<flowsnap_compile::Connection> {
+        let ends = |tuple: &Tuple| {
+            let address = |bits: u128| match tuple.family {
+                Family::Ipv4 => IpAddr::from((bits as u32).to_be_bytes()),
+                Family::Ipv6 => IpAddr::from(bits.to_be_bytes()),
+            };
+            [0, 1].map(|end| SocketAddr::new(address(tuple.addresses[end]), tuple.ports[end]))
+        };
+        let is_open = match &self.state {
+            State::Tcp(tcp) => !tcp.has_closed(),
+            State::Unanswered | State::Answered => self.forward.protocol == ip_proto::UDP,
+        };
+        (is_open && !self.has_expired(now)).then(|| flowsnap_compile::Connection {
+            protocol: self.forward.protocol,
+            original: ends(&self.forward),
+            reply: ends(&self.reverse),
+            mark: self.mark,
+            label: self.label,
+        })
     }
 
     pub(super) fn has_expired(&self, now: Duration) -> bool {

@@ -118,6 +118,15 @@ impl Conntrack {
         lock(self.zone(zone)).limit = limit;
     }
 
+    /// A zone's TCP and UDP connections that have not closed.
+    pub(super) fn open_connections(
+        &self,
+        zone: u16,
+        now: Duration,
+    ) -> Vec<flowsnap_compile::Connection> {
+        lock(self.zone(zone)).connections().filter_map(|it| it.if_open(now)).collect()
+    }
+
     pub(super) fn expire(&self, now: Duration) {
         (0..SHARES).for_each(|share| self.clean(share, now));
     }

@@ -144,6 +144,10 @@ impl Tcp {
         self.idle_limit
     }
 
+    pub(super) fn has_closed(&self) -> bool {
+        self.ends.iter().all(|end| end.phase >= Phase::Closing)
+    }
+
     pub(super) fn follow(&mut self, segment: &Segment, is_reply: bool) -> Progress {
         let [opener, other] = &mut self.ends;
         let (sender, receiver) = if is_reply { (other, opener) } else { (opener, other) };

@@ -95,6 +95,10 @@ impl Zone {
         }
     }
 
+    pub(super) fn connections(&self) -> impl Iterator<Item = &Connection> {
+        self.connections.iter()
+    }
+
     pub(super) fn expire(&mut self, now: Duration) {
         for gone in self.connections.extract_if(|connection| connection.has_expired(now)) {
             self.replies.remove(&gone.reverse);

@@ -121,6 +121,9 @@ impl Apply {
         if target.ovs.is_some() && needs_listener(switch.snapshot().config()) {
             output.warn(&unheard());
         }
+        if target.ovs.is_some() && has_a_move(&switch.snapshot()) {
+            output.warn(&unattended());
+        }
         if output.wants_json() {
             output.json(&self.summary(&switch, &claims, start.elapsed()))
         } else {
@@ -225,6 +228,16 @@ fn unheard() -> Diagnostic {
 fn unanswered() -> Diagnostic {
     Diagnostic::from("a gateway needs a flowsnap that keeps running".to_owned())
         .note("without one, guests get no leases or ICMP errors, and no new next hop is resolved")
+        .help("run `flowsnap serve`, and apply the file with --socket")
+}
+
+fn has_a_move(snapshot: &flowsnap::Snapshot) -> bool {
+    snapshot.ports().values().any(|port| port.moving_to().is_some() && snapshot.is_local(port))
+}
+
+fn unattended() -> Diagnostic {
+    Diagnostic::from("a move needs a flowsnap that keeps running on both its hosts".to_owned())
+        .note("without one, traffic follows the guest only when its `host` is changed")
         .help("run `flowsnap serve`, and apply the file with --socket")
 }
 

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
-use flowsnap_testkit::{DEADLINE, Etcd, Namespace, Service, Switch, workload};
+use flowsnap_testkit::{DEADLINE, Etcd, Migrant, Namespace, Service, Switch, workload};
 use serde_json::json;
 
 use super::{admitting, apply, status_at, three_hosts};
@@ -132,4 +132,40 @@ fn traffic_follows_rules_and_moves_and_goes_on_without_etcd() {
     machines.iter().for_each(|machine| machine.daemon.process().resume());
     machines.iter().for_each(|machine| drop(status_at(&machine.daemon, revision)));
     in_a_ring(&guests, 80);
+}
+
+#[test]
+#[ignore = "needs etcd, Open vSwitch and root: run scripts/test"]
+fn a_guest_migrates_with_its_connection_to_a_host_that_lacked_its_network() {
+    let etcd = Etcd::start();
+    let machines = Machine::three(&etcd);
+    let (hosts, server) = ([&machines[0].namespace, &machines[2].namespace], machines[1].boot(2));
+    let address = format!("{}/16", workload::ipv4(1));
+    let guest = Migrant::boot(hosts, "vm1", &workload::mac(1), &[&address]);
+    let mut config = three_hosts();
+    config["bridges"] = json!({ "br-int": { "datapath": "netdev" } });
+    config["ports"].as_object_mut().unwrap().remove("vm3");
+    apply(&etcd, &config, "--wait").text();
+    let listener = &server.listeners[0];
+    let connect = || TcpStream::connect_timeout(&listener.local_addr().unwrap(), DEADLINE);
+    let (mut client, (mut server, _)) =
+        (guest.namespace.enter(connect).unwrap(), listener.accept().unwrap());
+    client.set_read_timeout(Some(DEADLINE)).unwrap();
+    let mut server_speaks = || {
+        server.write_all(&[1]).unwrap();
+        client.read_exact(&mut [0]).unwrap();
+    };
+
+    for (to, host) in [(1, "h3"), (0, "h1")] {
+        config["ports"]["vm1"]["moving_to"] = host.into();
+        apply(&etcd, &config, "--wait").text();
+        machines[2 * to].daemon.get("/v1/ports/vm1?wait=active");
+        guest.move_to(to);
+        guest.announce();
+        server_speaks();
+        config["ports"]["vm1"]["host"] = config["ports"]["vm1"]["moving_to"].take();
+        apply(&etcd, &config, "--wait").text();
+        server_speaks();
+        assert!(!machines[2 - 2 * to].switch.vsctl("list-ports br-int").contains("vm1"));
+    }
 }

@@ -143,14 +143,17 @@ pub(crate) fn on_sending(guest: &Guest<'_>) -> Option<Action> {
     limits.egress_kbps().or(limits.egress_pps()).map(|_| SENDING.run())
 }
 
-/// The actions that deliver to a limited port that has no firewall. A meter's drop ends all that
-/// follows, so where the frame `is_shared` with other ports, the meter gets a copy.
-pub(crate) fn deliver(number: OfPort, is_shared: bool) -> Vec<Action> {
-    if is_shared {
-        let metered = [Action::Meter(Purpose::IngressBits.meter(number)), Action::output(number)];
-        return vec![Action::Clone(metered.into())];
-    }
-    vec![Action::set(PORT, number), DELIVERY.run()]
+/// The actions that deliver to a limited port that has no firewall.
+pub(crate) fn deliver(number: OfPort) -> [Action; 2] {
+    [Action::set(PORT, number), DELIVERY.run()]
+}
+
+/// The action that meters a copy of a frame that other ports get too, and then runs `delivery` on it.
+/// A meter's drop ends all that follows, and the switch makes a true copy only for a meter that
+/// stands in the `clone` itself.
+pub(crate) fn deliver_shared(number: OfPort, delivery: Vec<Action>) -> Action {
+    let meter = Action::Meter(Purpose::IngressBits.meter(number));
+    Action::Clone([meter].into_iter().chain(delivery).collect())
 }
 
 /// The port that this meter of the networks' bridge limits.

@@ -89,8 +89,10 @@ impl Feature for NextHops {
 
     fn advance(&mut self, before: &Self, change: &Change<'_>, stale: &mut Vec<Unit>) -> Option<()> {
         for (sign, guest) in change.guests() {
-            if let (Some(router), Exit::Tunnel(tunnel)) = (guest.role.router, guest.exit) {
-                self.hosts.count(sign, router, tunnel.vtep);
+            for exit in guest.exits() {
+                if let (Some(router), Exit::Tunnel(tunnel)) = (guest.role.router, exit) {
+                    self.hosts.count(sign, router, tunnel.vtep);
+                }
             }
         }
         for (sign, scope) in [(Sign::Plus, change.after), (Sign::Minus, change.before)] {
@@ -114,7 +116,9 @@ impl Feature for NextHops {
             &Unit::Network(id) => return network(sink, scope, scope.leg(scope.network(id)?.0)?),
             &Unit::Hosts(router) => return self.hosts(sink, scope, router),
             Unit::Uplink(router) => (Origin::router(router), scope.uplink_outpost(router)?),
-            Unit::PublicAddress(port) => (Origin::Port(port.clone()), scope.public_outpost(port)?),
+            Unit::PublicAddress(port) => {
+                (Origin::Port(port.clone()), scope.public_outposts(port).next()?)
+            }
         };
         addresses.into_iter().for_each(|address| know(sink, &origin, network, address, mac));
         Some(())

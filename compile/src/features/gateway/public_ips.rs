@@ -3,9 +3,9 @@
 //! Inside its router a public address is just another way to the port, so the router's own guests
 //! reach it without leaving.
 
-use flowsnap_engine::{DeviceId, Direction, Family, Name};
+use flowsnap_engine::{DeviceId, Direction, Family, Name, has_guest};
 use flowsnap_flow::protocol::ct_state::{RELATED, REPLY};
-use flowsnap_flow::{Field, Match, NatKind};
+use flowsnap_flow::{Action, Field, Match, NatKind};
 
 use super::addresses::answer_for;
 use super::next_hops::{ASKED, ask_as, know};
@@ -72,21 +72,20 @@ impl Feature for PublicIps {
 
         let Seat { zone, .. } = Seat::of(&DeviceId::Port(name.clone()), scope.snapshot)?;
         let (outside, mac) = (router.way_out()?.1.id, outside_mac(public));
-        answer_for(sink, &origin, outside, public, mac);
-        know(sink, &origin, outside, public, mac);
-        let mut add = |stage, priority, packets, actions: &[_]| {
+        // Of the two hosts of a move, only one may speak for the address.
+        if has_guest(scope.snapshot, name, port) {
+            answer_for(sink, &origin, outside, public, mac);
+            know(sink, &origin, outside, public, mac);
+            let frames = on_network(outside).with(Field::EthDst, mac);
+            sink.flow(DESTINATION, USUAL + 1, origin.clone(), frames, come_in(router.id));
+            let unknown = in_router(from(public)).and(&on_network(outside));
+            sink.flow(NEIGHBOUR, ASKED + 2, origin.clone(), unknown, ask_as(mac, public));
+        }
+        let mut add = |stage, priority, packets, actions: &[Action]| {
             sink.flow(stage, priority, origin.clone(), packets, actions);
         };
-        add(
-            DESTINATION,
-            USUAL + 1,
-            on_network(outside).with(Field::EthDst, mac),
-            &come_in(router.id),
-        );
         add(INBOUND, 50, in_router(to(public)), &route_and_forward());
         add(OUTBOUND, 20, in_router(from(public)), &go_out(outside, mac));
-        let unknown = in_router(from(public)).and(&on_network(outside));
-        add(NEIGHBOUR, ASKED + 2, unknown, &ask_as(mac, public));
 
         let translate = |direction: Direction, kind, address| {
             let ct = record_with(direction, nat(kind, address, None), PUBLIC);

@@ -53,7 +53,7 @@ pub(super) const PUBLIC: u32 = 1 << 5;
 /// It comes from a balancer's address, to the guest that is both client and backend.
 pub(super) const HAIRPIN: u32 = 1 << 6;
 /// It is with a service, and has the address that stands for the port there.
-pub(super) const CALLING: u32 = 1 << 7;
+pub(crate) const CALLING: u32 = 1 << 7;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Translation;
@@ -188,7 +188,7 @@ fn forget(sink: &mut Sink<'_>, family: Family) {
     sink.fixed(FORGET, 30, fact, later_fragments(ip(family)), DROP);
 }
 
-pub(super) fn nat(kind: NatKind, address: IpAddr, port: Option<u16>) -> Nat {
+pub(crate) fn nat(kind: NatKind, address: IpAddr, port: Option<u16>) -> Nat {
     let mut nat = Nat::default();
     (nat.kind, nat.addresses, nat.ports) =
         (kind, Some((address, address)), port.map(|it| (it, it)));

@@ -2,6 +2,7 @@
 
 mod action_set;
 mod flows;
+pub(crate) mod hook;
 mod index;
 pub(crate) mod names;
 pub(crate) mod needs;
@@ -14,17 +15,20 @@ use names::{Line, Lines, Named, PortNames};
 use serde_json::{Value, json};
 
 use self::flows::Flows;
+use self::hook::Hook;
 pub(crate) use self::index::FlowIndex;
 pub(crate) use self::together::{later_flows, rival_sets};
-use crate::document::forms::{device_name, text};
+use crate::document::forms::{device_name, keyword, text};
 use crate::document::keys::{custom, keys};
 use crate::document::{Node, Reader, values};
 use crate::draft::{Candidate, Edited};
 use crate::error::{Result, refuse};
+use crate::spec::check::first_given;
 use crate::spec::{Hosts, Reference, Spec, Unique};
-use crate::{BridgeMode, ConfigError, Kind, Name, SetChange, Settings, Snapshot};
+use crate::{BridgeMode, ConfigError, Direction, Kind, Name, SetChange, Settings, Snapshot};
 
-/// A user's own flows, for a bridge in mode `flows`.
+/// A user's own flows, for a bridge in mode `flows`, or as a [hook](Self::for_hook) in the networks'
+/// pipeline.
 ///
 /// ```
 /// # use flowsnap_engine as flowsnap;
@@ -36,7 +40,9 @@ use crate::{BridgeMode, ConfigError, Kind, Name, SetChange, Settings, Snapshot};
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FlowSet {
+    /// Empty for a hook.
     bridge: Name,
+    hook: Option<Arc<Hook>>,
     flows: Flows,
     groups: Vec<Group>,
     meters: Vec<Meter>,
@@ -49,6 +55,7 @@ impl FlowSet {
     pub fn new(bridge: impl Into<Name>, flows: impl IntoIterator<Item = Flow>) -> Self {
         let mut set = Self {
             bridge: bridge.into(),
+            hook: None,
             flows: Flows::default(),
             groups: Vec::new(),
             meters: Vec::new(),
@@ -57,6 +64,28 @@ impl FlowSet {
         };
         set.flows.extend(flows);
         set
+    }
+
+    /// A hook, which sees what guests send or what they get. `flows` has one flow a line.
+    ///
+    /// ```
+    /// # use flowsnap_engine as flowsnap;
+    /// use flowsnap::{Direction, FlowSet};
+    ///
+    /// let no_mail = FlowSet::for_hook(Direction::Egress, "in_port=vm7,tcp,tp_dst=25,actions=drop")?;
+    /// assert_eq!(no_mail.hook(), Some(Direction::Egress));
+    /// # Ok::<(), flowsnap::ConfigError>(())
+    /// ```
+    pub fn for_hook(direction: Direction, flows: &str) -> Result<Self, ConfigError> {
+        let mut hook = Hook::new(direction);
+        hook.read(flows)
+            .map_err(|(line, error)| error.in_item(flows[line].trim()).in_key("flows"))?;
+        Ok(Self { hook: Some(Arc::new(hook)), ..Self::new("", []) })
+    }
+
+    /// The direction of the packets that it sees, if it is a hook.
+    pub fn hook(&self) -> Option<Direction> {
+        self.hook.as_ref().map(|hook| hook.direction)
     }
 
     /// Adds OpenFlow groups, which any flow set of the bridge may use.
@@ -77,12 +106,12 @@ impl FlowSet {
         self
     }
 
-    /// The bridge that gets the flows.
+    /// The bridge that gets the flows. For a hook the name is empty.
     pub fn bridge(&self) -> &Name {
         &self.bridge
     }
 
-    /// The flows, sorted, each once.
+    /// The flows for that bridge, sorted, each once. A hook has none.
     pub fn flows(&self) -> &[Arc<Flow>] {
         self.flows.list()
     }
@@ -99,6 +128,13 @@ impl FlowSet {
 
     /// A line that names a port would bring its flow back when the set is read again.
     pub(crate) fn check_editable(&self) -> Result<()> {
+        if self.hook.is_some() {
+            return refuse(
+                "flows",
+                "a hook's flows cannot be edited one by one",
+                "put the whole set",
+            );
+        }
         if self.named.flows == Lines::default() {
             return Ok(());
         }
@@ -107,6 +143,27 @@ impl FlowSet {
             "its flows call ports by name, so they cannot be edited one by one",
             "put the whole set, or keep the flows that change in a set that uses numbers",
         )
+    }
+
+    fn check_place(&self) -> Result<()> {
+        let Some(hook) = &self.hook else {
+            let mend = "add `bridge`, or `hook` for flows inside the networks' pipeline";
+            return match self.bridge.is_empty() {
+                true => refuse("bridge", "`bridge` is missing", mend),
+                false => Ok(()),
+            };
+        };
+        let given = [
+            ("bridge", !self.bridge.is_empty()),
+            ("groups", !self.groups.is_empty()),
+            ("meters", !self.meters.is_empty()),
+        ];
+        match first_given(given) {
+            Some(key) => {
+                refuse(key, format!("a hook cannot have `{key}`"), "remove one of the two")
+            }
+            None => hook.check(),
+        }
     }
 
     pub(crate) fn put_flow(&mut self, flow: &Arc<Flow>) {
@@ -165,7 +222,9 @@ pub fn has_flow(set: &FlowSet, flow: &Arc<Flow>) -> bool {
 
 keys! {
     FlowSet with labels = FlowSet::new("", []) => {
-        bridge: "bridge" since 1, device_name(), "A bridge in mode `flows`.".required();
+        bridge: "bridge" since 1, device_name(), "A bridge in mode `flows`.";
+        hook: "hook" since 2, custom(keyword::<Direction>(), read_hook, write_hook),
+            "In place of `bridge`: the flows see what guests send, or what they get.";
         flows: "flows" since 1, custom(lines(), read_flows, write_flows),
             "Flows in ovs-ofctl's syntax: a list, or a text with one a line.".always_written();
         named: "file" since 1, custom(text(), read_file, |_, _| None),
@@ -183,7 +242,19 @@ fn lines() -> Value {
     json!({ "type": ["array", "string"], "items": { "type": "string" } })
 }
 
+fn read_hook(set: &mut FlowSet, node: &Node, _: &mut Reader) -> Result<()> {
+    set.hook = Some(Arc::new(Hook::new(values::keyword(node)?)));
+    Ok(())
+}
+
+fn write_hook(set: &FlowSet, _: &str) -> Option<Value> {
+    Some(set.hook()?.to_string().into())
+}
+
 fn read_flows(set: &mut FlowSet, node: &Node, reader: &mut Reader) -> Result<()> {
+    if let Some(hook) = set.hook.as_mut().map(Arc::make_mut) {
+        return values::texts(node, |text| hook.read(text).map_err(|(_, error)| error)).map(drop);
+    }
     let flows = read_lines(set, node, reader)?;
     set.flows.extend(flows);
     Ok(())
@@ -203,7 +274,11 @@ fn read_lines<T: Line>(set: &mut FlowSet, node: &Node, reader: &Reader) -> Resul
 }
 
 fn write_flows(set: &FlowSet, _: &str) -> Option<Value> {
-    Some(set.named.flows.write(set.flows().iter()).into()).filter(|it| *it != json!([]))
+    let lines = match &set.hook {
+        Some(hook) => hook.flows.iter().map(|flow| flow.text.clone()).collect(),
+        None => set.named.flows.write(set.flows().iter()),
+    };
+    Some(lines.into()).filter(|it| *it != json!([]))
 }
 
 fn write_groups(set: &FlowSet, _: &str) -> Option<Value> {
@@ -227,11 +302,15 @@ fn explain(error: &ParseError, noun: &str) -> ConfigError {
 
 fn read_file(set: &mut FlowSet, node: &Node, reader: &mut Reader) -> Result<()> {
     let file = reader.file(node)?;
-    let ports = PortNames::new(reader, &set.bridge);
-    let flows = ports
-        .read(&file.text, Arc::make_mut(&mut set.named))
-        .map_err(|error| file.blame(error.span(), ports.explain::<Flow>(&error)))?;
-    set.flows.extend(flows);
+    if let Some(hook) = set.hook.as_mut().map(Arc::make_mut) {
+        hook.read(&file.text).map_err(|(line, error)| file.blame(line, error))?;
+    } else {
+        let ports = PortNames::new(reader, &set.bridge);
+        let flows = ports
+            .read(&file.text, Arc::make_mut(&mut set.named))
+            .map_err(|error| file.blame(error.span(), ports.explain::<Flow>(&error)))?;
+        set.flows.extend(flows);
+    }
     reader.keep(file);
     Ok(())
 }
@@ -246,6 +325,7 @@ impl Spec for FlowSet {
     const HOSTS: Hosts = Hosts::All;
 
     fn check(&self, _: &str) -> Result<()> {
+        self.check_place()?;
         // A program can build what no text says, and a store could not read that back.
         for group in &self.groups {
             group
@@ -271,8 +351,13 @@ impl Spec for FlowSet {
     }
 
     fn references(&self) -> Vec<Reference<'_>> {
-        let ports = self.named.ports.keys().map(|port| Reference::key("flows", Kind::Port, port));
-        [Reference::key("bridge", Kind::Bridge, &self.bridge)].into_iter().chain(ports).collect()
+        let ports = self.named.ports.keys().chain(self.hook.iter().flat_map(|hook| &hook.ports));
+        let bridge =
+            self.hook.is_none().then(|| Reference::key("bridge", Kind::Bridge, &self.bridge));
+        bridge
+            .into_iter()
+            .chain(ports.map(|port| Reference::key("flows", Kind::Port, port)))
+            .collect()
     }
 
     fn format_of_values(&self) -> u32 {
@@ -285,6 +370,9 @@ impl Spec for FlowSet {
     }
 
     fn check_fit(&self, _: &Name, candidate: &Candidate) -> Result<()> {
+        if let Some(hook) = &self.hook {
+            return hook.check_fit(candidate);
+        }
         let name = self.bridge();
         match candidate.snapshot.bridges.get(name) {
             Some(bridge) if bridge.mode() != BridgeMode::Flows => refuse(
@@ -301,6 +389,7 @@ impl Spec for FlowSet {
     }
 
     fn check_together(candidate: &Candidate, edits: &[Edited]) -> Result<()> {
+        hook::check_count(candidate, edits)?;
         together::check(candidate, edits)
     }
 }

@@ -53,6 +53,7 @@ fn on_network(port: &Port) -> Result<()> {
         unicast(ip).map_err(|error| error.in_item(ip).in_key("ips"))?;
     }
     port.hostname().map_or(Ok(()), domain_name).map_err(|error| error.in_key("hostname"))?;
+    moving(port)?;
     if !port.port_security && !port.groups.is_empty() {
         let cause = "a port without port security has no rules, so its groups would not protect it";
         return refuse("groups", cause, "remove `groups` or `port_security = false`");
@@ -76,6 +77,19 @@ fn controls(port: &Port) -> Result<()> {
     Ok(())
 }
 
+fn moving(port: &Port) -> Result<()> {
+    match (port.host(), port.moving_to()) {
+        (None, Some(_)) => {
+            refuse("moving_to", "a port that moves needs a `host`", "name the host that it is on")
+        }
+        (Some(host), Some(target)) if host == target => {
+            let cause = format!("the port is on host `{host}` already");
+            refuse("moving_to", cause, "remove `moving_to`, which ends the move")
+        }
+        _ => Ok(()),
+    }
+}
+
 fn station(key: &str, mac: MacAddr) -> Result<()> {
     if mac.is_multicast() || mac == MacAddr::ZERO {
         let cause = format!("{mac} is not a unicast MAC address");
@@ -95,6 +109,7 @@ fn plain(port: &Port) -> Result<()> {
         ("log_denied", port.log_denied),
         ("hostname", port.hostname.is_some()),
         ("public_ip", port.public_ip.is_some()),
+        ("moving_to", port.moving_to.is_some()),
     ]);
     if let Some(key) = stray {
         let cause = format!("`{key}` is for ports on a network");

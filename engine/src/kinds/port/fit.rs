@@ -77,7 +77,28 @@ pub(super) fn check(candidate: &Candidate, name: &Name, port: &Port) -> Result<(
     } else if let (Some(network), Some(host)) = (port.network(), port.host()) {
         candidate.check_reachable(network, host)?;
     }
+    check_move(candidate, port)?;
     check_bridge(candidate, name, port)
+}
+
+/// The two hosts of a move hand the guest over on its own network.
+fn check_move(candidate: &Candidate, port: &Port) -> Result<()> {
+    let (Some(target), Some(name)) = (port.moving_to(), port.network()) else { return Ok(()) };
+    let Some(network) = candidate.snapshot.networks().get(name) else { return Ok(()) };
+    if network.vni.is_none() && network.provider().is_none() {
+        let cause = format!("network `{name}` stays on one host, so its guests cannot move");
+        return refuse("moving_to", cause, "give it a `vni` or a `provider`");
+    }
+    let lacks_vtep = |host: &&Name| {
+        candidate.snapshot.hosts().get(*host).is_some_and(|host| host.vtep().is_none())
+    };
+    match port.host().into_iter().chain([target]).find(lacks_vtep) {
+        Some(host) if network.vni.is_some() => {
+            let cause = format!("host `{host}` has no `vtep`, so `{name}` cannot reach it");
+            refuse("moving_to", cause, format!("add a `vtep` to host `{host}`"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn check_device_name(name: &str, port: &Port) -> Result<()> {

@@ -44,6 +44,7 @@ use crate::{ConfigError, Kind, Name, Prefix, Settings, Snapshot};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Port {
     pub(crate) host: Option<Name>,
+    pub(crate) moving_to: Option<Name>,
     /// `None` is `system`.
     pub(crate) device_type: Option<String>,
     pub(crate) interface: Option<Name>,
@@ -95,6 +96,7 @@ impl Port {
     pub(crate) fn unplaced() -> Self {
         Self {
             host: None,
+            moving_to: None,
             device_type: None,
             interface: None,
             iface_id: None,
@@ -192,6 +194,18 @@ impl Port {
         Self { host: Some(host.into()), ..self }
     }
 
+    /// Begins its live migration to `host`.
+    #[must_use]
+    pub fn with_moving_to(self, host: impl Into<Name>) -> Self {
+        Self { moving_to: Some(host.into()), ..self }
+    }
+
+    /// Calls its migration off, or with [`with_host`](Self::with_host), ends it.
+    #[must_use]
+    pub fn without_moving_to(self) -> Self {
+        Self { moving_to: None, ..self }
+    }
+
     /// Sets the interface type: `system`, `internal`, `patch`, `vxlan` or another that the switch
     /// knows.
     #[must_use]
@@ -253,6 +267,11 @@ impl Port {
     /// Its host; `None` is this machine.
     pub fn host(&self) -> Option<&Name> {
         self.host.as_ref()
+    }
+
+    /// The host that its guest is migrating to.
+    pub fn moving_to(&self) -> Option<&Name> {
+        self.moving_to.as_ref()
     }
 
     /// The interface type.
@@ -405,6 +424,8 @@ keys! {
             "An address on its router's uplink, mapped to its lowest IPv4 address.";
         host: "host" since 1, optional(name()),
             "The host that it is on. Absent: this machine.".read_first();
+        moving_to: "moving_to" since 2, optional(name()),
+            "The host that its guest is migrating to.";
         bridge: "bridge" since 1, optional(device_name()),
             "Makes it an ordinary port of this bridge.";
         tag: "tag" since 1, optional(number(VLANS)), "An ordinary port's access VLAN.";
@@ -497,6 +518,7 @@ impl Spec for Port {
             ("network", Kind::Network, self.network()),
             ("bridge", Kind::Bridge, self.bridge()),
             ("host", Kind::Host, self.host()),
+            ("moving_to", Kind::Host, self.moving_to().filter(|it| Some(*it) != self.host())),
         ];
         let keys =
             keys.into_iter().filter_map(|(key, kind, it)| Some(Reference::key(key, kind, it?)));

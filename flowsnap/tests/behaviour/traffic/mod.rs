@@ -2,8 +2,10 @@
 
 mod controls;
 mod gateway;
+mod hooks;
 mod leases;
 mod machine;
+mod migration;
 
 use std::net::IpAddr;
 

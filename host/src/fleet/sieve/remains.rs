@@ -42,7 +42,9 @@ impl Remains {
     }
 
     pub(in crate::fleet) fn is_on(&self, host: Option<&Name>) -> bool {
-        self.is_everywhere() || host.is_some_and(|host| self.0["host"] == host.as_str())
+        let is_named =
+            |host: &Name| ["host", "moving_to"].iter().any(|key| self.0[key] == host.as_str());
+        self.is_everywhere() || host.is_some_and(is_named)
     }
 
     pub(super) fn groups(&self) -> impl Iterator<Item = Name> {
