@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use flowsnap::flow::ParseError;
 use flowsnap::{Config, Snapshot};
 use flowsnap_engine::{load_part, read_part};
 
@@ -14,7 +13,7 @@ use crate::output::Output;
 use crate::words::some_of;
 
 /// Two million flows with their statistics. A wrong file, such as a disk image, ends here.
-const LARGEST_DUMP: u64 = 512 << 20;
+pub(crate) const LARGEST_DUMP: u64 = 512 << 20;
 /// The longest line of a file that is read as a stream, and so may be endless.
 const LONGEST_LINE: usize = 64 << 10;
 
@@ -122,16 +121,6 @@ pub(crate) fn open(path: &Path) -> Result<Box<dyn BufRead>> {
 
 pub(crate) fn unreadable(path: &Path, error: &io::Error) -> Failure {
     Failure::bad_input(format!("cannot read {}: {error}", name_of(path)))
-}
-
-/// Reads a whole dump with `parser`.
-pub(crate) fn parse<T>(
-    path: &Path,
-    parser: impl FnOnce(&str) -> Result<T, ParseError>,
-) -> Result<T> {
-    let text = read_text(path, LARGEST_DUMP)?;
-    parser(&text)
-        .map_err(|error| Failure::bad_input(Diagnostic::of_text(&error, &name_of(path), 1, &text)))
 }
 
 /// Each line of a text file as soon as it has come.

@@ -36,6 +36,7 @@ pub use features::firewall::{assume_admitted, is_in_own_zone};
 pub use features::gateway::hops::{Hop, HopKind, Itinerary, sockets};
 pub use features::gateway::sizes::mtu_of;
 pub use features::migration::{Connection, HANDOVER_TYPE, Move, Side};
+pub use features::spoofing::refused_source;
 pub use incremental::{Definitions, FlowChange, FlowTable, definitions};
 pub use limits::admit;
 pub use macs::{GATEWAY_MAC, host_mac, is_own_mac, outside_mac};

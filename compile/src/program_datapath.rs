@@ -56,7 +56,9 @@ fn advance(mut datapath: Datapath, old: &Program, new: &Program) -> Datapath {
             datapath.remove_bridge(BridgeId::of(name));
             continue;
         };
-        datapath.put_port(name, Port::new(OfPort::LOCAL, name, PortKind::Internal));
+        let own = bridge.own_port();
+        let local = Port::new(OfPort::LOCAL, name, PortKind::Internal);
+        datapath.put_port(name, local.with_vlans(vlans(own.vlan_mode(), own.tag(), own.trunks())));
         let is_networks = bridge.mode() == BridgeMode::Networks;
         let edited = datapath.put_bridge(name);
         flowsnap_xlate::allow_assumptions(edited, is_networks);
@@ -134,6 +136,10 @@ fn replace_mirrors(datapath: &mut Datapath, before: &Snapshot, after: &Snapshot)
     }
 }
 
+fn vlans(mode: Option<flowsnap_engine::VlanMode>, tag: Option<u16>, trunks: &[u16]) -> VlanMode {
+    VlanMode::named(&mode.map(|mode| mode.to_string()).unwrap_or_default(), tag, trunks)
+}
+
 fn attached<'a>(snapshot: &'a Snapshot, id: &DeviceId) -> Option<(&'a Device, OfPort)> {
     Some((snapshot.devices().get(id)?, snapshot.number(id)?))
 }
@@ -154,7 +160,7 @@ fn port(id: &DeviceId, device: &Device, number: OfPort) -> Option<Port> {
         _ => device.interface()?,
     };
     let port = Port::new(number, name.as_str(), kind)
-        .with_vlans(VlanMode::new(device.tag, device.trunks.iter().copied()))
+        .with_vlans(vlans(device.vlan_mode, device.tag, &device.trunks))
         .with_bfd(device.bfd.get("enable").is_some_and(|enable| enable == "true"));
     Some(match device.interface().filter(|&interface| interface != name) {
         Some(interface) => port.with_device(interface.as_str()),

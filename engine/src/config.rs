@@ -89,11 +89,11 @@ macro_rules! config {
             pub fn put(&mut self, name: impl Into<Name>, object: impl Into<Object>) -> Option<Object> {
                 let name = name.into();
                 let object = object.into().named(&name);
-                self.formats.add(&object);
+                self.formats.add(&name, &object);
                 let old = match object {
-                    $(Object::$type(new) => self.$field.insert(name, new).map(Object::$type),)+
+                    $(Object::$type(new) => self.$field.insert(name.clone(), new).map(Object::$type),)+
                 };
-                old.inspect(|old| self.formats.remove(old))
+                old.inspect(|old| self.formats.remove(&name, old))
             }
 
             /// Removes an object, and returns it.
@@ -102,7 +102,7 @@ macro_rules! config {
                 let old = match kind {
                     $(Kind::$type => self.$field.remove(name).map(Object::$type),)+
                 };
-                old.inspect(|old| self.formats.remove(old))
+                old.inspect(|old| self.formats.remove(name, old))
             }
 
             /// The objects on which `newer` differs. Between the configurations of two snapshots

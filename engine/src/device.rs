@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use flowsnap_flow::MacAddr;
 
 use crate::kinds::host::DEFAULT_VXLAN_PORT;
-use crate::{Name, Port, Settings, Version};
+use crate::{Name, Port, Settings, Version, VlanMode};
 
 /// The longest name of a device, in bytes.
 pub const MAX_DEVICE_NAME: usize = 15;
@@ -66,12 +66,14 @@ pub struct Device {
     pub ofport_request: Option<u16>,
     /// The interface's `mtu_request`.
     pub mtu: Option<u16>,
-    /// The interface's `mac`, for an internal port on a network.
+    /// The interface's `mac`, for an internal port.
     pub mac: Option<MacAddr>,
     /// The port's `tag`.
     pub tag: Option<u16>,
     /// The port's `trunks`, sorted.
     pub trunks: Vec<u16>,
+    /// The port's `vlan_mode`.
+    pub vlan_mode: Option<VlanMode>,
     /// The interface's `bfd`.
     pub bfd: Settings,
     /// Which life of the device this is.
@@ -101,6 +103,7 @@ impl Device {
             mac: port.mac.filter(|_| port.is_internal()),
             tag: port.tag,
             trunks: port.trunks.clone(),
+            vlan_mode: port.vlan_mode,
             bfd: port.bfd.clone(),
             incarnation: life,
         }

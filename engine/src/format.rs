@@ -9,8 +9,8 @@
 use crate::{Config, NEWEST_FORMAT, Object};
 
 /// The lowest format that can hold `object`.
-pub fn format_of(object: &Object) -> u32 {
-    object.format()
+pub fn format_of(name: &str, object: &Object) -> u32 {
+    object.format(name)
 }
 
 /// The lowest format that can hold all of `config`, in O(1).
@@ -35,12 +35,12 @@ pub(crate) const fn highest(mut formats: &[u32]) -> u32 {
 pub(crate) struct Formats([usize; NEWEST_FORMAT as usize]);
 
 impl Formats {
-    pub(crate) fn add(&mut self, object: &Object) {
-        self.0[format_of(object) as usize - 1] += 1;
+    pub(crate) fn add(&mut self, name: &str, object: &Object) {
+        self.0[format_of(name, object) as usize - 1] += 1;
     }
 
-    pub(crate) fn remove(&mut self, object: &Object) {
-        self.0[format_of(object) as usize - 1] -= 1;
+    pub(crate) fn remove(&mut self, name: &str, object: &Object) {
+        self.0[format_of(name, object) as usize - 1] -= 1;
     }
 
     fn highest(&self) -> u32 {

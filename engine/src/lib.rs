@@ -9,6 +9,7 @@
 //! structure. Validating a change, and finding what it changed, cost what it touches and not what
 //! exists.
 
+mod address_list;
 mod answer;
 mod callers;
 mod collections;

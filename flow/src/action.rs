@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::protocol::vlan;
-use crate::{Field, FieldValue, GroupId, Learn, OfPort, Subfield, TableId};
+use crate::{Field, FieldValue, GroupId, Learn, OfPort, Subfield, TableId, Traced};
 
 /// One step of what a flow does. It takes 24 bytes; what is rare or large is boxed.
 ///
@@ -102,6 +102,8 @@ pub enum Action {
         /// The bit.
         result: Subfield,
     },
+    /// An action that is read only from a dump.
+    Traced(Box<Traced>),
 }
 
 impl Action {

@@ -29,6 +29,7 @@ mod needs;
 pub mod protocol;
 mod subfield;
 mod text;
+mod traced;
 
 pub use action::{Action, Conjunction, Controller, Ct, CtZone, Nat, NatKind, SetField, Unmodelled};
 pub use field::{Field, FieldValue, Format, Header, Prerequisite};
@@ -42,4 +43,5 @@ pub use matching::{FieldMatch, Match, Term};
 pub use meter::{Band, Meter};
 pub use needs::{Definition, Need};
 pub use subfield::Subfield;
-pub use text::{ParseError, Parser, Printer};
+pub use text::{Dump, DumpPart, ParseError, Parser, Printer, dump_parts};
+pub use traced::{Effect, Traced};

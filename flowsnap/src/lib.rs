@@ -81,7 +81,7 @@ pub use flowsnap_engine::{
     AddressPair, AddressSet, Affinity, Answer, Backend, Balancer, BfdState, BfdStatus, Bridge,
     BridgeMode, Change, CommitError, Config, ConfigError, ConfigErrorKind, Dhcp, Direction,
     Endpoint, EngineStats, Expectation, Family, FlowSet, Group, Helper, Host, Kind, Limits, Link,
-    LinkState, Location, Map, Mirror, MirrorDirection, Name, Network, Object, ObjectChange, Port,
+    LinkState, Location, Map, Mirror, MirrorDirection, Name, Network, Object, ObjectChange, OwnPort, VlanMode, Port,
     PortCause, PortRange, Prefix, PrefixError, Protocol, Provider, Remote, Route, Router, Rule,
     Service, Set, SetChange, Settings, Snapshot, Subnet, Transaction, Uplink, Verdict, Version,
 };

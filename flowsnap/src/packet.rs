@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use flowsnap_flow::{Field, Key, OfPort, ParseError, Parser};
-use flowsnap_xlate::{Bridge, BridgeId, Datapath, DatapathParts, PortId};
+use flowsnap_xlate::{Bridge, BridgeId, Datapath, DatapathParts, LoadDump, PortId};
 
 use crate::Protocol;
 
@@ -43,7 +43,8 @@ impl Packet {
     ) -> Result<Self, ParseError> {
         let bridge = Cell::new(bridge);
         let number = |name: &str| {
-            let port = port_or_device_named(datapath, name)?;
+            let port =
+                port_or_device_named(datapath, name).or_else(|| datapath.port_cut_from(name))?;
             bridge.set(port.bridge);
             Some(port.number)
         };

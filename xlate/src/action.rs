@@ -59,6 +59,18 @@ pub enum DatapathAction {
     Meter(u32),
     /// Hands a copy of the packet to a controller.
     Controller(ControllerAction),
+    /// Cuts the packet to this many bytes, for the next output only.
+    Truncate(u32),
+    /// Runs some of the following actions, by the frame's length. Only traces have it.
+    #[non_exhaustive]
+    CheckLength {
+        /// The length that is compared with.
+        size: u16,
+        /// How many actions come first, for a longer frame.
+        longer: usize,
+        /// How many come after those, for any other.
+        other: usize,
+    },
 }
 
 impl DatapathAction {
@@ -76,7 +88,9 @@ impl DatapathAction {
         match self {
             Self::PopVlan | Self::CtClear | Self::Clone(_) => 4,
             Self::Output(_) | Self::PushVlan { .. } | Self::Recirculate(_) | Self::Meter(_) => 8,
+            Self::Truncate(_) => 8,
             Self::Hash { .. } => 12,
+            Self::CheckLength { .. } => 20,
             Self::Set { .. } => 32,
             Self::Controller(_) => 64,
             Self::Ct(ct) => {

@@ -46,6 +46,13 @@ pub(crate) fn actions(
                     nested => format!("clone({nested})"),
                 }
             }
+            DatapathAction::CheckLength { size, longer, other } => {
+                taken += longer + other;
+                let [longer, other] = [&rest[1..=longer], &rest[1 + longer..taken]]
+                    .map(|branch| actions(datapath, branch, ipv6, first_id));
+                format!("check_pkt_len(size={size},gt({longer}),le({other}))")
+            }
+            DatapathAction::Truncate(length) => format!("trunc({length})"),
             DatapathAction::Meter(id) => format!("meter({id})"),
             // The switch's trace has no packet to suspend, and so shows no action for a pause.
             DatapathAction::Controller(action) if action.paused => String::new(),

@@ -9,7 +9,7 @@ use crate::classifier::Classifier;
 use crate::hash_trie::HashTrie;
 use crate::port::name_key;
 use crate::select::InstalledGroup;
-use crate::{Mirrors, Port};
+use crate::{Mirrors, Port, PortCondition, Survey};
 
 /// Names a bridge. It follows from the name alone, so it is the same in every [`Datapath`].
 ///
@@ -53,6 +53,7 @@ pub struct Bridge {
     pub(crate) ports: HashTrie<Arc<Port>>,
     /// It was read from a dump, which does not list ports, so any number may be one.
     pub(crate) has_every_port: bool,
+    survey: Option<Arc<Survey>>,
 }
 
 /// A number that only this bridge has.
@@ -89,6 +90,7 @@ impl Bridge {
             groups: HashTrie::Empty,
             ports: HashTrie::Empty,
             has_every_port: false,
+            survey: None,
         }
     }
 
@@ -138,6 +140,8 @@ impl Bridge {
             mirrors: _,
             groups: _,
             ports: _,
+            // Only traces read it, and those are not cached.
+            survey: _,
         } = *self;
         (fragment_mode, [external, may_assume, has_every_port])
     }
@@ -219,6 +223,28 @@ impl Bridge {
     /// Its ports, by number.
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
         self.ports.values().map(|port| &**port)
+    }
+
+    /// What a dump or a live switch has told of it.
+    #[inline]
+    pub fn survey(&self) -> Option<&Survey> {
+        self.survey.as_deref()
+    }
+
+    /// The same, to add to.
+    pub fn survey_mut(&mut self) -> &mut Survey {
+        Arc::make_mut(self.survey.get_or_insert_default())
+    }
+
+    /// How a port is unusual, if it is.
+    #[inline]
+    pub(crate) fn condition(&self, port: OfPort) -> Option<&PortCondition> {
+        self.survey()?.ports.get(&port)
+    }
+
+    /// The name that a dump gave a table.
+    pub fn table_name(&self, table: TableId) -> Option<&str> {
+        self.survey()?.table_names.get(&table).map(String::as_str)
     }
 
     /// Whether a port with this number is taken to exist, though it is not listed.

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use flowsnap_flow::{Action, Field, OfPort, ParseError, Parser};
+use flowsnap_flow::{Action, Dump, Effect, Field, OfPort, ParseError, Parser};
 
-use crate::{BridgeId, Datapath, DatapathParts, Port, PortId, PortKind};
+use crate::{Bridge, BridgeId, Datapath, DatapathParts, Port, PortId, PortKind};
 
 /// Filling a datapath from what `ovs-ofctl` prints.
 pub trait LoadDump {
@@ -19,14 +19,24 @@ pub trait LoadDump {
 
     /// Adds the groups of a dump, as [`load_dump`](Self::load_dump) adds flows.
     fn load_group_dump(&mut self, bridge: &str, text: &str) -> Result<BridgeId, ParseError>;
+
+    /// The port of a dump whose name is what OpenFlow leaves of this longer one.
+    fn port_cut_from(&self, name: &str) -> Option<PortId>;
 }
+
+/// OpenFlow has room for so many bytes of a port's name.
+const LONGEST_NAME: usize = 15;
+
+const NO_PORTS: &str = "`NORMAL` goes by the bridge's ports, their VLANs and the MACs that it has \
+                        learned, and a dump has none of those";
 
 impl LoadDump for Datapath {
     fn load_dump(&mut self, bridge: &str, text: &str) -> Result<BridgeId, ParseError> {
-        let flows = self.parse_naming_ports(bridge, |parser| parser.dump(text))?;
+        let Dump { flows, table_names } = self.parse_naming_ports(bridge, |it| it.dump(text))?;
         let mut mentioned = BTreeSet::from([OfPort::LOCAL]);
         let loaded = self.put_bridge(bridge);
-        loaded.has_every_port = true;
+        loaded.has_every_port = !loaded.survey_mut().has_all_ports;
+        loaded.survey_mut().table_names = table_names;
         for flow in flows {
             let in_port = flow.key.matches.get(Field::InPort);
             mentioned.extend(in_port.is_exact().then_some(OfPort::new(in_port.value as u16)));
@@ -37,15 +47,24 @@ impl LoadDump for Datapath {
     }
 
     fn load_group_dump(&mut self, bridge: &str, text: &str) -> Result<BridgeId, ParseError> {
-        let groups = self.parse_naming_ports(bridge, |parser| parser.groups(text))?;
+        let survey = self.bridge(BridgeId::of(bridge)).and_then(|bridge| bridge.survey());
+        let names = survey.map(|it| it.table_names.clone()).unwrap_or_default();
+        let table = |name: &str| names.iter().find(|(_, it)| *it == name).map(|(table, _)| *table);
+        let groups =
+            self.parse_naming_ports(bridge, |parser| parser.tables(&table).groups(text))?;
         let mut mentioned = BTreeSet::new();
         let loaded = self.put_bridge(bridge);
-        loaded.has_every_port = true;
+        loaded.has_every_port = !loaded.survey_mut().has_all_ports;
         for group in groups {
             group.buckets.iter().for_each(|bucket| outputs(&bucket.actions, &mut mentioned));
             loaded.put_group(group);
         }
         Ok(self.list_ports(bridge, mentioned))
+    }
+
+    fn port_cut_from(&self, name: &str) -> Option<PortId> {
+        let port = self.port_named(name.get(..LONGEST_NAME)?)?;
+        self.bridge(port.bridge)?.survey()?.is_from_dump.then_some(port)
     }
 }
 
@@ -70,7 +89,14 @@ impl Datapath {
             })
         };
         let parsed = parse(Parser::lenient().ports(&number))?;
-        for (name, number) in named.into_inner() {
+        let named = named.into_inner();
+        let is_bare = |it: &Bridge| it.ports().next().is_none() && it.survey().is_none();
+        if self.bridge(id).is_none_or(is_bare) {
+            let survey = self.put_bridge(bridge).survey_mut();
+            survey.is_from_dump = true;
+            survey.doubt_of_normal = Some(NO_PORTS.to_owned());
+        }
+        for (name, number) in named {
             number.map(|number| self.put_port(bridge, Port::new(number, name, PortKind::System)));
         }
         Ok(parsed)
@@ -94,6 +120,11 @@ fn outputs(actions: &[Action], ports: &mut BTreeSet<OfPort>) {
     for action in actions {
         match action {
             Action::Output(port) => drop(ports.insert(*port)),
+            Action::Traced(action) => match &action.effect {
+                Effect::Truncate { port, .. } => drop(ports.insert(*port)),
+                Effect::Bundle { members, .. } => ports.extend(members),
+                _ => {}
+            },
             _ => outputs(action.nested(), ports),
         }
     }

@@ -39,6 +39,13 @@ pub trait Observer {
     /// The result depends on this part of the datapath.
     #[inline(always)]
     fn consult(&mut self, _: Subject) {}
+
+    /// Whether a packet with no length is to go both ways at `check_pkt_larger`. Otherwise it gets no
+    /// verdict there.
+    #[inline(always)]
+    fn follows_both_lengths(&self) -> bool {
+        false
+    }
 }
 
 impl Observer for () {
@@ -72,6 +79,10 @@ pub enum Event<'a> {
     Hash(GroupId),
     /// The walk ends with no verdict, for this reason.
     Unmodelled(&'a str),
+    /// Something that a reader of the result should know.
+    Note(&'static str),
+    /// What follows is for frames that are longer than this, or else for the others.
+    Branch(u16, bool),
 }
 
 /// One lookup in a flow table.

@@ -69,6 +69,17 @@ impl VlanMode {
         tag.map_or_else(|| Self::Trunk(trunks.into_iter().collect()), Self::Access)
     }
 
+    /// The same for a port with this `vlan_mode`, which is empty if it has none.
+    pub fn named(mode: &str, tag: Option<u16>, trunks: &[u16]) -> Self {
+        match (mode, tag) {
+            ("access", _) => Self::Access(tag.unwrap_or(0)),
+            ("native-tagged", Some(own @ 1..)) => Self::NativeTagged(own, trunks.into()),
+            ("native-untagged", Some(own @ 1..)) => Self::NativeUntagged(own, trunks.into()),
+            ("trunk" | "native-tagged" | "native-untagged", _) => Self::Trunk(trunks.into()),
+            _ => Self::new(tag, trunks.iter().copied()),
+        }
+    }
+
     pub(crate) fn carries(&self, vlan: u16) -> bool {
         let trunks = |trunks: &[u16]| trunks.is_empty() || trunks.contains(&vlan);
         match self {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use flowsnap_flow::protocol::ct_state;
 use flowsnap_flow::{Field, Flow, GroupId, Key, NatKind, TableId};
 
+use crate::survey::SurveyedMacs;
 use crate::{
     BridgeId, Continuation, CtAction, Datapath, DropReason, Event, Observer, PortId, Start,
     Translation, Translator, Verdict,
@@ -91,6 +92,10 @@ pub enum StepKind {
     Hash(GroupId),
     /// The walk ended with no verdict, for this reason.
     Unmodelled(String),
+    /// Something that a reader of the result should know.
+    Note(&'static str),
+    /// What follows is for frames that are longer than this, or else for the others.
+    Branch(u16, bool),
 }
 
 /// Plays connection tracking for a [`Trace`].
@@ -163,8 +168,14 @@ impl Observer for Recorder<'_> {
                 self.undecided = Some(what.to_owned());
                 StepKind::Unmodelled(what.to_owned())
             }
+            Event::Note(note) => StepKind::Note(note),
+            Event::Branch(length, is_longer) => StepKind::Branch(length, is_longer),
         };
         self.steps.push(Step { depth, kind });
+    }
+
+    fn follows_both_lengths(&self) -> bool {
+        true
     }
 }
 
@@ -218,8 +229,13 @@ impl Trace {
             };
             let mut recorder =
                 Recorder { tracking, steps: Vec::new(), forks: Vec::new(), undecided: None };
-            let translation =
-                translator.translate_with(datapath, start, &packet, &(), &mut recorder);
+            let translation = translator.translate_with(
+                datapath,
+                start,
+                &packet,
+                &SurveyedMacs(datapath),
+                &mut recorder,
+            );
             let actions = translation.actions_text(datapath, &packet, next_id);
             for (continuation, fork) in translation.continuations().iter().zip(recorder.forks) {
                 if let Some(mut fork) = fork {

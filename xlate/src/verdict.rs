@@ -61,13 +61,20 @@ pub enum DropReason {
     StackTooDeep,
     /// It gathered more than 64 KiB of actions, and later tables were not looked up.
     TooManyActions,
+    /// This port of a live bridge is set not to receive, or not to forward.
+    PortStopped(PortId),
+    /// It was to be cut short for this port, which is no device.
+    CannotTruncate(PortId),
 }
 
 impl DropReason {
     /// A phrase such as `no flow matches in table 3 of br-int`.
     pub fn describe(self, datapath: &Datapath) -> String {
         let place = |bridge, table| match datapath.bridge(bridge) {
-            Some(bridge) => format!("table {table} of {}", bridge.name()),
+            Some(bridge) => match bridge.table_name(table) {
+                Some(name) => format!("table {name} of {}", bridge.name()),
+                None => format!("table {table} of {}", bridge.name()),
+            },
             None => format!("table {table}"),
         };
         let name = |port| datapath.port_name(port);
@@ -96,6 +103,12 @@ impl DropReason {
             Self::TooManyResubmits => "translation failed: too many resubmits".into(),
             Self::StackTooDeep => "translation failed: stack too deep".into(),
             Self::TooManyActions => "translation stopped at 64 KiB of actions".into(),
+            Self::PortStopped(port) => {
+                format!("port {} is stopped, by `mod-port` or by spanning tree", name(port))
+            }
+            Self::CannotTruncate(port) => {
+                format!("only a device takes a cut packet, and port {} is none", name(port))
+            }
         }
     }
 }

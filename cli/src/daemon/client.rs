@@ -1,4 +1,4 @@
-//! Talking to a daemon, for `status`, `events` and `apply --socket`.
+//! Talking to a daemon, for `status`, `events`, `apply --socket` and `trace --socket`.
 
 use std::error::Error;
 use std::path::Path;
@@ -27,6 +27,10 @@ pub(crate) struct Client<'a> {
 impl Client<'_> {
     pub(crate) async fn get(&self, path: &str) -> Result<Value> {
         self.call(Method::GET, path, String::new(), PATIENCE).await
+    }
+
+    pub(crate) async fn post(&self, path: &str, json: String) -> Result<Value> {
+        self.call(Method::POST, path, json, PATIENCE).await
     }
 
     /// Sends a request whose `path` tells the daemon to wait for `wait` at most.

@@ -27,6 +27,8 @@ pub(crate) struct Frame<'a> {
     /// Since the Unix epoch.
     pub(crate) time: Duration,
     pub(crate) bytes: &'a [u8],
+    /// Its place in the file, from 1. Frames that are left out count too.
+    pub(crate) number: u64,
 }
 
 /// Why reading stopped before the end.
@@ -77,6 +79,9 @@ pub(crate) struct Capture<R> {
     /// Those of a pcapng file's present section.
     interfaces: Vec<Interface>,
     time: Duration,
+    frames: u64,
+    /// How many frames were of other links than Ethernet, and the last one's link type.
+    pub(crate) left_out: (u64, u16),
 }
 
 impl<R: BufRead> Capture<R> {
@@ -88,6 +93,8 @@ impl<R: BufRead> Capture<R> {
             only_interface: None,
             interfaces: Vec::new(),
             time: Duration::ZERO,
+            frames: 0,
+            left_out: (0, ETHERNET),
         };
         match capture.read_header() {
             Err(Fault::Io(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
@@ -123,7 +130,9 @@ impl<R: BufRead> Capture<R> {
             };
             if let Some((start, length)) = found {
                 let bytes = self.record.get(start..).and_then(|rest| rest.get(..length));
-                return Ok(Some(Frame { time: self.time, bytes: bytes.ok_or(TOO_SHORT)? }));
+                self.frames += 1;
+                let number = self.frames + self.left_out.0;
+                return Ok(Some(Frame { time: self.time, bytes: bytes.ok_or(TOO_SHORT)?, number }));
             }
         }
         Ok(None)
@@ -163,13 +172,14 @@ impl<R: BufRead> Capture<R> {
             PACKET | OLD_PACKET => {
                 let id = if kind == PACKET { self.u32(8)? } else { self.number(8, 2)? as u32 };
                 let ticks = u64::from(self.u32(12)?) << 32 | u64::from(self.u32(16)?);
-                self.time = self.interface(id)?.time(ticks);
+                let Some(interface) = self.interface(id)? else { return Ok(None) };
+                self.time = interface.time(ticks);
                 Ok(Some((28, self.u32(20)? as usize)))
             }
             // It has no time, and only the frame's length on the wire.
             SIMPLE_PACKET => {
-                self.interface(0)?;
-                Ok(Some((12, (self.u32(8)? as usize).min(end - 12))))
+                let length = (self.u32(8)? as usize).min(end - 12);
+                Ok(self.interface(0)?.map(|_| (12, length)))
             }
             _ => Ok(None),
         }
@@ -195,9 +205,14 @@ impl<R: BufRead> Capture<R> {
         Ok(())
     }
 
-    fn interface(&self, id: u32) -> Read<Interface> {
-        let described = self.interfaces.get(id as usize);
-        described.ok_or(Fault::Damaged("a frame's interface is not described"))?.ethernet()
+    /// The interface of a frame, unless that has to be left out.
+    fn interface(&mut self, id: u32) -> Read<Option<Interface>> {
+        let described = self.interfaces.get(id as usize).copied();
+        let interface = described.ok_or(Fault::Damaged("a frame's interface is not described"))?;
+        if interface.link != ETHERNET {
+            self.left_out = (self.left_out.0 + 1, interface.link);
+        }
+        Ok(interface.ethernet().ok())
     }
 
     fn fill_to(&mut self, length: usize) -> Read<()> {

@@ -14,29 +14,42 @@ use crate::failure::{Failure, Result};
 use crate::input;
 use crate::words::count;
 
-/// Hands each frame of a capture to `take`. A file that ends in mid-frame, as that of a killed
-/// tcpdump does, gives its whole frames and a warning.
-pub(crate) fn read(path: &Path, mut take: impl FnMut(Frame) -> Result) -> Result {
-    let mut frames = 0_u64;
-    let fault = match Capture::open(input::open(path)?) {
-        Err(fault) => fault,
-        Ok(mut capture) => loop {
-            match capture.next_frame() {
-                Ok(Some(frame)) => take(frame)?,
-                Ok(None) => return Ok(()),
-                Err(fault) => break fault,
+/// Hands each Ethernet frame of a capture to `take`, and returns how many others it has left out. A
+/// file that ends in mid-frame, as that of a killed tcpdump does, gives its whole frames and a warning.
+pub(crate) fn read(path: &Path, mut take: impl FnMut(Frame) -> Result) -> Result<u64> {
+    let (name, mut frames) = (input::name_of(path), 0_u64);
+    let mut capture = Capture::open(input::open(path)?).map_err(|it| refusal(it, path, 0))?;
+    loop {
+        match capture.next_frame() {
+            Ok(Some(frame)) => take(frame)?,
+            Ok(None) => break,
+            Err(Fault::Io(error)) if error.kind() == ErrorKind::UnexpectedEof => {
+                let frames = count(frames, "frame");
+                Diagnostic::from(format!("{name} is cut short after {frames}")).print_as_warning();
+                break;
             }
-            frames += 1;
-        },
-    };
+            Err(fault) => return Err(refusal(fault, path, frames)),
+        }
+        frames += 1;
+    }
+    match capture.left_out {
+        (0, _) => {}
+        (_, link) if frames == 0 => return Err(refusal(Fault::NotEthernet(link), path, 0)),
+        (others, link) => {
+            let doubt =
+                format!("left out {} of {name} with no Ethernet header", count(others, "frame"));
+            let note = format!("the capture has an interface of link type {link}");
+            Diagnostic::from(doubt).note(note).print_as_warning();
+        }
+    }
+    Ok(capture.left_out.0)
+}
+
+fn refusal(fault: Fault, path: &Path, frames: u64) -> Failure {
     let (name, frames) = (input::name_of(path), count(frames, "frame"));
     let not_a_capture = || Diagnostic::from(format!("{name} is not a pcap or pcapng file"));
-    Err(Failure::bad_input(match fault {
-        Fault::Io(error) if error.kind() == ErrorKind::UnexpectedEof => {
-            Diagnostic::from(format!("{name} is cut short after {frames}")).print_as_warning();
-            return Ok(());
-        }
-        Fault::Io(error) => return Err(input::unreadable(path, &error)),
+    Failure::bad_input(match fault {
+        Fault::Io(error) => return input::unreadable(path, &error),
         Fault::NoCapture => not_a_capture().help("record one with `tcpdump -w FILE`"),
         Fault::Compressed => not_a_capture()
             .help(format!("it is compressed: pipe `zcat {name}` in, and give `-` for the file")),
@@ -45,5 +58,5 @@ pub(crate) fn read(path: &Path, mut take: impl FnMut(Frame) -> Result) -> Result
             "{name} has link type {link}, whose frames have no Ethernet header"
         ))
         .help("capture on one Ethernet interface, not on `any`"),
-    }))
+    })
 }

@@ -198,6 +198,11 @@ fn captures_side_by_side_each_take_their_direction_snap_length_and_format() {
     }
     for line in String::from_utf8(captures[0].stdout()).unwrap().lines() {
         assert_mentions(line, &[" 1042 icmp", "nw_src=10.0.0.2"]);
+        let flow = "icmp,nw_src=10.0.0.2,nw_ttl=64 actions=output:2";
+        let packet = format!("{line},in_port=1");
+        host.scratch
+            .run_on_input(["trace", "--flows", "-", &packet], flow)
+            .says(&["Delivered to 2"]);
     }
     let cut = captures[1].stdout();
     assert_eq!(cut.len(), 24 + 2 * (16 + 50));

@@ -1,5 +1,6 @@
 //! The `flowsnap` command, run as a user runs it.
 
+mod address_lists;
 mod answers;
 mod apply;
 mod bad_input;
@@ -17,15 +18,20 @@ mod gateway;
 mod groups_and_meters;
 mod limits;
 mod mirrors;
+mod old_actions;
 mod overlap;
+mod pasted;
 mod released;
 mod replay;
 mod run;
 mod saved;
 mod schema;
+mod scripts;
 mod shared_macs;
 mod too_large;
 mod trace;
 mod trace_dump;
+mod trace_live;
+mod trace_reasons;
 mod usage;
 mod vxlan_port;

@@ -139,19 +139,6 @@ fn a_script_plays_alike_and_says_what_has_no_effect() {
     play(&chatty).exits(0, &["`Open_vSwitch` has no", "`stp_enable` has no", "`show` has no"]);
 }
 
-/// `add` is refused if the column has another value, which shows what the line before left.
-#[test]
-fn a_vlan_mode_chooses_between_tag_and_trunks() {
-    let script = "add-br b\n\
-        add-port b p tag=5 trunks=1-9 vlan_mode=access\nadd Port p tag 6\n\
-        add-port b q tag=5 vlan_mode=trunk\nadd Port q tag 6\n\
-        add-port b r vlan_mode=Access\nadd Port r tag 6\n";
-    let report = Scratch::new().run_on_input("churn --script - --threads 0 --json", script).json();
-    let refusals = report["refusals"].as_array().unwrap().iter();
-    let causes = Vec::from_iter(refusals.map(|it| it["error"].as_str().unwrap()));
-    assert_eq!(causes, [5, 0].map(|tag| format!("`tag` holds one value, and has {tag} already")));
-}
-
 #[test]
 fn a_dump_with_unknown_fields_gives_a_verdict_only_where_they_cannot_matter() {
     let dump = "priority=9,udp,tun_metadata1=0x5 actions=output:7\n\
@@ -167,19 +154,6 @@ fn a_dump_with_unknown_fields_gives_a_verdict_only_where_they_cannot_matter() {
     trace("icmp").says(&["No verdict", "tun_metadata0"]);
     scratch.write("dump", "ip,nw_scr=10.0.0.1 actions=drop");
     trace("ip").exits(2, &["`nw_src`"]);
-}
-
-#[test]
-fn a_dump_that_names_tables_gives_no_verdict_in_any_that_may_be_one() {
-    let dump = "table=0,tcp actions=goto_table:acl\ntable=0,udp actions=resubmit(,5)\n\
-        table=0,arp actions=output:2\ntable=acl,ip actions=output:3\n";
-    let scratch = Scratch::with("dump", dump);
-    let trace = |packet: &str| scratch.run(format!("trace --flows dump in_port=1,{packet}"));
-    assert_eq!(trace("arp --json").json()["outputs"], json!(["2"]));
-    trace("tcp").says(&["No verdict", "goto_table:acl"]);
-    trace("udp").says(&["No verdict", "--no-names"]);
-    scratch.write("dump", "table=first,arp actions=output:2");
-    trace("arp").says(&["No verdict", "--no-names"]);
 }
 
 #[test]
@@ -207,4 +181,14 @@ fn a_pcapng_file_s_options_and_other_blocks_do_not_matter() {
     scratch.write("capture", section.concat().repeat(2));
     let summary = scratch.run("replay host.toml capture --json").json();
     assert_eq!(summary["outputs"], json!({ "db": 4 }));
+
+    const RAW_IP: u32 = 101;
+    let raw = [block(1, &[RAW_IP, 0], &[]), block(6, &[1, 0, 1, 20, 20], &[0x45; 20])];
+    scratch.write("capture", [&section[..2], &raw, &section[2..]].concat().concat());
+    let summary = scratch.run("replay host.toml capture --json").json();
+    assert_eq!([&summary["delivered"], &summary["dropped"], &summary["left_out"]], [2, 0, 1]);
+    scratch.run("replay host.toml capture --list").says(&["     2  web ->", "     3  web ->"]);
+    scratch.run("diff host.toml host.toml --traffic capture").exits(0, &["left out 1 frame"]);
+    scratch.write("capture", [&section[..2], &raw].concat().concat());
+    scratch.run("replay host.toml capture").exits(2, &["link type 101"]);
 }

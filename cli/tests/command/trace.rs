@@ -43,7 +43,7 @@ fn each_kind_of_drop_has_its_reason() {
         (&format!("{tunnel},tun_id=7"), "no network on this host has the tunnel's VNI"),
         (
             "in_port=app1,tcp,nw_src=10.41.0.99,nw_dst=10.41.0.21",
-            "port security: the packet claims",
+            "port security: the address 10.41.0.99 is not app1's",
         ),
         ("in_port=app1,udp,nw_dst=10.41.0.21,tp_src=67,tp_dst=68", "may not act as a DHCP server"),
         ("in_port=app1,tcp,dl_vlan=5,nw_dst=10.41.0.21", "VLAN tag"),

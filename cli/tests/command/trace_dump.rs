@@ -125,9 +125,7 @@ fn the_bridge_s_fragment_mode_can_be_given() {
 
 #[test]
 fn an_action_that_is_not_modelled_matters_only_when_reached() {
-    let dump = format!(
-        "{FLOWS}priority=5,udp actions=output:2,sample(probability=1,collector_set_id=1)\n"
-    );
+    let dump = format!("{FLOWS}priority=5,udp actions=output:2,push_mpls:0x8847\n");
     assert_eq!(trace(&dump, WEB)["outputs"], json!(["2"]));
 
     let reached = trace(&dump, "in_port=1,udp");
@@ -138,7 +136,7 @@ fn an_action_that_is_not_modelled_matters_only_when_reached() {
     );
     Scratch::with("dump", dump)
         .run("trace --flows dump in_port=1,udp")
-        .says(&["No verdict", "sample("]);
+        .says(&["No verdict", "push_mpls"]);
 }
 
 #[test]

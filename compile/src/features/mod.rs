@@ -17,6 +17,7 @@ mod overlay;
 pub(crate) mod port_security;
 pub(crate) mod provider;
 pub(crate) mod rules;
+pub(crate) mod spoofing;
 pub(crate) mod switching;
 
 use flowsnap_engine::Name;

@@ -11,7 +11,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use flowsnap_engine::{Direction, Family, Prefix};
 use flowsnap_flow::protocol::eth_type;
-use flowsnap_flow::{Action, Field, MacAddr, Match, Subfield};
+use flowsnap_flow::{Action, Field, Key, MacAddr, Match, Subfield};
 
 use super::controls::counters::count_spoofed;
 use super::entry::NETWORK;
@@ -31,7 +31,7 @@ pub(super) const SOURCE: Stage = Stage::named("source").losing(LOSS);
 /// Which addresses does it give in neighbour discovery?
 const DISCOVERY: Stage = Stage::named("discovery").losing(LOSS);
 /// Is this address the port's own?
-const ADDRESSES: Stage = Stage::named("addresses").losing(LOSS);
+pub(super) const ADDRESSES: Stage = Stage::named("addresses").losing(LOSS);
 
 /// The OpenFlow number of the port that [`identify`] has found. Counters use the upper half.
 pub(crate) const PORT: Field = Field::Reg5;
@@ -124,6 +124,17 @@ pub(super) fn identify_and_check(direction: Direction, family: Family) -> Vec<Ac
     let address = if family == Family::Ipv4 { Field::Ipv4Src } else { Field::Ipv6Src };
     let source = (direction == Direction::Egress).then_some(Source::Pair(Field::EthSrc, address));
     [check(source.as_slice()), identify(direction)].concat()
+}
+
+/// The MAC that a lookup in [`ADDRESSES`] asks about, with its address if it has one.
+pub(super) fn asked_source(packet: &Key) -> (MacAddr, Option<IpAddr>) {
+    let read = |bits: Subfield| (packet.get(bits.field()) & bits.mask()) >> bits.offset();
+    let address = match read(CHECKED_KIND) as u16 {
+        WITH_IPV4 => Some(Ipv4Addr::from_bits(packet.get(CHECKED_IPV4) as u32).into()),
+        WITH_IPV6 => Some(Ipv6Addr::from_bits(packet.get(CHECKED_IPV6)).into()),
+        _ => None,
+    };
+    (MacAddr::from_bits(read(CHECKED_MAC) as u64), address)
 }
 
 fn pair_registers(family: Family) -> (u16, Field) {

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
+use crate::address_list::AddressList;
 use crate::document::forms::{list, prefix, text};
 use crate::document::keys::{custom, keys};
-use crate::document::values::{self, parse_prefix};
-use crate::document::{Node, Reader};
+use crate::document::{Node, Reader, values};
 use crate::draft::Candidate;
 use crate::error::Result;
 use crate::spec::{Hosts, Reference, Spec, Unique};
@@ -79,25 +79,21 @@ fn write_addresses(set: &AddressSet, _: &str) -> Option<Value> {
 }
 
 fn read_file(set: &mut AddressSet, node: &Node, reader: &mut Reader) -> Result<()> {
-    let file = reader.file(node)?;
-    let mut addresses = Vec::new();
-    for (index, (span, line)) in file.lines().enumerate() {
-        if index == MAX_LISTED_ADDRESSES {
+    let mut file = reader.file(node)?;
+    let mut list = AddressList::default();
+    for (span, line) in file.lines() {
+        list.add(line).map_err(|error| file.blame(span.clone(), error))?;
+        if list.prefixes.len() > MAX_LISTED_ADDRESSES {
             let error = ConfigError::new("the list passes the limit of 5,000,000 addresses");
             return Err(file.blame(span, error.suggest("join neighbours into prefixes")));
         }
-        // A spreadsheet saves a column with quotes, and with a comma for an empty neighbour.
-        let address = line.trim_end_matches(',').trim_matches('"');
-        if !address.is_empty() {
-            addresses.push(parse_prefix(address).map_err(|error| file.blame(span, error))?);
-        }
     }
-
-    addresses.into_iter().for_each(|address| _ = set.addresses.insert(address));
-    // No later error points into a list of addresses, so only an empty one is kept.
-    if file.is_empty() {
+    // No later error points into a list of addresses, so only an empty one is kept, for its warning.
+    if list.prefixes.is_empty() {
+        file.text.clear();
         reader.keep(file);
     }
+    list.prefixes.into_iter().for_each(|address| _ = set.addresses.insert(address));
     Ok(())
 }
 

@@ -4,16 +4,19 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::port::MTUS;
+use super::port::vlans::{self, VLANS};
+use crate::collections::insert_sorted;
 use crate::device::patch_names;
-use crate::document::forms::{flag, keyword, optional, settings, text};
+use crate::document::forms::{flag, keyword, nested, number, optional, settings, text};
 use crate::document::keys::{custom, keys};
 use crate::document::values::{self, keywords};
 use crate::document::{Node, Reader};
 use crate::draft::Candidate;
 use crate::error::{Result, refuse};
-use crate::spec::check::{self, first_given, storable};
+use crate::spec::check::{self, first_given, in_range, storable};
 use crate::spec::{Hosts, Reference, Spec, Unique, Uniqueness, taken};
-use crate::{ConfigError, MAX_DEVICE_NAME, Name, Settings, Snapshot};
+use crate::{ConfigError, MAX_DEVICE_NAME, Name, Settings, Snapshot, VlanMode};
 
 /// The bridge that carries the networks, unless another is declared to.
 pub const DEFAULT_BRIDGE: &str = "br-int";
@@ -46,7 +49,73 @@ pub struct Bridge {
     /// Filled in once the bridge has a name, on which the default depends.
     pub(crate) mode: Option<BridgeMode>,
     pub(crate) external: bool,
+    own_port: OwnPort,
     labels: Settings,
+}
+
+/// The settings of the internal port that has its bridge's name.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct OwnPort {
+    tag: Option<u16>,
+    trunks: Vec<u16>,
+    vlan_mode: Option<VlanMode>,
+    mtu: Option<u16>,
+}
+
+impl OwnPort {
+    /// One that is left as the switch has it.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets its access VLAN, or its native one.
+    #[must_use]
+    pub fn with_tag(self, tag: u16) -> Self {
+        Self { tag: Some(tag), ..self }
+    }
+
+    /// Adds a VLAN to those that it trunks.
+    #[must_use]
+    pub fn trunk(mut self, vlan: u16) -> Self {
+        insert_sorted(&mut self.trunks, vlan);
+        self
+    }
+
+    /// Says which of its tag and trunks count.
+    #[must_use]
+    pub fn with_vlan_mode(self, mode: VlanMode) -> Self {
+        Self { vlan_mode: Some(mode), ..self }
+    }
+
+    /// Asks for an MTU.
+    #[must_use]
+    pub fn with_mtu(self, mtu: u16) -> Self {
+        Self { mtu: Some(mtu), ..self }
+    }
+
+    /// Its access VLAN, or its native one.
+    pub fn tag(&self) -> Option<u16> {
+        self.tag
+    }
+
+    /// The VLANs that it trunks, sorted; empty is all.
+    pub fn trunks(&self) -> &[u16] {
+        &self.trunks
+    }
+
+    /// Which of its tag and trunks count, if it says.
+    pub fn vlan_mode(&self) -> Option<VlanMode> {
+        self.vlan_mode
+    }
+
+    /// The MTU asked for.
+    pub fn mtu(&self) -> Option<u16> {
+        self.mtu
+    }
+
+    fn check(&self) -> Result<()> {
+        in_range("mtu", self.mtu, MTUS).and(vlans::check(self.vlan_mode, self.tag, &self.trunks))
+    }
 }
 
 impl Bridge {
@@ -77,6 +146,17 @@ impl Bridge {
     pub fn with_other_config(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.other_config.get_or_insert_default().insert(key.into(), value.into());
         self
+    }
+
+    /// Sets up the internal port that has its name.
+    #[must_use]
+    pub fn with_own_port(self, own_port: OwnPort) -> Self {
+        Self { own_port, ..self }
+    }
+
+    /// The settings of the internal port that has its name.
+    pub fn own_port(&self) -> &OwnPort {
+        &self.own_port
     }
 
     /// Where its flows come from. Means nothing for an external bridge.
@@ -111,6 +191,15 @@ keys! {
              its flow sets. `learning` is an ordinary switch, and the default otherwise.";
         external: "external" since 1, flag(),
             "Someone else's bridge, which gets only a patch port.";
+        own_port: "own_port" since 2, nested::<OwnPort>(),
+            "The internal port that has the bridge's name. What is absent is left as it is.";
+    }
+    OwnPort = OwnPort::new() => {
+        tag: "tag" since 2, optional(number(VLANS)), "Its access VLAN, or its native one.";
+        trunks: "trunks" since 2, vlans::trunks(), "The VLANs that it carries.";
+        vlan_mode: "vlan_mode" since 2, optional(keyword::<VlanMode>()),
+            "Which of `tag` and `trunks` count.";
+        mtu: "mtu" since 2, optional(number(MTUS)), "The MTU to ask for.";
     }
 }
 
@@ -148,7 +237,9 @@ impl Spec for Bridge {
         check::device_name(name)?;
         storable("datapath", self.datapath().unwrap_or_default())?;
         self.other_config().map_or(Ok(()), |other| check::settings("other_config", other))?;
+        self.own_port.check().map_err(|error| error.in_key("own_port"))?;
         let managed = first_given([
+            ("own_port", self.own_port != OwnPort::new()),
             ("mode", self.mode() != BridgeMode::Learning),
             ("datapath", self.datapath.is_some()),
             ("other_config", self.other_config.is_some()),

@@ -21,14 +21,14 @@ pub(crate) mod service;
 
 pub use address_set::AddressSet;
 pub use balancer::{Affinity, Backend, Balancer, MOST_BACKENDS};
-pub use bridge::{Bridge, BridgeMode, DEFAULT_BRIDGE};
+pub use bridge::{Bridge, BridgeMode, DEFAULT_BRIDGE, OwnPort};
 pub use expectation::{Endpoint, Expectation};
 pub use flow_set::FlowSet;
 pub use group::{Direction, Group, Helper, Remote, Rule, Verdict, without_name};
 pub use host::Host;
 pub use mirror::{Mirror, MirrorDirection};
 pub use network::{Dhcp, Network, Provider, Subnet};
-pub use port::{AddressPair, Limits, Port};
+pub use port::{AddressPair, Limits, Port, VlanMode};
 pub use router::{Route, Router, Uplink};
 pub use service::Service;
 

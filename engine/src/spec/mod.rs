@@ -83,7 +83,7 @@ pub(crate) trait Spec: Table + Labelled + Clone {
     const WARNING: Review<Self, Option<ConfigError>> = None;
 
     /// The stored format that its values need, where its keys do not tell.
-    fn format_of_values(&self) -> u32 {
+    fn format_of_values(&self, _name: &str) -> u32 {
         1
     }
 

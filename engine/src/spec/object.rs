@@ -109,10 +109,10 @@ macro_rules! object {
                 match self { $(Self::$type(it) => $type::keys().write(it, name)),+ }
             }
 
-            pub(crate) fn format(&self) -> u32 {
+            pub(crate) fn format(&self, name: &str) -> u32 {
                 match self {
                     $(Self::$type(it) => {
-                        $type::keys().format(it).max($type::SINCE).max(it.format_of_values())
+                        $type::keys().format(it).max($type::SINCE).max(it.format_of_values(name))
                     }),+
                 }
             }

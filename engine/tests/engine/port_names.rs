@@ -72,5 +72,22 @@ fn a_store_gets_the_numbers_for_format_1_and_gives_the_names_back() {
     assert_eq!(read(&stored).to_json("f"), set.to_json("f"));
     // To release 0.1.0 it is a comment like any other.
     assert_eq!(read(&stored.replace("# flowsnap", "#")), by_number(&set));
-    assert_eq!([&set, &read(&stored), &read(&set.to_json("f"))].map(format_of), [1, 1, 2]);
+    assert_eq!(
+        [&set, &read(&stored), &read(&set.to_json("f"))].map(|it| format_of("f", it)),
+        [1, 1, 2]
+    );
+}
+
+#[test]
+fn ports_that_the_first_release_refuses_need_the_second_format() {
+    let patch = || Port::plain("br0").with_type("patch").with_option("peer", "far");
+    let mac = "02:00:00:00:00:01".parse().unwrap();
+    for (name, port, format) in [
+        ("short", patch(), 1),
+        ("longer-than-a-device-name", patch().with_interface("short"), 1),
+        ("longer-than-a-device-name", patch(), 2),
+        ("host0", Port::plain("br0").with_type("internal").with_mac(mac), 2),
+    ] {
+        assert_eq!(format_of(name, &port.into()), format, "{name}");
+    }
 }

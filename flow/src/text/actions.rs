@@ -3,9 +3,10 @@
 use super::error::{Parsed, Problem, may_be_new, require};
 use super::items::{Item, items};
 use super::matches::missing_prerequisite;
-use super::{Parser, names, values};
+use super::{Parser, names, traced, values};
 use crate::{
-    Action, Controller, Field, GroupId, Match, OfPort, Prerequisite, Subfield, TableId, Unmodelled,
+    Action, Controller, Effect, Field, GroupId, Match, OfPort, Prerequisite, Subfield, TableId,
+    Unmodelled,
 };
 
 /// The switch's own limit, which also keeps the parser's stack shallow.
@@ -31,6 +32,7 @@ pub(super) struct Context<'p> {
     table: TableId,
     depth: usize,
     pub(super) in_ct: bool,
+    pub(super) in_action_set: bool,
 }
 
 /// Where an action stands among a flow's instructions.
@@ -50,7 +52,15 @@ const APPLIED: u8 = 1;
 impl<'p> Context<'p> {
     pub(super) fn new(parser: Parser<'p>, packet: Match) -> Self {
         let check_packet = parser.strict;
-        Self { parser, packet, check_packet, table: TableId::FIRST, depth: 0, in_ct: false }
+        Self {
+            parser,
+            packet,
+            check_packet,
+            table: TableId::FIRST,
+            depth: 0,
+            in_ct: false,
+            in_action_set: false,
+        }
     }
 
     pub(super) fn in_table(self, table: TableId) -> Self {
@@ -143,9 +153,11 @@ impl<'p> Context<'p> {
             "group" => Ok(Action::Group(GroupId::new(values::number(value()?)?))),
             "resubmit" => self.resubmit(item),
             "goto_table" => {
-                let table = values::table(value()?)?;
+                let table = values::table(self.parser, value()?)?;
                 let cause = "`goto_table` must lead to a later table";
-                require(table > self.table, item.text, cause, "use `resubmit(,TABLE)` to go back")?;
+                // A table's name does not say how late it is.
+                let is_later = table > self.table || self.parser.tables.is_some();
+                require(is_later, item.text, cause, "use `resubmit(,TABLE)` to go back")?;
                 Ok(Action::GotoTable(table))
             }
             "push" => Ok(Action::Push(self.source(value()?)?)),
@@ -184,8 +196,11 @@ impl<'p> Context<'p> {
                 let (value, mask) = values::masked(self.parser, Field::Metadata, value()?)?;
                 Ok(Action::WriteMetadata { value: value as u64, mask: mask as u64 })
             }
+            "sample" if !self.parser.strict => Ok(traced::action(item, Effect::Sample)),
+            "multipath" if !self.parser.strict => self.multipath(item),
+            "bundle" | "bundle_load" if !self.parser.strict => self.bundle(item),
             keyword if keyword.contains("vlan") => self.vlan(item, before),
-            _ => self.field_change(item),
+            _ => self.field_change(item, before),
         }
     }
 
@@ -214,7 +229,10 @@ impl<'p> Context<'p> {
     fn output<'t>(&self, item: Item<'t>) -> Parsed<'t, Action> {
         let value = item.required_value()?;
         if value.contains("max_len=") {
-            return Err(Problem::unmodelled(item.text, "output of a cut packet"));
+            return match self.parser.strict {
+                true => Err(Problem::unmodelled(item.text, "output of a cut packet")),
+                false => self.truncation(item),
+            };
         }
         if OfPort::from_reserved_name(value).is_none() && values::is_subfield(value) {
             return Ok(Action::OutputField(self.source(value)?));
@@ -238,7 +256,7 @@ impl<'p> Context<'p> {
             parts.next().flatten().map(|port| values::port(self.parser, port)).transpose()?;
         let port = port.filter(|&port| port != OfPort::IN_PORT);
         let table = parts.next().flatten().filter(|&table| table != "255");
-        let table = table.map(values::table).transpose()?;
+        let table = table.map(|table| values::table(self.parser, table)).transpose()?;
         let ct = parts.next().flatten();
         if let Some(word) = ct {
             require(word.eq_ignore_ascii_case("ct"), word, "unknown argument", "write `ct`")?;
@@ -250,7 +268,10 @@ impl<'p> Context<'p> {
     }
 
     fn write_actions<'t>(&mut self, item: Item<'t>) -> Parsed<'t, Action> {
-        let actions = self.list(item.value)?;
+        self.in_action_set = true;
+        let actions = self.list(item.value);
+        self.in_action_set = false;
+        let actions = actions?;
         let is_barred = |action: &&Action| match action {
             Action::Controller(controller) => !controller.is_plain(),
             Action::OutputField(_) | Action::Push(_) | Action::Pop(_) | Action::PopQueue => true,

@@ -1,14 +1,18 @@
 //! Reads the actions that change a packet's fields and tags.
 
 use super::actions::Context;
-use super::error::{Parsed, Problem, require};
+use super::error::{Parsed, require};
 use super::items::Item;
-use super::values;
+use super::{guarded, traced, values};
 use crate::protocol::{eth_type, vlan};
-use crate::{Action, Field, Prerequisite};
+use crate::{Action, Effect, Field, Prerequisite, SetField};
 
 impl Context<'_> {
-    pub(super) fn field_change<'t>(&mut self, item: Item<'t>) -> Parsed<'t, Action> {
+    pub(super) fn field_change<'t>(
+        &mut self,
+        item: Item<'t>,
+        before: &mut Vec<Action>,
+    ) -> Parsed<'t, Action> {
         let transport = |fields: [Field; 3]| {
             let fits = |field: &Field| self.packet.implies(field.prerequisite());
             fields.into_iter().find(fits).unwrap_or(fields[0])
@@ -37,18 +41,50 @@ impl Context<'_> {
             "mod_nw_tos" => Field::IpTos,
             "mod_nw_ecn" => Field::IpEcn,
             "mod_nw_ttl" | "set_nw_ttl" => Field::IpTtl,
-            "mod_tp_src" => transport([Field::TcpSrc, Field::UdpSrc, Field::SctpSrc]),
-            "mod_tp_dst" => transport([Field::TcpDst, Field::UdpDst, Field::SctpDst]),
+            "mod_tp_src" => transport(guarded::SOURCE_PORTS),
+            "mod_tp_dst" => transport(guarded::DESTINATION_PORTS),
             "set_tunnel" | "set_tunnel64" => Field::TunId,
             _ => return self.bare_port_or_unknown(item),
         };
-        if field.prerequisite() == Prerequisite::Tcp
-            && !self.parser.strict
-            && !self.packet.implies(Prerequisite::Tcp)
-        {
-            return Err(Problem::unmodelled(item.text, "a change of port for any protocol"));
+        if self.packet.implies(field.prerequisite()) {
+            return self.set(item, field, item.required_value()?);
         }
-        self.set(item, field, item.required_value()?)
+        self.set_if_present(item, field, before)
+    }
+
+    /// A `mod_*` action whose field only some of the packets have.
+    fn set_if_present<'t>(
+        &mut self,
+        item: Item<'t>,
+        field: Field,
+        before: &mut Vec<Action>,
+    ) -> Parsed<'t, Action> {
+        let text = item.required_value()?;
+        let ports = [guarded::SOURCE_PORTS, guarded::DESTINATION_PORTS];
+        match ports.into_iter().find(|ports| ports[0] == field) {
+            Some(_) if !self.parser.strict => {
+                let (is_source, number) = (field == Field::TcpSrc, values::number(text)?);
+                return Ok(traced::action(item, Effect::SetTransportPort { is_source, number }));
+            }
+            // The switch does not check a bucket, and skips what does not fit the packet.
+            Some([tcp, udp, sctp]) if !self.check_packet => {
+                before.extend([self.set(item, tcp, text)?, self.set(item, udp, text)?]);
+                return self.set(item, sctp, text);
+            }
+            _ => {}
+        }
+        if self.check_packet && self.parser.may_add_helpers && !self.in_action_set {
+            let (value, mask) = values::masked(self.parser, field, text)?;
+            let set = SetField::new(field, value, mask);
+            if set.is_exact()
+                && let Some([push, request, lookup, pop]) =
+                    guarded::change(&self.packet, set.field(), set.value())
+            {
+                before.extend([push, request, lookup]);
+                return Ok(pop);
+            }
+        }
+        self.set(item, field, text)
     }
 
     fn set<'t>(&mut self, item: Item<'t>, field: Field, text: &'t str) -> Parsed<'t, Action> {
@@ -84,7 +120,12 @@ impl Context<'_> {
         let action = match &*keyword {
             "pop_vlan" | "strip_vlan" => {
                 item.no_value()?;
-                self.needs(Prerequisite::Vlan, item.text, item.key)?;
+                if self.in_action_set {
+                    self.needs(Prerequisite::Vlan, item.text, item.key)?;
+                } else if self.check_packet && !tagged {
+                    // The switch pops only a tag that is sure to be there.
+                    before.push(set_tag_bits(0, 0));
+                }
                 Action::PopVlan
             }
             "push_vlan" => {
@@ -106,13 +147,14 @@ impl Context<'_> {
         require(!(pushes && is_full), item.text, "the switch handles two tags at most", "pop one")?;
         self.note_tags(&action, tagged);
         // OpenFlow 1.1 and later lack the two actions that add a tag only where there is none.
-        let set = match action {
-            Action::SetVlanVid(id) if self.check_packet => Action::load(Field::VlanVid.whole(), id),
-            Action::SetVlanPcp(pcp) if self.check_packet => Action::set(Field::VlanPcp, pcp),
-            action => return Ok(action),
-        };
-        before.extend((!tagged).then_some(Action::PushVlan(eth_type::VLAN)));
-        Ok(set)
+        Ok(match action {
+            action if !self.check_packet => action,
+            Action::SetVlanVid(id) if tagged => Action::load(Field::VlanVid.whole(), id),
+            Action::SetVlanVid(id) => set_tag_bits(id, vlan::VID),
+            Action::SetVlanPcp(pcp) if tagged => Action::set(Field::VlanPcp, pcp),
+            Action::SetVlanPcp(pcp) => set_tag_bits(u16::from(pcp) << 13, vlan::PCP),
+            action => action,
+        })
     }
 
     fn note_tags(&mut self, action: &Action, tagged: bool) {
@@ -125,4 +167,9 @@ impl Context<'_> {
         self.packet.set(Field::VlanTci, tci(outer), u128::MAX);
         self.packet.set(Field::InnerVlanTci, tci(inner), u128::MAX);
     }
+}
+
+/// Sets bits of the outer tag, and adds one to a frame that has none.
+fn set_tag_bits(value: u16, mask: u16) -> Action {
+    Action::set_masked(Field::VlanTci, value | vlan::PRESENT, mask | vlan::PRESENT)
 }

@@ -20,7 +20,7 @@ impl Context<'_> {
             match &*argument.keyword() {
                 "commit" => ct.commit = argument.no_value().map(|()| true)?,
                 "force" => ct.force = argument.no_value().map(|()| true)?,
-                "table" => ct.table = Some(values::table(argument.required_value()?)?),
+                "table" => ct.table = Some(values::table(self.parser, argument.required_value()?)?),
                 "zone" => ct.zone = self.zone(argument.required_value()?)?,
                 "nat" => ct.nat = Some(self.nat(argument)?),
                 "exec" => ct.exec.extend(self.exec(argument)?),

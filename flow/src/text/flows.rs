@@ -39,7 +39,8 @@ pub(super) fn flow_with<'t>(
             result => result?,
         }
     }
-    Err(Problem::new(line, "the flow has no actions").suggest("end it with `actions=...`"))
+    let mend = "end it with `actions=...`, or join its lines if a terminal has wrapped it";
+    Err(Problem::new(line, "the flow has no actions").suggest(mend))
 }
 
 /// Takes `item` if it is not part of the match.
@@ -50,7 +51,7 @@ fn property<'t>(parser: Parser<'_>, flow: &mut Flow, item: Item<'t>) -> Parsed<'
         "table" | "table_id" if !parser.strict && item.value == "254" => {
             flow.key.table = TableId::new(254);
         }
-        "table" | "table_id" => flow.key.table = values::table(item.required_value()?)?,
+        "table" | "table_id" => flow.key.table = values::table(parser, item.required_value()?)?,
         "priority" => flow.key.priority = values::number(item.required_value()?)?,
         "cookie" => flow.cookie = values::number(item.required_value()?)?,
         "idle_timeout" => flow.idle_timeout = values::number(item.required_value()?)?,

@@ -22,10 +22,6 @@ const MOST_LINES: usize = 5_000_000;
 ///
 /// The limits are checked first, since a parsed line takes many times the memory of its text.
 pub(super) fn lines(text: &str) -> Parsed<'_, impl Iterator<Item = &str>> {
-    let is_header = |line: &str| {
-        let start = line.get(..5).unwrap_or_default();
-        ["OFPST", "NXST_"].iter().any(|prefix| start.eq_ignore_ascii_case(prefix))
-    };
     let lines = text.lines().flat_map(|line| line.split('\r'));
     if text.len() > LONGEST_LINE {
         for (index, line) in lines.clone().enumerate() {
@@ -34,7 +30,12 @@ pub(super) fn lines(text: &str) -> Parsed<'_, impl Iterator<Item = &str>> {
             require(index < MOST_LINES, line, cause, "leave out some tables")?;
         }
     }
-    Ok(lines.map(content).filter(move |line| !line.is_empty() && !is_header(line)))
+    Ok(lines.map(content).filter(|line| !line.is_empty() && !is_header(line)))
+}
+
+pub(super) fn is_header(line: &str) -> bool {
+    let start = line.get(..5).unwrap_or_default();
+    ["OFPST", "NXST_"].iter().any(|prefix| start.eq_ignore_ascii_case(prefix))
 }
 
 pub(super) fn check_length(line: &str) -> Parsed<'_, ()> {

@@ -17,7 +17,7 @@ impl Context<'_> {
             let argument = argument?;
             let value = || argument.required_value();
             match &*argument.keyword() {
-                "table" => learn.table = values::table(value()?)?,
+                "table" => learn.table = values::table(self.parser, value()?)?,
                 "priority" => learn.priority = values::number(value()?)?,
                 "cookie" => learn.cookie = values::number(value()?)?,
                 "idle_timeout" => learn.idle_timeout = values::number(value()?)?,

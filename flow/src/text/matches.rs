@@ -180,10 +180,24 @@ pub(super) fn matches<'t>(parser: Parser<'_>, text: &'t str) -> Parsed<'t, Match
     builder.finish()
 }
 
+/// Whether `item` is such as `09:41:07.250113Z`.
+fn is_time(item: Item<'_>) -> bool {
+    let digits = item.text.strip_suffix('Z').filter(|_| !item.value.is_empty());
+    digits.is_some_and(|it| it.bytes().all(|byte| byte.is_ascii_digit() || b":.".contains(&byte)))
+}
+
 pub(super) fn packet<'t>(parser: Parser<'_>, text: &'t str) -> Parsed<'t, Key> {
     let mut builder = MatchBuilder::new(parser);
+    let mut follows_time = false;
     for item in items(text) {
         let item = item?;
+        // A line of `flowsnap capture` starts with the time and the frame's length.
+        if std::mem::replace(&mut follows_time, is_time(item)) {
+            builder.give(item, Field::PktLen, values::bits(item.text, 32)?.min(0xffff), 0xffff);
+            continue;
+        } else if follows_time {
+            continue;
+        }
         if datapath::is_attribute(&item) {
             datapath::add(&mut builder, item)?;
             continue;

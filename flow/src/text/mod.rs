@@ -11,24 +11,32 @@ mod dump;
 mod error;
 mod flows;
 mod groups;
+mod guarded;
 mod items;
 mod learn;
 mod matches;
 mod meters;
 mod names;
+mod pasted;
 mod print_actions;
 mod print_match;
+mod table_names;
+mod traced;
 mod values;
 
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Action, Flow, Group, Key, Match, Meter, OfPort};
+use crate::{Action, Flow, Group, Key, Match, Meter, OfPort, TableId};
+pub use dump::Dump;
 pub use error::ParseError;
 use error::Parsed;
+pub use pasted::{DumpPart, dump_parts};
 
 type PortNumbers<'a> = &'a dyn Fn(&str) -> Option<OfPort>;
 type PortNames<'a> = &'a dyn Fn(OfPort) -> Option<String>;
+type TableNumbers<'a> = &'a dyn Fn(&str) -> Option<TableId>;
+type TableNames<'a> = &'a dyn Fn(TableId) -> Option<String>;
 
 /// Reads `ovs-ofctl` text.
 ///
@@ -45,19 +53,22 @@ type PortNames<'a> = &'a dyn Fn(OfPort) -> Option<String>;
 pub struct Parser<'a> {
     strict: bool,
     ports: Option<PortNumbers<'a>>,
+    tables: Option<TableNumbers<'a>>,
+    /// Whether a line may stand for further flows. See [`guarded`].
+    may_add_helpers: bool,
 }
 
 impl<'a> Parser<'a> {
     /// For flows that will be installed: refuses what the switch would refuse or quietly change,
     /// and any action that is not modelled.
     pub const fn strict() -> Self {
-        Self { strict: true, ports: None }
+        Self { strict: true, ports: None, tables: None, may_add_helpers: false }
     }
 
     /// For dumps of any OpenFlow version: keeps an action that is not modelled as
     /// [`Action::Unmodelled`], and trusts that the switch has checked the actions.
     pub const fn lenient() -> Self {
-        Self { strict: false, ports: None }
+        Self { strict: false, ..Self::strict() }
     }
 
     /// Accepts port names, and asks `number` for their numbers.
@@ -67,25 +78,46 @@ impl<'a> Parser<'a> {
         self
     }
 
+    /// Accepts table names, and asks `number` for their numbers.
+    #[must_use]
+    pub const fn tables(mut self, number: TableNumbers<'a>) -> Self {
+        self.tables = Some(number);
+        self
+    }
+
     /// One flow. Statistics in it are skipped.
     pub fn flow(self, text: &str) -> Result<Flow, ParseError> {
         whole(text, |text| flows::flow(self, text))
     }
 
     /// One flow a line, up to the first error. The header lines of a dump are skipped.
+    ///
+    /// An OpenFlow 1.0 action that changes a field which the match does not imply needs a few more
+    /// flows. Those come first.
     pub fn flows(self, text: &str) -> Result<Vec<Flow>, ParseError> {
-        each_line(text, |line| flows::flow(self, line))
+        let parser = Self { may_add_helpers: true, ..self };
+        let (mut flows, mut helpers) = (each_line(text, |it| flows::flow(parser, it))?, Vec::new());
+        if self.strict {
+            flows.iter().for_each(|flow| guarded::collect_helpers(&flow.actions, &mut helpers));
+            flows.splice(..0, helpers);
+        }
+        Ok(flows)
     }
 
-    /// As [`flows`](Self::flows), but a match on an unknown field, or a table's name, is no error:
-    /// every packet that it could concern reaches an [`Action::Unmodelled`].
-    pub fn dump(self, text: &str) -> Result<Vec<Flow>, ParseError> {
+    /// One bridge's flows, with the prompts and commands that a terminal shows among them. A match on
+    /// an unknown field is no error: every packet that it could concern reaches an
+    /// [`Action::Unmodelled`].
+    pub fn dump(self, text: &str) -> Result<Dump, ParseError> {
         dump::dump(self, text).map_err(|error| error.locate(text))
     }
 
     /// One group a line, as `dump-groups` prints them.
     pub fn groups(self, text: &str) -> Result<Vec<Group>, ParseError> {
-        each_line(text, |line| groups::group(self, line))
+        let is_wanted = |line: &&str| self.strict || !pasted::is_from_terminal(line);
+        let groups = items::lines(text).and_then(|lines| {
+            lines.filter(is_wanted).map(|line| groups::group(self, line)).collect()
+        });
+        groups.map_err(|error| error.locate(text))
     }
 
     /// One meter a line, or as `dump-meters` prints them.
@@ -135,12 +167,27 @@ fn each_line<'t, T>(
 #[derive(Clone, Copy, Default)]
 pub struct Printer<'a> {
     ports: Option<PortNames<'a>>,
+    tables: Option<TableNames<'a>>,
 }
 
 impl<'a> Printer<'a> {
     /// Asks `name` for the names of ports, and writes the number of one that has none.
     pub const fn with_port_names(name: PortNames<'a>) -> Self {
-        Self { ports: Some(name) }
+        Self { ports: Some(name), tables: None }
+    }
+
+    /// Asks `name` for the names of tables too.
+    #[must_use]
+    pub const fn with_table_names(self, name: TableNames<'a>) -> Self {
+        Self { tables: Some(name), ..self }
+    }
+
+    fn table(self, table: TableId) -> String {
+        match self.tables.and_then(|name| name(table)) {
+            Some(name) if is_bare_port_name(&name) => name,
+            Some(name) => format!("\"{name}\""),
+            None => table.to_string(),
+        }
     }
 
     /// A flow, as `add-flows` takes it.

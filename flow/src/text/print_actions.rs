@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::print_match::{hex, value};
 use super::{Printer, names};
-use crate::{Action, Controller, Field, Flow, FlowKey, SetField, Subfield};
+use crate::{Action, Controller, Field, Flow, FlowKey, SetField, Subfield, TableId};
 
 impl Printer<'_> {
     pub(super) fn write_flow(self, f: &mut fmt::Formatter<'_>, flow: &Flow) -> fmt::Result {
@@ -29,7 +29,7 @@ impl Printer<'_> {
 
     fn write_key(self, f: &mut fmt::Formatter<'_>, key: &FlowKey) -> fmt::Result {
         let comma = if key.matches.is_empty() { "" } else { "," };
-        write!(f, "table={},priority={}{comma}", key.table, key.priority)?;
+        write!(f, "table={},priority={}{comma}", self.table(key.table), key.priority)?;
         self.write_match(f, &key.matches, false)
     }
 
@@ -53,7 +53,7 @@ impl Printer<'_> {
             Action::Group(group) => write!(f, "group:{group}"),
             Action::Resubmit { port, table, ct } => {
                 let port = port.map(|port| self.port(port).to_string()).unwrap_or_default();
-                let table = table.map(|table| table.to_string()).unwrap_or_default();
+                let table = table.map(|table| self.table(table)).unwrap_or_default();
                 write!(f, "resubmit({port},{table}{})", if *ct { ",ct" } else { "" })
             }
             Action::SetField(set) => write_set_field(f, set),
@@ -69,10 +69,10 @@ impl Printer<'_> {
             Action::PopQueue => f.write_str("pop_queue"),
             Action::Clone(actions) => write!(f, "clone({})", self.actions(actions)),
             Action::Exit => f.write_str("exit"),
-            Action::Ct(ct) => write!(f, "{ct}"),
+            Action::Ct(ct) => self.write_naming_table(f, ct, ct.table),
             Action::CtClear => f.write_str("ct_clear"),
             Action::Conjunction(c) => write!(f, "conjunction({},{}/{})", c.id, c.clause, c.clauses),
-            Action::Learn(learn) => write!(f, "{learn}"),
+            Action::Learn(learn) => self.write_naming_table(f, learn, Some(learn.table)),
             Action::FinTimeout { idle, hard } => {
                 write!(f, "fin_timeout(idle_timeout={idle},hard_timeout={hard})")
             }
@@ -90,9 +90,21 @@ impl Printer<'_> {
                     Field::Metadata.display((*value).into(), (*mask).into())
                 )
             }
-            Action::GotoTable(table) => write!(f, "goto_table:{table}"),
+            Action::GotoTable(table) => write!(f, "goto_table:{}", self.table(*table)),
             Action::Unmodelled(action) => f.write_str(&action.text),
+            Action::Traced(action) => f.write_str(&action.text),
         }
+    }
+
+    fn write_naming_table(
+        self,
+        f: &mut fmt::Formatter<'_>,
+        action: &dyn fmt::Display,
+        table: Option<TableId>,
+    ) -> fmt::Result {
+        let Some(table) = table.filter(|_| self.tables.is_some()) else { return action.fmt(f) };
+        let [number, name] = [table.to_string(), self.table(table)].map(|it| format!("table={it}"));
+        f.write_str(&action.to_string().replacen(&number, &name, 1))
     }
 }
 

@@ -52,9 +52,14 @@ pub(super) fn number<T: TryFrom<u128>>(text: &str) -> Parsed<'_, T> {
     T::try_from(value).map_err(|_| Problem::new(text, "this number is too large"))
 }
 
-pub(super) fn table(text: &str) -> Parsed<'_, TableId> {
+pub(super) fn table_name(text: &str) -> Option<&str> {
+    unquoted(text).or(Some(text).filter(|text| text.starts_with(char::is_alphabetic)))
+}
+
+pub(super) fn table<'t>(parser: Parser<'_>, text: &'t str) -> Parsed<'t, TableId> {
     let table = number(text).ok().map(TableId::new).filter(|&table| table <= TableId::MAX);
-    let is_name = text.trim_start_matches('"').starts_with(char::is_alphabetic);
+    let table = table.or_else(|| parser.tables?(table_name(text)?));
+    let is_name = table_name(text).is_some();
     let mend = if is_name {
         "use its number, 0 to 253, as a dump with --no-names does"
     } else {

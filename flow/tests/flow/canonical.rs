@@ -34,7 +34,7 @@ fn spellings_of_one_action_are_equal() {
         ("move:NXM_NX_XXREG0[0..63]->metadata", "copy_field:xreg1[]->OXM_OF_METADATA[0..63]"),
         ("mod_nw_tos:8", "set_field:2->ip_dscp"),
         ("set_tunnel:7", "load:7->NXM_NX_TUN_ID[]"),
-        ("mod_vlan_vid:5", "push_vlan:0x8100,set_field:0x1005->vlan_vid"),
+        ("mod_vlan_vid:5", "set_field:0x1005/0x1fff->vlan_tci"),
         ("output:CONTROLLER", "controller(max_len=65535)"),
     ] {
         assert_eq!(flow(&format!("ip actions={one}")), flow(&format!("ip actions={other}")));

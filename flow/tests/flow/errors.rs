@@ -33,7 +33,7 @@ const REFUSED: &[(&str, &str, &str)] = &[
     ("ip actions=ct(comit)", "comit", "`commit`"),
     ("ip actions=ct(nat(src=10.0.0.1))", "ct(nat(src=10.0.0.1))", "`commit`"),
     ("ip actions=set_field:1->ct_mark", "set_field:1->ct_mark", "exec"),
-    ("actions=pop_vlan", "pop_vlan", "vlan_tci"),
+    ("actions=write_actions(pop_vlan)", "pop_vlan", "vlan_tci"),
     ("dl_vlan=1 actions=set_field:5->vlan_vid", "5", "0x1005"),
     ("actions=load:256->reg0[0..7]", "256", "0 to 255"),
     ("actions=load:1->reg0[30..32]", "reg0[30..32]", "reg0[0..31]"),

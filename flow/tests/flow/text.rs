@@ -39,7 +39,7 @@ fn a_dump_keeps_actions_that_are_not_modelled() {
         Action::Unmodelled(action) => Some(action.name.as_str()),
         _ => None,
     });
-    assert_eq!(names.collect::<Vec<_>>(), ["multipath", "set_field"]);
+    assert_eq!(names.collect::<Vec<_>>(), ["set_field"]);
     assert_eq!(flow.to_string(), text);
 }
 

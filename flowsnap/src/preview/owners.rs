@@ -19,7 +19,7 @@ pub(super) struct Owners {
 impl Owners {
     pub(super) fn of(config: &Config) -> Self {
         let mut owners = Self::default();
-        for (name, port) in config.ports().iter() {
+        for (name, port) in config.ports().iter().filter(|(_, port)| port.network().is_some()) {
             let owner = || (name.clone(), Arc::clone(port));
             for mac in port.mac().into_iter().chain(port.address_pairs().iter().map(|it| it.mac()))
             {

@@ -1,7 +1,7 @@
 //! The outcome of a trace.
 
-use flowsnap_compile::{Compile, Itinerary, Origin, is_own_mac};
-use flowsnap_flow::{Field, Flow, MacAddr, TableId};
+use flowsnap_compile::{Compile, Itinerary, Origin, is_own_mac, refused_source};
+use flowsnap_flow::{Field, Flow, MacAddr, OfPort, TableId};
 use flowsnap_xlate::{BridgeId, DatapathAction, DropReason, PortId, StepKind, Trace, Verdict};
 
 use super::{Decision, Hop, Pass, Tracer};
@@ -175,6 +175,9 @@ impl Explanation<'_> {
         if let Some(loss) = itinerary.as_ref().and_then(|it| it.loss(step)) {
             return Some(loss);
         }
+        if let Some(cause) = self.spoofing(step) {
+            return Some(cause);
+        }
         let (bridge, flow) = visit(step)?;
         let table = flow.key.table;
         let origin = self.tracer.origin(bridge, flow)?;
@@ -191,6 +194,16 @@ impl Explanation<'_> {
                 DropReason::Flow(bridge, table).describe(&self.tracer.datapath)
             ),
         })
+    }
+
+    /// Which source port security has refused at this step, if it has.
+    fn spoofing(&self, step: &StepKind) -> Option<String> {
+        let StepKind::Visit { bridge, table, packet, .. } = step else { return None };
+        self.tracer.stage(*bridge, *table)?;
+        let sender = PortId::new(*bridge, OfPort::new(packet.get(Field::InPort) as u16));
+        let name = self.tracer.datapath.port_name(sender);
+        let port = self.tracer.program()?.snapshot().ports().get(name.as_str())?;
+        refused_source(*table, packet, &name, port)
     }
 
     /// The rules' last word, if it was no.

@@ -24,10 +24,12 @@
 //! ```
 
 mod answers;
+mod captured;
 mod complete;
 mod decision;
 mod explanation;
 mod limits;
+mod notes;
 mod provenance;
 mod steps;
 mod tracking;
@@ -48,7 +50,7 @@ pub(crate) use tracking::Connections;
 use tracking::Told;
 
 use crate::atlas::Atlas;
-use crate::{Packet, Program};
+use crate::{Name, Packet, Program};
 
 /// What a dump's bridge is called, since a dump does not say.
 const DUMPED_BRIDGE: &str = "the dump";
@@ -72,6 +74,8 @@ pub struct Tracer {
     bridge: BridgeId,
     /// Of the program's configuration, once a packet is to be completed.
     atlas: Arc<OnceLock<Atlas>>,
+    /// The program's local ports that have no number, once a drop is to be explained.
+    pending: Arc<OnceLock<Vec<Name>>>,
 }
 
 impl Tracer {
@@ -81,21 +85,24 @@ impl Tracer {
         let snapshot = program.snapshot();
         let bridge = snapshot.networks_bridge().or_else(|| program.tables().keys().next());
         let bridge = BridgeId::of(bridge.map_or(DEFAULT_BRIDGE, |name| name));
-        Self {
-            datapath: program.datapath().clone(),
-            bridge,
-            program: Some(program),
-            atlas: Arc::default(),
-        }
+        let bare = Self::starting_on(program.datapath().clone(), bridge);
+        Self { program: Some(program), ..bare }
+    }
+
+    /// A tracer of a datapath alone, which cannot say why a flow exists. Packets start on `bridge`
+    /// unless their `in_port` is a name.
+    pub fn starting_on(datapath: Datapath, bridge: BridgeId) -> Self {
+        Self { datapath, program: None, bridge, atlas: Arc::default(), pending: Arc::default() }
     }
 
     /// A tracer of what `ovs-ofctl dump-flows` printed, in any OpenFlow version.
     ///
-    /// A dump does not list ports, so every number counts as one.
+    /// A dump does not list ports, so every number counts as one, and `NORMAL` gives no verdict. A
+    /// text with the dumps of several bridges is refused.
     pub fn from_dump(flows: &str) -> Result<Self, ParseError> {
         let mut datapath = Datapath::new();
         let bridge = datapath.load_dump(DUMPED_BRIDGE, flows)?;
-        Ok(Self { datapath, program: None, bridge, atlas: Arc::default() })
+        Ok(Self::starting_on(datapath, bridge))
     }
 
     /// Adds what `ovs-ofctl dump-groups` printed to the bridge of [`from_dump`](Self::from_dump).
@@ -131,9 +138,11 @@ impl Tracer {
     }
 
     /// Reads a packet as `ovs-appctl ofproto/trace` takes it, such as `in_port=vm1,tcp,tp_dst=22`.
-    /// What is not given is zero.
+    /// What is not given is zero. A line of `flowsnap capture` comes in at the port that has its
+    /// source MAC, unless it is given an `in_port`.
     pub fn packet(&self, text: &str) -> Result<Packet, ParseError> {
-        Packet::parse(&self.datapath, self.bridge, text)
+        let packet = Packet::parse(&self.datapath, self.bridge, text)?;
+        Ok(if captured::is_captured(text) { self.as_sent(packet) } else { packet })
     }
 
     /// Whether a dump names its ports, and the packet comes in at a number that it does not have.
@@ -142,7 +151,7 @@ impl Tracer {
     pub fn may_mistake_port(&self, packet: &Packet) -> bool {
         let (datapath, port) = (&self.datapath, packet.in_port());
         let is_named = |it: &Port| !it.number().is_reserved() && it.name().parse::<u16>().is_err();
-        self.program.is_none()
+        self.is_dump()
             && (1..=OfPort::MAX.get()).contains(&port.number.get())
             && datapath.port(port).is_none()
             && datapath.bridges().flat_map(|bridge| bridge.ports()).any(is_named)
@@ -174,6 +183,11 @@ impl Tracer {
         if let Some(bridge) = self.datapath.bridge_mut(bridge) {
             bridge.set_external(true);
         }
+    }
+
+    fn is_dump(&self) -> bool {
+        let survey = self.datapath.bridge(self.bridge).and_then(|bridge| bridge.survey());
+        survey.is_some_and(|survey| survey.is_from_dump)
     }
 
     pub(crate) fn datapath(&self) -> &Datapath {

@@ -62,7 +62,17 @@ impl Tracer {
             StepKind::Visit { bridge, table, flow, clauses, .. } => {
                 let flows = clauses.iter().chain(flow).map(|flow| self.flow_text(*bridge, flow));
                 let summary = self.describe_visit(step, *bridge, *table, flow.as_ref());
-                return Step { table: Some(*table), summary, flows: flows.collect() };
+                let flows = flows.collect();
+                // The number of a table that a dump names is made up.
+                return match self.table_name(*bridge, *table) {
+                    Some(name) if flow.is_some() => {
+                        Step { table: None, summary: format!("table {name}"), flows }
+                    }
+                    Some(name) => {
+                        Step { table: None, summary: format!("table {name}: {summary}"), flows }
+                    }
+                    None => Step { table: Some(*table), summary, flows },
+                };
             }
             StepKind::Bucket(group, bucket) => format!("bucket {bucket} of group {group}"),
             StepKind::Output(port) => format!("out of {}", name(port)),
@@ -70,7 +80,7 @@ impl Tracer {
                 let bridge = self.datapath.bridge(to.bridge).map_or("", |bridge| bridge.name());
                 format!("through patch port {} into bridge {bridge}, at {}", name(from), name(to))
             }
-            StepKind::Flood(_) if self.program.is_none() => {
+            StepKind::Flood(_) if self.is_dump() => {
                 "flooded, to the ports that the dump mentions; the bridge may have more".to_owned()
             }
             StepKind::Flood(_) => "flooded".to_owned(),
@@ -87,6 +97,9 @@ impl Tracer {
             }
             StepKind::Hash(group) => format!("group {group} asks the datapath for a hash"),
             StepKind::Unmodelled(why) => why.clone(),
+            StepKind::Note(note) => (*note).to_owned(),
+            StepKind::Branch(size, true) => format!("if the frame has more than {size} bytes:"),
+            StepKind::Branch(size, false) => format!("if it has {size} bytes at most:"),
             StepKind::Controller => "to the controller".to_owned(),
             other => format!("{other:?}"),
         };
@@ -119,6 +132,11 @@ impl Tracer {
             // A dump's port that has no name goes by its number, which the printer would quote.
             (name != number.to_string()).then(|| name.to_owned())
         };
-        Printer::with_port_names(&name).flow(flow).to_string()
+        let table = |table| self.table_name(bridge, table).map(String::from);
+        Printer::with_port_names(&name).with_table_names(&table).flow(flow).to_string()
+    }
+
+    fn table_name(&self, bridge: BridgeId, table: TableId) -> Option<&str> {
+        self.datapath.bridge(bridge)?.table_name(table)
     }
 }

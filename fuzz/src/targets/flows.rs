@@ -21,16 +21,15 @@ pub(crate) fn run(data: &[u8]) -> bool {
             assert_eq!(Parser::lenient().groups(&group.to_string()), Ok(vec![group]));
         }
         _ = Parser::strict().ct_state(line);
-        // A named table brings 254 flows, which would take most of the time.
-        if !Parser::lenient().dump(line).is_ok_and(|flows| flows.len() > 1) {
-            accepted |= datapath.load_dump("br0", line).is_ok();
-        }
+        _ = Parser::strict().flows(line);
+        accepted |= datapath.load_dump("br0", line).is_ok();
         accepted |= datapath.load_group_dump("br0", line).is_ok();
         if let Ok(packet) = datapath.parse_packet(bridge, line) {
             Translator::new().translate(&datapath, bridge, &packet);
             accepted = true;
         }
     }
+    _ = Parser::lenient().dump(&text);
     accepted
 }
 

@@ -36,14 +36,14 @@ pub(super) async fn choose(
         return Ok(());
     }
     let is_newest = |(kind, name): &Id| {
-        config.get(*kind, name).is_some_and(|object| format_of(&object) == format)
+        config.get(*kind, name).is_some_and(|object| format_of(name, &object) == format)
     };
     Err(PublishError::OlderHosts { format, hosts, example: ids(config).find(is_newest) })
 }
 
 /// Refuses an object that the fleet's `format` cannot hold.
 pub(super) fn check_object(name: &str, object: &Object, format: u32) -> Result<(), ConfigError> {
-    let needed = format_of(object);
+    let needed = format_of(name, object);
     if needed <= format.max(1) {
         return Ok(());
     }

@@ -41,7 +41,7 @@ impl Table {
                 Controller,
                 Mirrors,
             ],
-            Self::Port => &[Name, ExternalIds, Interfaces, Tag, Trunks, Qos],
+            Self::Port => &[Name, ExternalIds, Interfaces, Tag, Trunks, VlanMode, Qos],
             Self::Interface => &[
                 Name,
                 ExternalIds,
@@ -145,4 +145,5 @@ columns! {
     Tag "tag" Optional,
     Trunks "trunks" Set,
     Type "type" Text,
+    VlanMode "vlan_mode" Optional,
 }

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flowsnap_engine::{Bridge, Device, Name};
+use flowsnap_engine::{Bridge, Device, Name, OwnPort};
 use flowsnap_flow::OfPort;
 
-use super::marks::{Role, Wanted};
-use super::placement::{is_refused, is_renumbered, number_of};
+use super::marks::{Role, Wanted, has_our_keys};
+use super::placement::{is_made, is_refused, is_renumbered, number_of};
 use super::problems::Subject;
 use super::reopening::{CLOSED, OPENED};
 use crate::ovsdb::{Atom, Column, Datum, Plug, Record, Replica, Row, Table, Transaction};
@@ -135,8 +135,8 @@ impl Changes {
         }
         let (_, mut ports) = self.port_exchanges.remove(name).unwrap_or_default();
         ports.push(self.insert_port(
-            Wanted::local(Table::Port).into_row(name),
-            Wanted::local(Table::Interface).into_row(name),
+            Wanted::local(Table::Port, bridge.own_port(), Role::Made).into_row(name),
+            Wanted::local(Table::Interface, bridge.own_port(), Role::Made).into_row(name),
         ));
         let row = Wanted::bridge(bridge, Role::Made).for_host(host).into_row(name);
         let (_, mirrors) = self.mirror_exchanges.remove(name).unwrap_or_default();
@@ -161,6 +161,20 @@ impl Changes {
         }
         if self.amend(record, wanted) || deaf {
             self.bridges.push(RowChange { name: record.name().into(), verb: Verb::Change });
+        }
+    }
+
+    /// Brings the port that has its bridge's name to `own`.
+    pub(super) fn amend_own_port(&mut self, plug: Plug<'_>, own: &OwnPort) {
+        let role = if is_made(plug) { Role::Made } else { Role::Borrowed };
+        let mut has_changed = false;
+        for record in [plug.port, plug.interface] {
+            if *own != OwnPort::new() || has_our_keys(&record) {
+                has_changed |= self.amend(record, &Wanted::local(record.table, own, role));
+            }
+        }
+        if has_changed {
+            self.ports.push(RowChange { name: plug.port.name().into(), verb: Verb::Change });
         }
     }
 

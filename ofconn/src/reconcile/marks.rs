@@ -7,7 +7,9 @@
 
 use std::collections::BTreeSet;
 
-use flowsnap_engine::{Bridge, BridgeMode, Device, MirrorDirection, Name, Settings};
+use flowsnap_engine::{
+    Bridge, BridgeMode, Device, MirrorDirection, Name, OwnPort, Settings, VlanMode,
+};
 
 use crate::Error;
 use crate::ovsdb::{Atom, Column, Datum, Record, Row, Table, Transaction};
@@ -66,6 +68,20 @@ pub(super) fn host_of(bridge: &Row) -> Option<&str> {
     bridge.value(Column::ExternalIds, HOST)
 }
 
+fn vlan_columns(mode: Option<VlanMode>, tag: Option<u16>, trunks: &[u16]) -> [(Column, Datum); 3] {
+    let mode = mode.filter(|mode| *mode != VlanMode::Auto).map(|mode| mode.to_string());
+    [
+        (Column::Tag, Datum::integer(tag)),
+        (Column::Trunks, Datum::set(trunks.iter().map(|&vlan| Atom::Integer(vlan.into())))),
+        (Column::VlanMode, Datum::text(&mode.unwrap_or_default())),
+    ]
+}
+
+/// Whether a row has settings that are ours, beside those that always are.
+pub(super) fn has_our_keys(row: &Row) -> bool {
+    row.value(Column::ExternalIds, KEYS).is_some()
+}
+
 /// What the configuration says about one row.
 #[derive(Debug, Default)]
 pub(super) struct Wanted<'a> {
@@ -73,6 +89,8 @@ pub(super) struct Wanted<'a> {
     role: Option<Role>,
     /// Whole columns. An empty one is cleared on a row that we made, and else left to its owner.
     columns: Vec<(Column, Datum)>,
+    /// Columns that are ours only while they are wanted, on any row. None is empty.
+    given: Vec<(Column, Datum)>,
     /// Keys of maps, whose other keys are left alone.
     maps: Vec<(Column, &'a Settings)>,
     host: Option<&'a Name>,
@@ -87,28 +105,32 @@ impl<'a> Wanted<'a> {
         let mut columns = vec![(Column::FailMode, fail_mode)];
         columns.extend(bridge.datapath().map(|kind| (Column::DatapathType, Datum::text(kind))));
         let maps = Vec::from_iter(bridge.other_config().map(|map| (Column::OtherConfig, map)));
-        Self { role: Some(role), columns, maps, host: None }
+        Self { role: Some(role), columns, maps, ..Self::default() }
     }
 
     pub(super) fn for_host(self, host: Option<&'a Name>) -> Self {
         Self { host, ..self }
     }
 
-    /// The port or the interface that gives a bridge its `LOCAL` port.
-    pub(super) fn local(table: Table) -> Self {
-        let internal = (table == Table::Interface).then(|| (Column::Type, Datum::text("internal")));
-        Self {
-            role: Some(Role::Made),
-            columns: Vec::from_iter(internal),
-            maps: Vec::new(),
-            host: None,
-        }
+    /// The port or the interface that gives a bridge its `LOCAL` port. Only the settings that `own`
+    /// gives are ours, since hosts often keep theirs there.
+    pub(super) fn local(table: Table, own: &OwnPort, role: Role) -> Self {
+        let mut given = match table {
+            Table::Port => vlan_columns(own.vlan_mode(), own.tag(), own.trunks()).to_vec(),
+            _ => vec![(Column::MtuRequest, Datum::integer(own.mtu()))],
+        };
+        given.retain(|(_, datum)| *datum != Datum::Empty);
+        let is_typed = table == Table::Interface && role == Role::Made;
+        let columns = Vec::from_iter(is_typed.then(|| (Column::Type, Datum::text("internal"))));
+        Self { role: Some(role), columns, given, ..Self::default() }.unmarked_if_idle()
     }
 
     pub(super) fn port(device: &Device, role: Role) -> Self {
-        let trunks = Datum::set(device.trunks.iter().map(|&vlan| Atom::Integer(vlan.into())));
-        let columns = vec![(Column::Tag, Datum::integer(device.tag)), (Column::Trunks, trunks)];
-        Self { role: Some(role), columns, maps: Vec::new(), host: None }.unmarked_if_idle()
+        let [tag, trunks, mode] = vlan_columns(device.vlan_mode, device.tag, &device.trunks);
+        // Release 0.1.0 had no key for the mode, so one that was set by hand stays.
+        let given = Vec::from_iter(Some(mode).filter(|(_, datum)| *datum != Datum::Empty));
+        Self { role: Some(role), columns: vec![tag, trunks], given, ..Self::default() }
+            .unmarked_if_idle()
     }
 
     pub(super) fn interface(device: &'a Device, role: Role) -> Self {
@@ -120,7 +142,7 @@ impl<'a> Wanted<'a> {
             (Column::Mac, mac),
         ];
         let maps = vec![(Column::Options, &device.options), (Column::Bfd, &device.bfd)];
-        let wanted = Self { role: Some(role), columns, maps, host: None };
+        let wanted = Self { role: Some(role), columns, maps, ..Self::default() };
         // The mark is what lets a later run use someone else's interface by name.
         if device.interface().is_some() { wanted } else { wanted.unmarked_if_idle() }
     }
@@ -133,7 +155,7 @@ impl<'a> Wanted<'a> {
             (Column::SelectDstPort, selected(direction.copies_to())),
             (Column::OutputPort, Datum::One(output)),
         ];
-        Self { role: Some(Role::Made), columns, maps: Vec::new(), host: None }
+        Self { role: Some(Role::Made), columns, ..Self::default() }
     }
 
     /// Binding to someone else's port writes nothing, unless there is something to set.
@@ -149,7 +171,7 @@ impl<'a> Wanted<'a> {
         });
         let borrowed = self.role == Some(Role::Borrowed);
         let set = self.columns.iter().filter(|(_, datum)| borrowed && *datum != Datum::Empty);
-        in_maps.chain(set.map(|(column, _)| column.name().into())).collect()
+        in_maps.chain(set.chain(&self.given).map(|(column, _)| column.name().into())).collect()
     }
 
     fn marks(&self, keys: &BTreeSet<String>) -> [(&'static str, Option<String>); 3] {
@@ -174,7 +196,12 @@ impl<'a> Wanted<'a> {
         let marks = Datum::map(marks.filter_map(|(key, value)| Some((key.into(), value?))));
         let maps = self.maps.into_iter().map(|(column, map)| (column, Datum::map(map.clone())));
         let row = Row::default().with(Column::Name, Datum::text(name));
-        let columns = self.columns.into_iter().chain(maps).chain([(Column::ExternalIds, marks)]);
+        let columns = self
+            .columns
+            .into_iter()
+            .chain(self.given)
+            .chain(maps)
+            .chain([(Column::ExternalIds, marks)]);
         columns.fold(row, |row, (column, datum)| row.with(column, datum))
     }
 
@@ -204,7 +231,7 @@ impl<'a> Wanted<'a> {
         for (key, value) in self.marks(&keys) {
             set_key(Column::ExternalIds, key, value.as_deref());
         }
-        for (column, datum) in &self.columns {
+        for (column, datum) in self.columns.iter().chain(&self.given) {
             let ours = *datum != Datum::Empty || self.role != Some(Role::Borrowed);
             let means_empty = *column == Column::FailMode && record.text(*column) == "standalone";
             let found = if means_empty { &Datum::Empty } else { record.get(*column) };

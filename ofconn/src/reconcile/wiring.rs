@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
 
-use flowsnap_engine::{Binding, BridgeMode, Device, DeviceId, Name, PortCause, Snapshot};
+use flowsnap_engine::{Binding, BridgeMode, Device, DeviceId, Name, OwnPort, PortCause, Snapshot};
 
 use super::changes::Changes;
 use super::marks::{Role, Wanted};
@@ -231,6 +231,9 @@ impl Wiring {
                 let wanted = Wanted::bridge(bridge, role).for_host(self.snapshot.host());
                 changes.on_behalf_of(subject, |changes| {
                     changes.amend_bridge(record, &wanted, context.protocols());
+                    if let Some(own) = own_port(name, replica) {
+                        changes.amend_own_port(own, bridge.own_port());
+                    }
                 });
             }
         }
@@ -255,6 +258,9 @@ impl Wiring {
         for bridge in self.unwanted_bridges(replica) {
             if !Role::Made.is_on(&bridge) || self.standings.contains_key(bridge.name()) {
                 changes.release_bridge(bridge);
+                if let Some(own) = own_port(bridge.name(), replica) {
+                    changes.amend_own_port(own, &OwnPort::new());
+                }
             } else if has_only_our_ports(bridge, replica) {
                 changes.remove_bridge(bridge);
             }
@@ -402,6 +408,10 @@ impl Wiring {
 
 pub(super) fn refusal(subject: &Subject, reason: &str) -> Error {
     Error::Refused { what: subject.to_string(), reason: reason.into() }
+}
+
+fn own_port<'a>(bridge: &str, replica: &'a Replica) -> Option<Plug<'a>> {
+    replica.plug(bridge).filter(|plug| plug.bridge.name() == bridge && plug.port.name() == bridge)
 }
 
 /// Deleting a bridge deletes its ports, so one with others' ports has to stay.

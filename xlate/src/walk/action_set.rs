@@ -1,6 +1,6 @@
 //! Action sets: unordered actions that run at the end of a pipeline, or as a group's bucket.
 
-use flowsnap_flow::{Action, Field, OfPort};
+use flowsnap_flow::{Action, Effect, Field, OfPort};
 use smallvec::SmallVec;
 
 use super::tables::Next;
@@ -39,6 +39,7 @@ fn slot(action: &Action) -> Option<Slot> {
         | Action::SetVlanPcp(_)
         | Action::SetQueue(_)
         | Action::Unmodelled(_) => Slot::Change,
+        Action::Traced(it) if matches!(it.effect, Effect::SetTransportPort { .. }) => Slot::Change,
         Action::Ct(_) => Slot::Ct,
         Action::CtClear => Slot::CtClear,
         Action::Resubmit { .. } => Slot::Resubmit,
@@ -115,7 +116,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         for action in ordered(set) {
             match self.step(action) {
                 Next::Continue if self.halt.is_none() => {}
-                Next::Continue | Next::EndList | Next::Finish => break,
+                Next::Continue | Next::EndList | Next::Finish | Next::BothWays(..) => break,
                 Next::Jump(jump) => self.call(jump),
             }
         }

@@ -6,7 +6,12 @@ use flowsnap_flow::{Action, Field, Learn, LearnSource, LearnSpec, OfPort, Prereq
 use super::packet::Tag;
 use super::tables::{Jump, Next};
 use super::{Halt, Walk};
-use crate::{DatapathAction, Observer};
+use crate::{DatapathAction, Event, Observer};
+
+const LAST_TTL: &str = "the TTL ran out, so `dec_ttl` hands the packet to the controller, and the \
+                        rest of its flow does not run";
+const NO_TTL: &str = "the TTL ran out, so `dec_ttl` hands the packet to the controller; it is 0 in a \
+                      packet that omits `nw_ttl`";
 
 impl<'a, O: Observer> Walk<'a, O> {
     /// The few actions that pipelines are mostly made of are handled in line.
@@ -52,6 +57,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             }
             Action::ClearActions => self.clear_actions(),
             Action::WriteActions(actions) => self.write_actions(actions),
+            Action::Traced(action) => self.follow(action),
             Action::Note(_) | Action::Conjunction(_) => {}
             _ => self.edit(action),
         }
@@ -135,6 +141,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.packet.mark(Field::IpProto, !0);
         let ttl = self.packet.get(Field::IpTtl);
         if ttl <= 1 {
+            self.observe(Event::Note(if ttl == 0 { NO_TTL } else { LAST_TTL }));
             self.send_to_controller(INVALID_TTL, 0, u16::MAX, &[]);
             return Next::EndList;
         }
@@ -150,6 +157,9 @@ impl<'a, O: Observer> Walk<'a, O> {
         let length = self.input.get(Field::PktLen) as u16;
         if length == 0 && !self.place.bridge.may_assume {
             self.packet.mark(Field::PktLen, !0);
+            if self.observer.follows_both_lengths() {
+                return Next::BothWays(limit, result);
+            }
             self.give_up("`check_pkt_larger` asks for the frame's length: give it a `pkt_len`");
             return Next::EndList;
         }

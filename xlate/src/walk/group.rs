@@ -99,21 +99,23 @@ impl<'a, O: Observer> Walk<'a, O> {
         })
     }
 
-    /// A port that exists is taken to be up.
+    /// A port that exists is up, unless a live switch has said otherwise.
+    pub(super) fn is_up(&mut self, port: OfPort) -> bool {
+        let bridge = self.place.bridge;
+        let exists =
+            port == OfPort::CONTROLLER || self.port(port).is_some() || bridge.assumes_port(port);
+        exists && bridge.condition(port).is_none_or(|condition| !condition.is_down)
+    }
+
     fn is_live(&mut self, bucket: &Bucket, depth: u8) -> bool {
         self.spent.buckets += 1;
         if depth == MAX_LIVENESS_DEPTH || self.spent.buckets > MAX_BUCKETS {
             return false;
         }
         let watched = bucket.watch_group.and_then(|id| self.installed_group(id));
-        let port_is_live = |port| {
-            port == OfPort::CONTROLLER
-                || self.port(port).is_some()
-                || self.place.bridge.assumes_port(port)
-        };
         let watched = watched.map_or(&[][..], |installed| &installed.group.buckets);
         bucket.watch_port.is_none() && bucket.watch_group.is_none()
-            || bucket.watch_port.is_some_and(port_is_live)
+            || bucket.watch_port.is_some_and(|port| self.is_up(port))
             || watched.iter().any(|bucket| self.is_live(bucket, depth + 1))
     }
 

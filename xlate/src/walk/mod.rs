@@ -21,6 +21,7 @@ mod normal;
 mod output;
 mod packet;
 mod tables;
+mod traced;
 mod tunnel;
 
 use flowsnap_flow::protocol::ip_proto;
@@ -33,7 +34,7 @@ use super::{
     Bridge, Continuation, Datapath, DatapathAction, DropReason, Event, MacTable, Observer, Port,
     PortId, Side, Sighting, Start, Subject, Translation, Translator, Verdict,
 };
-use crate::{BridgeId, DatapathParts, Upcall};
+use crate::{BridgeId, DatapathParts, PortCondition, Upcall};
 use action_set::ActionSet;
 use commit::Wire;
 pub(crate) use packet::PIPELINE;
@@ -81,6 +82,7 @@ struct Place<'a> {
 struct Spent {
     resubmits: usize,
     buckets: usize,
+    branches: usize,
     action_bytes: usize,
     frames: usize,
 }
@@ -194,7 +196,7 @@ pub(super) fn translate(
 impl<'a, O: Observer> Walk<'a, O> {
     fn receive(&mut self) {
         self.packet.key.set(Field::ActsetOutput, OfPort::UNSET);
-        if self.decapsulate() && !self.is_for_bfd() && self.mirror_arrival() {
+        if self.is_heard() && self.decapsulate() && !self.is_for_bfd() && self.mirror_arrival() {
             self.begin(TableId::FIRST);
         }
     }
@@ -222,6 +224,25 @@ impl<'a, O: Observer> Walk<'a, O> {
             (self.place.table, self.place.cookie) = (list.table, list.cookie);
             self.run(&list.actions);
         }
+    }
+
+    /// Whether the ingress port lets the packet in.
+    #[inline]
+    fn is_heard(&mut self) -> bool {
+        self.passes(self.packet.in_port(), |condition| condition.is_deaf)
+    }
+
+    /// Whether a port lets the packet by. One of a live bridge may be stopped, or not be modelled.
+    #[inline]
+    fn passes(&mut self, port: OfPort, is_stopped: impl Fn(&PortCondition) -> bool) -> bool {
+        let bridge = self.place.bridge;
+        let Some(condition) = bridge.condition(port) else { return true };
+        match &condition.doubt {
+            _ if is_stopped(condition) => self.refuse(DropReason::PortStopped(self.port_id(port))),
+            Some(doubt) => self.give_up(doubt),
+            None => return true,
+        }
+        false
     }
 
     /// Copies the packet for the mirrors of its ingress port. Returns whether it may go on.
@@ -320,6 +341,7 @@ fn unwrap_final_clone(actions: &mut Vec<DatapathAction>) {
                 return;
             }
             DatapathAction::Clone(length) => 1 + length,
+            DatapathAction::CheckLength { longer, other, .. } => 1 + longer + other,
             _ => 1,
         };
     }

@@ -28,6 +28,10 @@ fn is_made_up(port: OfPort) -> bool {
 impl<'a, O: Observer> Walk<'a, O> {
     #[inline(never)]
     pub(super) fn normal(&mut self) {
+        let survey = self.place.bridge.survey();
+        if let Some(doubt) = survey.and_then(|survey| survey.doubt_of_normal.as_ref()) {
+            return self.give_up(doubt);
+        }
         let source = MacAddr::from_bits(self.packet.get(Field::EthSrc) as u64);
         let destination = MacAddr::from_bits(self.packet.get(Field::EthDst) as u64);
         let (bridge, ingress) = (self.place.bridge, self.port_id(self.packet.in_port()));
@@ -51,7 +55,10 @@ impl<'a, O: Observer> Walk<'a, O> {
             }
             Some(port) => self.send_tagged(port, tags),
             None => self.flood(|walk, port| {
-                if takes(port, tags) && !bridge.is_mirror_output(port.number()) {
+                if takes(port, tags)
+                    && walk.floods_to(port)
+                    && !bridge.is_mirror_output(port.number())
+                {
                     walk.send_tagged(port, tags);
                 }
             }),

@@ -19,7 +19,12 @@ impl<'a, O: Observer> Walk<'a, O> {
             OfPort::IN_PORT => self.send_to(in_port),
             OfPort::TABLE => self.call(Jump::to(TableId::FIRST)),
             OfPort::NORMAL => self.normal(),
-            OfPort::FLOOD | OfPort::ALL => self.flood(|walk, port| walk.send(port)),
+            OfPort::FLOOD => self.flood(|walk, port| {
+                if walk.floods_to(port) {
+                    walk.send(port);
+                }
+            }),
+            OfPort::ALL => self.flood(|walk, port| walk.send(port)),
             OfPort::CONTROLLER => self.send_to_controller(self.place.reason, 0, u16::MAX, &[]),
             _ if port == in_port => self.refuse(DropReason::IngressPort(self.port_id(port))),
             _ => self.send_to(port),
@@ -41,6 +46,10 @@ impl<'a, O: Observer> Walk<'a, O> {
         });
     }
 
+    pub(super) fn floods_to(&self, port: &Port) -> bool {
+        self.place.bridge.condition(port.number()).is_none_or(|it| !it.is_unflooded)
+    }
+
     fn send_to(&mut self, number: OfPort) {
         match self.port(number) {
             Some(port) => self.send(port),
@@ -51,6 +60,9 @@ impl<'a, O: Observer> Walk<'a, O> {
 
     pub(super) fn send(&mut self, port: &'a Port) {
         let id = self.port_id(port.number());
+        if !self.passes(id.number, |condition| condition.is_mute) {
+            return;
+        }
         match port.kind() {
             PortKind::System | PortKind::Internal => self.transmit(id.number),
             PortKind::Tunnel(tunnel) => match self.encapsulate(tunnel) {
@@ -92,7 +104,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.wire.tracked = false;
         self.place.bridge = bridge;
         let mirrored = (bridge.id() != from.bridge).then(|| std::mem::take(&mut self.mirrored));
-        if !self.is_for_bfd() {
+        if self.is_heard() && !self.is_for_bfd() {
             let actions = self.enter(Jump::to(TableId::FIRST));
             self.run_on_copy(actions);
         }

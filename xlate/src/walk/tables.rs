@@ -1,6 +1,6 @@
 //! Table lookups, lists of actions, and the switch's limits on them.
 
-use flowsnap_flow::{Action, Field, Flow, OfPort, TableId};
+use flowsnap_flow::{Action, Field, Flow, OfPort, Subfield, TableId};
 
 use super::{Halt, Pending, Suspension, Walk};
 use crate::classifier::Hit;
@@ -36,6 +36,8 @@ pub(super) enum Next {
     EndList,
     /// The rest of this list runs, and those around it do not.
     Finish,
+    /// The same, once for a frame that is longer than this and once for one that is not.
+    BothWays(u16, Subfield),
     Jump(Jump),
 }
 
@@ -65,6 +67,11 @@ impl<'a, O: Observer> Walk<'a, O> {
                 Next::EndList => break,
                 Next::Finish => {
                     self.run_to_the_end(rest);
+                    break;
+                }
+                Next::BothWays(size, result) => {
+                    self.place.is_last = place.is_last;
+                    self.run_both_ways(size, result, rest);
                     break;
                 }
                 // Pipelines are mostly chains of final jumps, which need no new frame.

@@ -52,13 +52,10 @@ fn a_drop_says_where_it_happened() {
 
 #[test]
 fn an_action_that_is_not_modelled_voids_only_the_traces_that_reach_it() {
-    let datapath = load(
-        "ip actions=output:2,sample(probability=1)\narp actions=output:3\nrarp actions=group:4",
-    );
+    let datapath =
+        load("ip actions=output:2,push_mpls:0x8847\narp actions=output:3\nrarp actions=group:4");
     assert_eq!(trace(&datapath, "br", "in_port=1,arp", &[]).verdict(), Verdict::Forward);
-    for (packet, culprit) in
-        [("in_port=1,ip", "sample(probability=1)"), ("in_port=1,rarp", "group:4")]
-    {
+    for (packet, culprit) in [("in_port=1,ip", "push_mpls:0x8847"), ("in_port=1,rarp", "group:4")] {
         let trace = trace(&datapath, "br", packet, &[]);
         assert_eq!((trace.verdict(), trace.outputs().count()), (Verdict::Unknown, 0));
         assert!(trace.undecided().unwrap().contains(culprit));

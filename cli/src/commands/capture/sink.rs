@@ -5,7 +5,8 @@ use std::io::{self, BufWriter, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
-use flowsnap::embedded::describe_frame;
+use flowsnap::embedded::{describe_frame, read_frame};
+use flowsnap::flow::Field;
 
 use super::listener::Frame;
 use crate::failure::{Failure, Result};
@@ -62,7 +63,11 @@ impl Sink {
         }
         let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
         let time = format!("{hour:02}:{minute:02}:{second:02}.{micros:06}Z");
-        self.put(format!("{time} {length:5} {}\n", describe_frame(bytes)).as_bytes())
+        let ttl = match read_frame(bytes).0.get(Field::IpTtl) {
+            0 => String::new(),
+            ttl => format!(",nw_ttl={ttl}"),
+        };
+        self.put(format!("{time} {length:5} {}{ttl}\n", describe_frame(bytes)).as_bytes())
     }
 
     pub(super) fn flush(&mut self) -> Result {

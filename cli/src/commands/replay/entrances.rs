@@ -31,7 +31,7 @@ pub(super) struct Entrances<'a> {
 impl<'a> Entrances<'a> {
     pub(super) fn of(snapshot: &'a Snapshot) -> Self {
         let mut owners = HashMap::<_, Vec<_>>::new();
-        for (name, port) in snapshot.ports().iter() {
+        for (name, port) in snapshot.ports().iter().filter(|(_, port)| port.network().is_some()) {
             for mac in
                 port.mac().into_iter().chain(port.address_pairs().iter().map(|pair| pair.mac()))
             {

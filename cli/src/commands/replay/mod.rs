@@ -92,7 +92,7 @@ impl Replay {
         let entrances = Entrances::of(program.snapshot());
         let (mut handler, mut tally) = (switch.handler(), Tally::default());
         output.begin("Replaying frames");
-        pcap::read(&self.pcap, |pcap::Frame { time, bytes }| {
+        let left_out = pcap::read(&self.pcap, |pcap::Frame { time, bytes, number }| {
             output.count_one();
             let found = forced.clone().map_or_else(|| entrances.find(bytes), Ok);
             let fate = found
@@ -113,8 +113,9 @@ impl Replay {
                 Err(why) => ("?", format!("dropped: {why}")),
             };
             let (headers, length) = (describe_frame(bytes), read_frame(bytes).0.get(Field::PktLen));
-            writeln!(output, "{:>6}  {sender} {fate}  pkt_len={length},{headers}", tally.packets)
+            writeln!(output, "{number:>6}  {sender} {fate}  pkt_len={length},{headers}")
         })?;
+        tally.left_out = left_out;
         Ok(tally)
     }
 
@@ -177,6 +178,7 @@ fn print_json(tally: &Tally, stats: SwitchStats, time: Duration, output: &mut Ou
         "delivered": tally.delivered(),
         "dropped": tally.dropped(),
         "malformed": tally.malformed,
+        "left_out": tally.left_out,
         "megaflows": stats.megaflows,
         "cache_hits": stats.hits,
         "connections": stats.connections,

@@ -16,6 +16,8 @@ pub(super) struct Tally {
     pub(super) packets: u64,
     /// Cut or malformed frames, whatever became of them.
     pub(super) malformed: u64,
+    /// Frames of other links than Ethernet, which are not among the `packets`.
+    pub(super) left_out: u64,
     /// Frames that left by each port.
     pub(super) outputs: BTreeMap<String, u64>,
     reasons: BTreeMap<String, u64>,

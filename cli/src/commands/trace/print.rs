@@ -1,7 +1,6 @@
 //! A trace as text and as JSON.
 
-use flowsnap::Packet;
-use flowsnap::flow::{Field, OfPort};
+use flowsnap::flow::{Field, Key, OfPort};
 use flowsnap::trace::{Decision, Explanation, Hop, Pass, Step};
 use flowsnap::translate::Verdict;
 use serde_json::{Value, json};
@@ -11,65 +10,75 @@ use crate::output::{BAD, FAINT, GOOD, Output, STRONG};
 use crate::words::some_of;
 
 /// The passes, and last, where a terminal leaves it in view, what they come to.
-pub(super) fn text(explanation: &Explanation, output: &mut Output) -> Result {
-    for (number, pass) in (1..).zip(explanation.passes()) {
+///
+/// It prints what [`json`] gives, so that a daemon's trace looks like any other.
+pub(super) fn text(trace: &Value, output: &mut Output) -> Result {
+    for (number, pass) in (1..).zip(members(&trace["passes"])) {
         print_pass(number, pass, output)?;
     }
-    match explanation.network() {
-        Some(network) => writeln!(output, "In at {}, on network {network}", explanation.in_port())?,
-        None => writeln!(output, "In at {}", explanation.in_port())?,
+    let in_port = words(&trace["in_port"]);
+    match trace["network"].as_str() {
+        Some(network) => writeln!(output, "In at {in_port}, on network {network}")?,
+        None => writeln!(output, "In at {in_port}")?,
     }
-    let drop_reason = explanation.drop_reason();
-    for sentence in explanation.story().iter().filter(|&it| Some(it) != drop_reason.as_ref()) {
+    let drop_reason = trace["drop_reason"].as_str();
+    for sentence in texts(&trace["story"]).into_iter().filter(|&it| Some(it) != drop_reason) {
         writeln!(output, "  {sentence}")?;
     }
-    if let copies @ [_, ..] = explanation.mirror_outputs().as_slice() {
+    if let copies @ [_, ..] = texts(&trace["mirror_outputs"]).as_slice() {
         writeln!(output, "Mirrored to {}", some_of(copies))?;
     }
     // Where flowsnap itself gets the packet, the last line says what it does.
-    let asides = if drop_reason.is_some() || !explanation.outputs().is_empty() {
-        explanation.answers()
-    } else {
-        Vec::new()
-    };
-    for answer in asides {
-        writeln!(output, "  flowsnap {answer}")?;
+    if drop_reason.is_some() || !members(&trace["outputs"]).is_empty() {
+        texts(&trace["answers"]).iter().try_for_each(|it| writeln!(output, "  flowsnap {it}"))?;
     }
-    match (drop_reason, explanation.undecided()) {
+    texts(&trace["notes"]).iter().try_for_each(|note| writeln!(output, "Note: {note}"))?;
+    match (drop_reason, trace["undecided"].as_str()) {
         (Some(why), _) => writeln!(output, "{BAD}Dropped:{BAD:#} {why}"),
         (_, Some(why)) => writeln!(output, "{STRONG}No verdict:{STRONG:#} {why}"),
-        (None, None) => {
-            writeln!(output, "{GOOD}Delivered{GOOD:#} to {}", destinations(explanation))
-        }
+        (None, None) => writeln!(output, "{GOOD}Delivered{GOOD:#} to {}", destinations(trace)),
     }
 }
 
-fn destinations(explanation: &Explanation) -> String {
-    let (mut ports, copies) = (explanation.outputs(), explanation.mirror_outputs());
+fn members(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn words(text: &Value) -> &str {
+    text.as_str().unwrap_or_default()
+}
+
+fn texts(list: &Value) -> Vec<&str> {
+    members(list).iter().map(words).collect()
+}
+
+fn destinations(trace: &Value) -> String {
+    let (mut ports, copies) = (texts(&trace["outputs"]), texts(&trace["mirror_outputs"]));
     ports.retain(|port| !copies.contains(port));
-    ports.sort();
+    ports.sort_unstable();
     ports.dedup();
-    let answers = explanation.answers();
-    let is_unanswered = answers.is_empty() && explanation.reaches_controller();
-    ports.extend(is_unanswered.then(|| "the controller".to_owned()));
-    if explanation.outputs().is_empty() {
-        ports.extend(answers.iter().map(|answer| format!("flowsnap, which {answer}")));
+    let answers = texts(&trace["answers"]);
+    let answers = Vec::from_iter(answers.iter().map(|answer| format!("flowsnap, which {answer}")));
+    ports.extend((answers.is_empty() && trace["controller"] == true).then_some("the controller"));
+    if members(&trace["outputs"]).is_empty() {
+        ports.extend(answers.iter().map(String::as_str));
     }
-    match explanation.tunnel_ends().as_slice() {
+    match texts(&trace["tunnel_ends"]).as_slice() {
         [] => some_of(&ports),
         ends => format!("{}, and by tunnel on to {}", some_of(&ports), some_of(ends)),
     }
 }
 
-fn print_pass(number: usize, pass: Pass, output: &mut Output) -> Result {
-    match pass.ct_state() {
+fn print_pass(number: usize, pass: &Value, output: &mut Output) -> Result {
+    match pass["ct_state"].as_str() {
         Some(state) => {
             writeln!(output, "{STRONG}Pass {number}{STRONG:#}, with connection state {state}")?;
         }
         None => writeln!(output, "{STRONG}Pass {number}{STRONG:#}")?,
     }
-    for Step { table, summary, flows, .. } in pass.steps() {
-        let margin = table.map_or_else(|| "->".to_owned(), |table| format!("{table}."));
+    for step in members(&pass["steps"]) {
+        let (summary, flows) = (words(&step["summary"]), texts(&step["flows"]));
+        let margin = step["table"].as_u64().map_or_else(|| "->".to_owned(), |it| format!("{it}."));
         if summary.is_empty() {
             flows.iter().try_for_each(|flow| writeln!(output, "{margin:>6} {flow}"))?;
         } else {
@@ -79,17 +88,17 @@ fn print_pass(number: usize, pass: Pass, output: &mut Output) -> Result {
                 .try_for_each(|flow| writeln!(output, "{:8} {FAINT}{flow}{FAINT:#}", ""))?;
         }
     }
-    output.item("megaflow", pass.megaflow())?;
-    output.item("actions", pass.actions())?;
+    output.item("megaflow", words(&pass["megaflow"]))?;
+    output.item("actions", words(&pass["actions"]))?;
     writeln!(output)
 }
 
 /// Points out the usual reasons for a surprising drop: fields that were left out, and so are zero.
-pub(super) fn hint(packet: &Packet, output: &mut Output) -> Result {
-    let lacks = |field| packet.key().get(field) == 0;
-    if packet.in_port().number == OfPort::NONE {
+pub(super) fn hint(trace: &Value, packet: &Key, may_fill: bool, output: &mut Output) -> Result {
+    let lacks = |field| packet.get(field) == 0;
+    if words(&trace["in_port"]) == OfPort::NONE.to_string() {
         writeln!(output, "The packet has no in_port: add in_port=NAME.")
-    } else if lacks(Field::EthSrc) || lacks(Field::EthDst) {
+    } else if may_fill && (lacks(Field::EthSrc) || lacks(Field::EthDst)) {
         writeln!(
             output,
             "The packet lacks dl_src or dl_dst; --fill takes them from the configuration."
@@ -117,6 +126,7 @@ pub(crate) fn json(explanation: &Explanation, with_steps: bool) -> Value {
         "in_port": explanation.in_port(),
         "network": explanation.network().map(|network| network.as_str()),
         "outputs": explanation.outputs(),
+        "mirror_outputs": explanation.mirror_outputs(),
         "tunnel_ends": explanation.tunnel_ends(),
         "controller": explanation.reaches_controller(),
         "answers": explanation.answers(),
@@ -124,6 +134,8 @@ pub(crate) fn json(explanation: &Explanation, with_steps: bool) -> Value {
         "undecided": explanation.undecided(),
         "decisions": explanation.decisions().iter().map(decision).collect::<Value>(),
         "hops": explanation.hops().iter().map(hop).collect::<Value>(),
+        "story": explanation.story(),
+        "notes": explanation.notes(),
         "passes": explanation.passes().map(pass).collect::<Value>(),
     })
 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::body::{self, Body};
 use super::wait::Parameters;
 use super::{Answer, Refusal, Shared, json_at, offload};
-use crate::commands::trace::print;
+use crate::commands::trace::{absent_port, print};
 
 struct Question {
     packet: String,
@@ -37,8 +37,13 @@ pub(super) async fn trace(State(daemon): Shared, parameters: Parameters, body: B
     parameters.catch_up(&daemon).await?;
     let program = compiled(&daemon.switch).await;
     offload(move || {
-        let (version, tracer) = (program.snapshot().version(), Tracer::new(program));
-        let packet = tracer.packet(&packet).map_err(|error| Refusal::bad("packet", error))?;
+        let (version, tracer) = (program.snapshot().version(), Tracer::new(Arc::clone(&program)));
+        let packet = tracer.packet(&packet).map_err(|error| {
+            match absent_port(&error, &packet, program.snapshot()) {
+                Some((cause, help)) => Refusal::bad("packet", cause).help(help),
+                None => Refusal::bad("packet", error),
+            }
+        })?;
         let packet = if fill { tracer.complete(packet) } else { packet };
         let mut answer = print::json(&tracer.trace(&packet, &ct_next), true);
         answer["version"] = version.get().into();

@@ -13,6 +13,7 @@ mod owners;
 mod relay;
 mod state;
 mod switch;
+mod tracing;
 mod usage;
 
 use std::process::Command;

@@ -360,7 +360,7 @@ impl Spec for FlowSet {
             .collect()
     }
 
-    fn format_of_values(&self) -> u32 {
+    fn format_of_values(&self, _: &str) -> u32 {
         self.named.format()
     }
 

@@ -159,10 +159,13 @@ impl<'a> PortNames<'a> {
         for line in text.split(['\n', '\r']) {
             let stored = line.split_once(WRITTEN_AS).filter(|_| self.is_trusting);
             let (by_number, line) = (stored.map(|it| it.0.into()), stored.map_or(line, |it| it.1));
-            let meant = self.parse(line)?;
+            let mut meant = self.parse(line)?;
             match self.asked.take() {
                 names if names.is_empty() => numbered.extend(meant),
                 names => {
+                    // The flows that come before the line's own are its helpers, which name no port.
+                    meant.pop();
+                    numbered.extend(meant);
                     named.ports.extend(names.into_iter().map(|name| (name, None)));
                     // No name has a `#`, so that starts a comment.
                     let content = line.split('#').next().unwrap_or(line);

@@ -4,17 +4,16 @@ use std::ops::RangeInclusive;
 
 use flowsnap_flow::{MacAddr, OfPort};
 
-use super::bfd;
+use super::{bfd, vlans};
 use crate::document::Node;
 use crate::document::values::{self, Fields, parse_prefix};
 use crate::error::{Result, refuse};
 use crate::spec::check::{
-    device_name, domain_name, first_given, in_range, settings, storable, unicast,
+    device_name, domain_name, first_given, in_range, name, settings, storable, unicast,
 };
 use crate::{ConfigError, Port};
 
-pub(super) const VLANS: RangeInclusive<u16> = 0..=4095;
-pub(super) const MTUS: RangeInclusive<u16> = 68..=u16::MAX;
+pub(crate) const MTUS: RangeInclusive<u16> = 68..=u16::MAX;
 pub(super) const OFPORTS: RangeInclusive<u16> = 1..=OfPort::MAX.get();
 
 pub(super) fn check(name: &str, port: &Port) -> Result<()> {
@@ -39,7 +38,11 @@ pub(super) fn check(name: &str, port: &Port) -> Result<()> {
 }
 
 fn on_network(port: &Port) -> Result<()> {
-    let stray = first_given([("tag", port.tag.is_some()), ("trunks", !port.trunks.is_empty())]);
+    let stray = first_given([
+        ("tag", port.tag.is_some()),
+        ("trunks", !port.trunks.is_empty()),
+        ("vlan_mode", port.vlan_mode.is_some()),
+    ]);
     if let Some(key) = stray {
         let cause = format!("`{key}` is for plain ports: guests send untagged frames");
         return refuse(key, cause, "remove it; a provider network has a `vlan`");
@@ -101,7 +104,6 @@ fn station(key: &str, mac: MacAddr) -> Result<()> {
 fn plain(port: &Port) -> Result<()> {
     let stray = first_given([
         ("groups", !port.groups.is_empty()),
-        ("mac", port.mac.is_some()),
         ("ips", !port.ips.is_empty()),
         ("address_pairs", !port.address_pairs.is_empty()),
         ("port_security", !port.port_security),
@@ -115,15 +117,16 @@ fn plain(port: &Port) -> Result<()> {
         let cause = format!("`{key}` is for ports on a network");
         return refuse(key, cause, "remove it, or put `network` in place of `bridge`");
     }
-    if port.tag.is_some() && !port.trunks.is_empty() {
+    if port.mac.is_some() && !port.is_internal() {
+        let cause = "`mac` is for ports on a network, and for internal ones";
         return refuse(
-            "trunks",
-            "the switch ignores `trunks` on a port with a `tag`",
-            "remove one",
+            "mac",
+            cause,
+            "remove it, add `type = \"internal\"`, or give it a `network`",
         );
     }
-    in_range("tag", port.tag, VLANS)?;
-    in_range("trunks", port.trunks.last().copied(), VLANS)
+    port.mac.map_or(Ok(()), |mac| station("mac", mac))?;
+    vlans::check(port.vlan_mode, port.tag, &port.trunks)
 }
 
 fn interface(port: &Port) -> Result<()> {
@@ -131,7 +134,8 @@ fn interface(port: &Port) -> Result<()> {
     in_range("mtu", port.mtu, MTUS)?;
     storable("type", port.device_type())?;
     if let Some(interface) = &port.interface {
-        device_name(interface).map_err(|error| error.in_key("interface"))?;
+        let check = if port.is_kernel_device() { device_name } else { name };
+        check(interface).map_err(|error| error.in_key("interface"))?;
     }
     let Some(iface_id) = port.iface_id() else { return Ok(()) };
     if iface_id.is_empty() {

@@ -110,6 +110,9 @@ fn check_device_name(name: &str, port: &Port) -> Result<()> {
         let cause = format!("the device name `{device}` is kept for the networks' bridge");
         return refuse("interface", cause, "choose another");
     }
+    if !port.is_kernel_device() {
+        return Ok(());
+    }
     check::device_name(device)
         .map_err(|error| error.suggest("name the device with `interface`, or bind with `iface_id`"))
 }

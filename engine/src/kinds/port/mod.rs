@@ -5,19 +5,23 @@ pub(crate) mod bfd;
 mod check;
 pub(crate) mod fit;
 mod limits;
+pub(crate) mod vlans;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
-use check::{MTUS, OFPORTS, VLANS};
+pub(crate) use check::MTUS;
+use check::OFPORTS;
 use flowsnap_flow::MacAddr;
 pub use limits::Limits;
 use serde_json::Value;
+pub use vlans::VlanMode;
+use vlans::{VLANS, trunks};
 
 use crate::collections::insert_sorted;
 use crate::document::forms::{
-    Form, address, device_name, flag, ipv4_address, list, mac, name, nested, number, optional,
-    prefix, settings, sorted, text,
+    Form, address, device_name, flag, ipv4_address, keyword, list, mac, name, nested, number,
+    optional, prefix, settings, sorted, text,
 };
 use crate::document::keys::{Table, custom, keys};
 use crate::document::{Node, Reader, values};
@@ -25,7 +29,7 @@ use crate::draft::Candidate;
 use crate::error::Result;
 use crate::spec::{Hosts, ObjectId, Reference, Spec, Unique};
 use crate::virtual_addresses::VIRTUAL;
-use crate::{ConfigError, Kind, Name, Prefix, Settings, Snapshot};
+use crate::{ConfigError, Kind, MAX_DEVICE_NAME, Name, Prefix, Settings, Snapshot};
 
 /// A port: a guest's place on a network, or an ordinary port of a bridge.
 ///
@@ -68,6 +72,7 @@ pub struct Port {
     pub(crate) bridge: Option<Name>,
     pub(crate) tag: Option<u16>,
     pub(crate) trunks: Vec<u16>,
+    pub(crate) vlan_mode: Option<VlanMode>,
     labels: Settings,
 }
 
@@ -117,6 +122,7 @@ impl Port {
             bridge: None,
             tag: None,
             trunks: Vec::new(),
+            vlan_mode: None,
             labels: Settings::new(),
         }
     }
@@ -264,6 +270,18 @@ impl Port {
         self
     }
 
+    /// Says which of a plain port's tag and trunks count.
+    #[must_use]
+    pub fn with_vlan_mode(self, mode: VlanMode) -> Self {
+        Self { vlan_mode: Some(mode), ..self }
+    }
+
+    /// Sets its MAC. Of plain ports, only an internal one takes that.
+    #[must_use]
+    pub fn with_mac(self, mac: MacAddr) -> Self {
+        Self { mac: Some(mac), ..self }
+    }
+
     /// Its host; `None` is this machine.
     pub fn host(&self) -> Option<&Name> {
         self.host.as_ref()
@@ -378,6 +396,16 @@ impl Port {
         &self.trunks
     }
 
+    /// Which of its tag and trunks count, if it says.
+    pub fn vlan_mode(&self) -> Option<VlanMode> {
+        self.vlan_mode
+    }
+
+    /// Whether the kernel has a device of its name, and so keeps that short.
+    pub(crate) fn is_kernel_device(&self) -> bool {
+        self.device_type() != "patch" && !self.is_tunnel()
+    }
+
     pub(crate) fn option(&self, key: &str) -> Option<&str> {
         self.options.get(key).map(String::as_str)
     }
@@ -409,7 +437,7 @@ struct WrittenPair {
 keys! {
     Port with labels = Port::unplaced() => {
         network: "network" since 1, optional(name()), "The network that it is on.";
-        mac: "mac" since 1, optional(mac()), "Its MAC address. Required on a network.";
+        mac: "mac" since 1, optional(mac()), "Its MAC address. Required on a network; an internal port may have one too.";
         ips: "ips" since 1, sorted(address()), "Its addresses on the network.";
         groups: "groups" since 1, sorted(name()),
             "Its security groups. With none, nothing is admitted.";
@@ -430,9 +458,11 @@ keys! {
             "Makes it an ordinary port of this bridge.";
         tag: "tag" since 1, optional(number(VLANS)), "An ordinary port's access VLAN.";
         trunks: "trunks" since 1, trunks(), "The VLANs that an ordinary port carries. Absent: all.";
+        vlan_mode: "vlan_mode" since 2, optional(keyword::<VlanMode>()),
+            "Which of `tag` and `trunks` count, as in the switch. Absent: the one that is given.";
         device_type: "type" since 1, device_type(),
             "`system` (the default), `internal`, `patch`, `vxlan` or another.";
-        interface: "interface" since 1, optional(device_name()),
+        interface: "interface" since 1, optional(name()),
             "The device's name, where it differs from the port's.".read_first();
         iface_id: "iface_id" since 1, optional(text()),
             "Binds to the interface that is plugged with this `iface-id`.".read_first();
@@ -458,18 +488,6 @@ keys! {
         ip: "ip" since 1, prefix(), "An address or a prefix.".required();
         mac: "mac" since 1, optional(mac()), "The MAC that goes with it. Absent: the port's.";
     }
-}
-
-fn trunks() -> Form<Vec<u16>> {
-    sorted(number(VLANS)).with_schema("minItems", 1).refined(|trunks| {
-        if trunks.is_empty() {
-            return Err(ConfigError::new(
-                "`trunks` is empty, which the switch takes for every VLAN",
-            )
-            .suggest("list the VLANs, or leave the key out"));
-        }
-        Ok(trunks)
-    })
 }
 
 fn device_type() -> Form<Option<String>> {
@@ -524,6 +542,12 @@ impl Spec for Port {
             keys.into_iter().filter_map(|(key, kind, it)| Some(Reference::key(key, kind, it?)));
         keys.chain(self.groups.iter().map(|it| Reference::item("groups", Kind::Group, it)))
             .collect()
+    }
+
+    fn format_of_values(&self, name: &str) -> u32 {
+        let is_long = self.interface.as_deref().unwrap_or(name).len() > MAX_DEVICE_NAME;
+        let has_own_mac = self.bridge.is_some() && self.mac.is_some();
+        if has_own_mac || is_long && !self.is_kernel_device() { 2 } else { 1 }
     }
 
     fn uniques(&self, name: &Name, snapshot: &Snapshot) -> Vec<Unique> {

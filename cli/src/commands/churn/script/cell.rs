@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::datum;
 use super::mistake::{Mistake, Parsed};
-use super::schema::{Column, Shape, Table};
+use super::schema::{Column, Shape, Table, no_rate_limits};
 use super::words::Word;
 
 pub(super) type Record = Map<String, Value>;
@@ -155,9 +155,8 @@ fn value(table: &Table, column: &Column, text: &str, word: &Word) -> Parsed<Valu
                 None => Ok(value),
             }
         }
-        Shape::VlanMode if !matches!(value.as_str(), None | Some("access" | "trunk")) => {
-            let cause = format!("flowsnap has no VLAN mode {:.60}", value.to_string());
-            Err(word.mistake(cause, "use `access` with a `tag`, or `trunk` with `trunks`"))
+        Shape::RateLimit if !matches!(value.as_str(), None | Some("0")) => {
+            Err(no_rate_limits(word))
         }
         // To go on without, say, spanning tree could make a loop on a real switch.
         Shape::Off if !matches!(value.as_str(), None | Some("false")) => {

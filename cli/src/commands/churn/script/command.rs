@@ -32,11 +32,13 @@ pub(super) struct Command {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Verb {
-    /// Holds a port's bridge.
+    /// Holds a port's bridge, or the parent of a fake bridge.
     Create(Option<Name>),
     Update,
     /// Holds the bridge that a port must be on.
     Delete(Option<Name>),
+    /// Deletes the port of a fake bridge, and all others of its bridge and tag.
+    DeleteVlan,
 }
 
 const MAY_EXIST: &str = "--may-exist";
@@ -44,7 +46,7 @@ const IF_EXISTS: &str = "--if-exists";
 
 /// Each command's name, the option that makes it lenient, and its arguments.
 const USAGES: &[(&str, &str, &str)] = &[
-    ("add-br", MAY_EXIST, "BRIDGE"),
+    ("add-br", MAY_EXIST, "BRIDGE [PARENT VLAN]"),
     ("del-br", IF_EXISTS, "BRIDGE"),
     ("add-port", MAY_EXIST, "BRIDGE PORT [COLUMN[:KEY]=VALUE]..."),
     ("del-port", IF_EXISTS, "[BRIDGE] PORT"),
@@ -80,32 +82,27 @@ const NOT_OFFERED: &[(&str, &str)] = &[
     ("add-bond", "bond the devices in the kernel, and add that device as a port"),
 ];
 
-/// Reads a line. `warnings` gets what is accepted and has no effect.
-pub(super) fn parse(words: &[Word], warnings: &mut Vec<Mistake>) -> Parsed<Option<Request>> {
-    let is = |word: &Word, program| word.text.rsplit('/').next() == Some(program);
-    let (first, words) = match words {
-        [set, flags, ..]
-            if set.text == "set" && flags.text.starts_with(['-', '+']) && flags.text != "--" =>
-        {
-            let help = "a script goes on after a refused transaction";
-            warnings.push(flags.mistake("shell options have no effect", help));
-            return Ok(None);
-        }
-        [echo, ..] if echo.text == "echo" => {
-            warnings.push(
-                echo.mistake("`echo` has no effect", "a script prints nothing but its report"),
-            );
-            return Ok(None);
-        }
+/// Whether `word` is a command or an option of a script, or a likely slip for one.
+pub(super) fn is_near_a_command(word: &str) -> bool {
+    let mut others =
+        WITHOUT_EFFECT.iter().chain(NOT_OFFERED).flat_map(|it| it.0.split_whitespace());
+    let mut ours = USAGES.iter().map(|usage| usage.0).chain(["sleep", "wait", "ovs-vsctl"]);
+    let is_slip =
+        |name: &str| name.len() > 4 && word.len() < 20 && strsim::osa_distance(word, name) == 1;
+    ours.any(|name| name == word || is_slip(name)) || others.any(|name| name == word)
+}
+
+/// Reads the `words` of a line that starts with `first`. `warnings` gets what has no effect.
+pub(super) fn parse(
+    first: &Word,
+    words: &[Word],
+    warnings: &mut Vec<Mistake>,
+) -> Parsed<Option<Request>> {
+    match words {
         [sleep, rest @ ..] if sleep.text == "sleep" => return seconds(sleep, rest).map(Some),
         [wait] if wait.text == "wait" => return Ok(Some(Request::Wait)),
-        [sudo, program, rest @ ..] if is(sudo, "sudo") && is(program, "ovs-vsctl") => {
-            (program, rest)
-        }
-        [program, rest @ ..] if is(program, "ovs-vsctl") => (program, rest),
-        [first, ..] => (first, words),
-        [] => return Ok(None),
-    };
+        _ => {}
+    }
     let (warned, mut reader) = (warnings.len(), Reader { warnings });
     let commands = words.split(|word| word.text == "--").map(|words| reader.command(words));
     let commands: Vec<_> = commands.filter_map(Result::transpose).collect::<Parsed<_>>()?;
@@ -196,6 +193,12 @@ impl Reader<'_> {
         let name = |word: &Word| Name::from(word.text.as_str());
         let (verb, table, record, edits) = match (verb, arguments) {
             ("add-br", [bridge]) => (Verb::Create(None), schema::BRIDGE, name(bridge), Vec::new()),
+            ("add-br", [bridge, parent, vlan]) => {
+                let settings = [format!("tag={}", vlan.text), "type=internal".to_owned()];
+                let edits =
+                    self.assignments(schema::PORT, &settings.map(|it| vlan.standing_for(it)))?;
+                (Verb::Create(Some(name(parent))), schema::BRIDGE, name(bridge), edits)
+            }
             ("del-br", [bridge]) => (Verb::Delete(None), schema::BRIDGE, name(bridge), Vec::new()),
             ("add-port", [bridge, port, settings @ ..]) => {
                 let edits = self.assignments(schema::PORT, settings)?;
@@ -221,8 +224,8 @@ impl Reader<'_> {
                 (Verb::Update, table, name(record), edits)
             }
             ("create", [table, record, settings @ ..]) => {
-                let Some(record) = record.text.strip_prefix("name=") else { return Ok(None) };
                 let table = creatable(table)?;
+                let Some(record) = record.text.strip_prefix("name=") else { return Ok(None) };
                 let edits = self.assignments(table, settings)?;
                 (Verb::Create(None), table, record.trim_matches('"').into(), edits)
             }
@@ -230,8 +233,7 @@ impl Reader<'_> {
                 (Verb::Delete(None), Table::named(table)?, name(record), Vec::new())
             }
             ("set-fail-mode", [bridge, mode]) => {
-                let setting =
-                    Word { text: format!("fail_mode={}", mode.text), span: mode.span.clone() };
+                let setting = mode.standing_for(format!("fail_mode={}", mode.text));
                 (
                     Verb::Update,
                     schema::BRIDGE,
@@ -262,6 +264,7 @@ impl Reader<'_> {
             let edit = read(word)?;
             let why = match edit.column.shape {
                 Shape::Unused(why) => why,
+                Shape::RateLimit => "a script sets no rate limits, and removes none",
                 Shape::Off => "it is off on the bridges that flowsnap makes",
                 _ => {
                     edits.push(edit);

@@ -13,7 +13,7 @@ pub(super) fn read(shape: Shape, text: &str) -> Read<Value> {
     let mut cursor = Cursor(text);
     let value = match shape {
         Shape::Single => return single(text),
-        Shape::FailMode | Shape::VlanMode | Shape::Off => return single(&text.to_lowercase()),
+        Shape::FailMode | Shape::RateLimit | Shape::Off => return single(&text.to_lowercase()),
         Shape::Unused(_) => return Ok(Value::Null),
         Shape::Set => cursor.items(['[', ']'], |cursor| cursor.atom(""))?.into(),
         Shape::Map => cursor.map()?,

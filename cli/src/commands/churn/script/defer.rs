@@ -4,19 +4,46 @@
 //! between them, where flowsnap would refuse the first line and so never make the port a patch.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+
+use flowsnap::{Kind, Name};
+use flowsnap_engine::MAX_DEVICE_NAME;
 
 use super::cell::{CellEdit, Change};
-use super::command::{Command, Request, Verb};
+use super::command::{Command, Verb};
 
-pub(super) fn incomplete_types<'a>(requests: impl Iterator<Item = &'a mut Request>) {
-    let lines = requests.filter_map(|request| match request {
-        Request::Commands(commands) => Some(Arc::make_mut(commands)),
-        Request::Sleep(_) | Request::Wait => None,
-    });
+/// Only a patch port or a tunnel may have a long name, so such a port is added by the line that gives
+/// its far end.
+pub(super) fn long_names(lines: &mut [&mut Vec<Command>]) {
+    let is_port = |command: &Command| command.table.kind == Kind::Port;
+    // For each port that waits, the lines that name it.
+    let mut waiting = HashMap::<Name, Vec<usize>>::new();
+    for line in 0..lines.len() {
+        let mut complete = Vec::new();
+        for Command { verb, name, edits, .. } in lines[line].iter().filter(|it| is_port(it)) {
+            match verb {
+                _ if name.len() <= MAX_DEVICE_NAME => continue,
+                Verb::Create(_) => _ = waiting.entry(name.clone()).or_default(),
+                Verb::Update => {}
+                _ => _ = waiting.remove(name),
+            }
+            waiting.entry(name.clone()).and_modify(|earlier| earlier.push(line));
+            complete
+                .extend(edits.iter().any(is_far_end).then(|| waiting.remove_entry(name)).flatten());
+        }
+        for (name, earlier) in complete {
+            let mut moved = Vec::new();
+            for from in earlier.into_iter().filter(|&from| from != line) {
+                moved.extend(lines[from].extract_if(.., |it| is_port(it) && it.name == name));
+            }
+            lines[line].splice(..0, moved);
+        }
+    }
+}
+
+pub(super) fn incomplete_types<'a>(commands: impl Iterator<Item = &'a mut Command>) {
     let mut waiting = HashMap::new();
     let mut has_far_end = HashSet::new();
-    for Command { verb, name, edits, .. } in lines.flatten() {
+    for Command { verb, name, edits, .. } in commands {
         if *verb != Verb::Update {
             has_far_end.remove(name);
         }

@@ -38,6 +38,9 @@ impl Line<'_> {
         let refuse =
             |cause: String, help: &str| Err(ConfigError::at(kind, &name, cause).suggest(help));
         match (&command.verb, self.exists(kind, &name)) {
+            (Verb::Update, false) if kind == Kind::Port && self.exists(Kind::Bridge, &name) => {
+                return command.edits.iter().try_for_each(|edit| self.edit_own_port(&name, edit));
+            }
             (Verb::Create(bridge), false) => self.create(kind, &name, bridge.as_ref())?,
             (Verb::Create(bridge), true) if command.lenient => {
                 return self.check_bridge(&name, bridge.as_ref());
@@ -55,6 +58,7 @@ impl Line<'_> {
                 self.check_bridge(&name, bridge.as_ref())?;
                 return self.delete(kind, name);
             }
+            (Verb::DeleteVlan, true) => return self.delete_vlan(&name),
             (Verb::Update, true) => {}
         }
         command.edits.iter().try_for_each(|edit| self.edit(kind, &name, edit))
@@ -95,6 +99,7 @@ impl Line<'_> {
         let snapshot = self.snapshot;
         let stored = || {
             let mut record = record_of(name, &snapshot.config().get(kind, name)?);
+            forget_auto_mode(&mut record);
             if kind == Kind::Port && !record.contains_key("bridge") {
                 record.insert("bridge".into(), snapshot.networks_bridge()?.as_str().into());
             }
@@ -148,6 +153,43 @@ impl Line<'_> {
         // Said at once, so that a port which the line adds again is a new one.
         self.change.delete_if_exists(kind, name.clone());
         self.touched.insert((kind, name), None);
+        Ok(())
+    }
+
+    fn delete_vlan(&mut self, fake_bridge: &Name) -> Outcome {
+        let place = |record: &Record| ["bridge", "tag"].map(|key| record.get(key).cloned());
+        let vlan = place(self.record(Kind::Port, fake_bridge));
+        let snapshot = self.snapshot;
+        let stored = snapshot.ports().iter().filter(|(name, port)| {
+            [port.bridge().map(|it| Value::from(it.as_str())), port.tag().map(Value::from)] == vlan
+                && !self.touched.contains_key(&(Kind::Port, Name::clone(name)))
+        });
+        let touched = self.touched.iter().filter(|((kind, _), record)| {
+            *kind == Kind::Port && record.as_ref().is_some_and(|it| place(it) == vlan)
+        });
+        let ports = stored.map(|(name, _)| name).chain(touched.map(|((_, name), _)| name));
+        Vec::from_iter(ports.cloned()).into_iter().try_for_each(|it| self.delete(Kind::Port, it))
+    }
+
+    /// Every bridge has an internal port of its own name, whose settings are the bridge's `own_port`.
+    fn edit_own_port(&mut self, bridge: &Name, edit: &CellEdit) -> Outcome {
+        let refusal = |cause, help| ConfigError::at(Kind::Bridge, bridge, cause).suggest(help);
+        match (edit.column.key, &edit.change) {
+            ("type", Change::Set(kind)) if kind == "internal" => return Ok(()),
+            ("tag" | "trunks" | "vlan_mode" | "mtu", _) => {}
+            (key, _) => {
+                let help = "it has `tag`, `trunks`, `vlan_mode` and `mtu_request`; its MAC is the \
+                            bridge's `other_config:hwaddr`";
+                return Err(refusal(format!("a bridge's own port takes no `{key}`"), help));
+            }
+        }
+        let record = self.record(Kind::Bridge, bridge);
+        let mut own =
+            record.get("own_port").and_then(Value::as_object).cloned().unwrap_or_default();
+        forget_auto_mode(&mut own);
+        edit.apply(&mut own).map_err(|cause| refusal(cause, "use `set` to replace it"))?;
+        settle_vlans(&mut own);
+        record.insert("own_port".into(), own.into());
         Ok(())
     }
 
@@ -213,7 +255,7 @@ impl Line<'_> {
                 return Err(ConfigError::at(kind, &name, cause)
                     .suggest(format!("add it to `{networks_bridge}`")));
             }
-            settle_vlan_mode(&mut record);
+            settle_vlans(&mut record);
             let object = Object::from_json(kind, &name, &Value::from(record).to_string())?;
             self.change.put(name, object);
         }
@@ -221,16 +263,19 @@ impl Line<'_> {
     }
 }
 
-/// A port has no mode of its own: an access port is one with a tag, and a trunk one without.
-fn settle_vlan_mode(record: &mut Record) {
-    match record.remove("vlan_mode").as_ref().and_then(Value::as_str) {
-        Some("trunk") => _ = record.remove("tag"),
-        // A guest's port is an access port of its network already.
-        Some("access") if !record.contains_key("network") => {
-            record.remove("trunks");
-            record.entry("tag").or_insert(0.into());
-        }
-        _ => {}
+/// A port has the mode `auto` only while the script has given it a tag, trunks and no mode.
+fn forget_auto_mode(record: &mut Record) {
+    record.retain(|key, value| key != "vlan_mode" || value != "auto");
+}
+
+/// The switch takes the three columns in any order and any state, and so must a script.
+fn settle_vlans(record: &mut Record) {
+    record.retain(|key, value| key != "trunks" || value.as_array().is_none_or(|it| !it.is_empty()));
+    if record.contains_key("network") {
+        // A guest's port is in its network, whichever of the plain modes it is given.
+        record.retain(|key, value| key != "vlan_mode" || value != "access" && value != "trunk");
+    } else if record.contains_key("tag") && record.contains_key("trunks") {
+        record.entry("vlan_mode").or_insert("auto".into());
     }
 }
 

@@ -8,11 +8,13 @@ mod command;
 mod datum;
 mod defer;
 mod evaluate;
+mod fake_bridges;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod mistake;
 mod read;
 mod schema;
+mod shell;
 mod words;
 
 use std::ops::Range;

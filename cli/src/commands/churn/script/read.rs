@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::command::{self, Request};
 use super::mistake::Mistake;
-use super::{defer, words};
+use super::{defer, fake_bridges, shell, words};
 
 const MOST_MISTAKES: usize = 10;
 /// A port with its addresses and groups takes about a dozen.
@@ -27,14 +28,22 @@ fn check_size(text: &str) -> Result<(), Mistake> {
     Err(Mistake::new(start..start + word.len(), cause, "play a shorter one with --repeat"))
 }
 
+fn names_ovs_vsctl(line: &str) -> bool {
+    line.split('#').next().is_some_and(|code| code.contains("ovs-vsctl"))
+}
+
 /// Reads a whole script, or gives its first few mistakes.
 pub(super) fn read(text: &str) -> Result<Reading, Vec<Mistake>> {
     check_size(text).map_err(|mistake| vec![mistake])?;
     let (mut lines, mut mistakes, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
-    for words in words::Lines::of(text) {
+    let is_for_a_shell = text.starts_with("#!") || text.lines().any(names_ovs_vsctl);
+    for words in words::Lines::of(text).take_while(|it| !it.as_deref().is_ok_and(shell::is_exit)) {
         let line = words.and_then(|words| {
             let span = words[0].span.start..words[words.len() - 1].span.end;
-            Ok(command::parse(&words, &mut warnings)?.map(|request| (span, request)))
+            let Some(arguments) = shell::arguments(&words, is_for_a_shell, &mut warnings)? else {
+                return Ok(None);
+            };
+            Ok(command::parse(&words[0], arguments, &mut warnings)?.map(|request| (span, request)))
         });
         match line {
             Ok(line) => lines.extend(line),
@@ -49,6 +58,13 @@ pub(super) fn read(text: &str) -> Result<Reading, Vec<Mistake>> {
     }
     let mut said = HashSet::new();
     warnings.retain(|warning| said.insert(warning.cause.clone()));
-    defer::incomplete_types(lines.iter_mut().map(|(_, request)| request));
+    let mut transactions =
+        Vec::from_iter(lines.iter_mut().filter_map(|(_, request)| match request {
+            Request::Commands(commands) => Some(Arc::make_mut(commands)),
+            Request::Sleep(_) | Request::Wait => None,
+        }));
+    fake_bridges::resolve(transactions.iter_mut().flat_map(|it| it.iter_mut()));
+    defer::long_names(&mut transactions);
+    defer::incomplete_types(transactions.into_iter().flatten());
     Ok(Reading { lines, warnings })
 }

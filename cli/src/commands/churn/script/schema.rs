@@ -9,7 +9,7 @@ use flowsnap::Kind;
 use flowsnap_engine::json_schema;
 use serde_json::Value;
 
-use super::mistake::Parsed;
+use super::mistake::{Mistake, Parsed};
 use super::words::Word;
 use crate::words::list;
 
@@ -26,8 +26,8 @@ pub(super) enum Shape {
     Records,
     /// The switch's `fail_mode`, which stands for a bridge's `mode`.
     FailMode,
-    /// The switch's `vlan_mode`, which says whether a port's `tag` or its `trunks` count.
-    VlanMode,
+    /// One of the switch's own limits on a port's rate, which flowsnap does not set.
+    RateLimit,
     /// A feature of the switch that is off, and that flowsnap cannot turn on.
     Off,
     /// Common in scripts, and without bearing on what flowsnap does. Holds the reason.
@@ -78,7 +78,7 @@ const PORT_COLUMNS: &[Column] = &[
     renamed("mtu", "mtu_request", Shape::Single),
     column("tag", Shape::Single),
     column("trunks", Shape::Set),
-    column("vlan_mode", Shape::VlanMode),
+    column("vlan_mode", Shape::Single),
     column("network", Shape::Single),
     column("mac", Shape::Single),
     column("ips", Shape::Set),
@@ -88,6 +88,11 @@ const PORT_COLUMNS: &[Column] = &[
     column("host", Shape::Single),
     column("interface", Shape::Single),
     column("iface_id", Shape::Single),
+    column("qos", Shape::RateLimit),
+    column("ingress_policing_rate", Shape::RateLimit),
+    column("ingress_policing_burst", Shape::RateLimit),
+    column("ingress_policing_kpkts_rate", Shape::RateLimit),
+    column("ingress_policing_kpkts_burst", Shape::RateLimit),
     EXTERNAL_IDS,
 ];
 
@@ -123,8 +128,9 @@ const TABLES: &[&Table] = &[
     &table("Service", Kind::Service, &[]),
 ];
 
-/// `add-port` gives a port its bridge, and a script reads no files.
-const NO_COLUMNS: [(Kind, &str); 2] = [(Kind::Port, "bridge"), (Kind::AddressSet, "file")];
+/// `add-port` gives a port its bridge, a script reads no files, and a bridge's own port is a `Port`.
+const NO_COLUMNS: [(Kind, &str); 3] =
+    [(Kind::Port, "bridge"), (Kind::AddressSet, "file"), (Kind::Bridge, "own_port")];
 
 /// A column for each key of each kind.
 static KEYS: LazyLock<Vec<(Kind, Column)>> = LazyLock::new(|| {
@@ -162,6 +168,9 @@ impl Table {
         // `ports` is the configuration's word for `Port`, not for `Interface`.
         let spellings = spellings.filter(|&(name, table)| table != INTERFACE || name == table.name);
         find(&word.text, spellings).ok_or_else(|| {
+            if ["qos", "queue"].iter().any(|table| word.text.eq_ignore_ascii_case(table)) {
+                return no_rate_limits(word);
+            }
             let known = TABLES.iter().map(|table| table.name);
             word.mistake(format!("unknown table `{:.60}`", word.text), suggest(&word.text, known))
         })
@@ -180,6 +189,11 @@ impl Table {
             word.mistake(cause, suggest(name, spellings.map(|(name, _)| name)))
         })
     }
+}
+
+pub(super) fn no_rate_limits(word: &Word) -> Mistake {
+    let help = "set them with ovs-vsctl itself: flowsnap leaves them on its ports";
+    word.mistake("the switch's own rate limits and queues are not supported", help)
 }
 
 /// Finds a name as `ovs-vsctl` does: in any case, with `-` for `_`, or by a start that no other has.

@@ -12,11 +12,18 @@ use super::mistake::{Mistake, Parsed};
 pub(super) struct Word {
     pub(super) text: String,
     pub(super) span: Range<usize>,
+    /// The first sign in it that a shell would act on, with its place.
+    pub(super) sign: Option<(usize, char)>,
 }
 
 impl Word {
     pub(super) fn mistake(&self, cause: impl Into<String>, help: impl Into<String>) -> Mistake {
         Mistake::new(self.span.clone(), cause, help)
+    }
+
+    /// A word that is not in the script, and is blamed as this one.
+    pub(super) fn standing_for(&self, text: String) -> Self {
+        Self { text, span: self.span.clone(), sign: None }
     }
 }
 
@@ -57,26 +64,36 @@ impl<'a> Lines<'a> {
     }
 
     fn word(&mut self) -> Parsed<Word> {
-        let (start, mut text) = (self.position(), String::new());
+        let (start, mut text, mut first_sign) = (self.position(), String::new(), None);
         loop {
             if self.take_continuation() {
                 continue;
             }
             let at = self.position();
             match self.take(|next| !next.is_whitespace() && next != ';') {
-                None => return Ok(Word { text, span: start..at }),
+                None => return Ok(Word { text, span: start..at, sign: first_sign }),
                 Some('\\') => text.extend(self.take(|_| true)),
-                Some(quote @ ('\'' | '"')) => self.quoted(at, quote, &mut text)?,
+                Some(quote @ ('\'' | '"')) => {
+                    first_sign = first_sign.or(self.quoted(at, quote, &mut text)?);
+                }
                 Some(sign @ ('$' | '`' | '|' | '&' | '<' | '>' | '(' | ')')) => {
-                    return Err(needs_a_shell(at, sign));
+                    first_sign.get_or_insert((at, sign));
+                    text.push(sign);
                 }
                 Some(plain) => text.push(plain),
             }
         }
     }
 
-    /// A quote ends on its own line, so that one left open is blamed and not the next.
-    fn quoted(&mut self, start: usize, quote: char, text: &mut String) -> Parsed<()> {
+    /// A quote ends on its own line, so that one left open is blamed and not the next. Gives the
+    /// first sign in it.
+    fn quoted(
+        &mut self,
+        start: usize,
+        quote: char,
+        text: &mut String,
+    ) -> Parsed<Option<(usize, char)>> {
+        let mut first_sign = None;
         loop {
             if quote == '"' && self.take_continuation() {
                 continue;
@@ -87,23 +104,17 @@ impl<'a> Lines<'a> {
                     let help = format!("end it with {quote}");
                     return Err(Mistake::new(start..start + 1, "this quote is not closed", help));
                 }
-                Some(end) if end == quote => return Ok(()),
+                Some(end) if end == quote => return Ok(first_sign),
                 Some(plain) if quote == '\'' => text.push(plain),
                 Some('\\') => text.push(self.take(|next| "\"\\$`".contains(next)).unwrap_or('\\')),
-                Some(sign @ ('$' | '`')) => return Err(needs_a_shell(at, sign)),
+                Some(sign @ ('$' | '`')) => {
+                    first_sign.get_or_insert((at, sign));
+                    text.push(sign);
+                }
                 Some(plain) => text.push(plain),
             }
         }
     }
-}
-
-fn needs_a_shell(at: usize, sign: char) -> Mistake {
-    let help = match sign {
-        '$' | '`' => "write the value out, or have a shell print the lines and give `--script -`",
-        '&' | '|' => "join commands with `--`, or give each a line of its own",
-        _ => "remove it, or quote it",
-    };
-    Mistake::new(at..at + 1, format!("`{sign}` needs a shell, and no shell runs a script"), help)
 }
 
 impl Iterator for Lines<'_> {
