@@ -4,11 +4,13 @@
 //! embed flowsnap, depend on [`flowsnap`](https://docs.rs/flowsnap).
 
 mod claims;
+mod cni;
 mod commands;
 mod daemon;
 mod diagnostic;
 mod failure;
 mod input;
+mod netlink;
 mod output;
 mod pcap;
 mod progress;
@@ -53,6 +55,9 @@ struct Arguments {
 
 /// Runs the command that this process's arguments name, and gives its exit status.
 pub fn run() -> ExitCode {
+    if cni::is_called() {
+        return cni::run();
+    }
     let Arguments { command, json } = Arguments::parse();
     let mut output = Output::new(json);
     match command.run(&mut output).and_then(|()| output.flush()) {

@@ -6,6 +6,7 @@ mod balancers;
 mod capture;
 mod change_cost;
 mod classifier;
+mod cni;
 mod daemon;
 mod default_group;
 mod fleet;
@@ -142,6 +143,11 @@ pub const ALL: &[Benchmark] = &[
         name: "restart",
         about: "The daemon's restart with 160 and 1,000 ports, beside reading the switch",
         run: daemon::restart,
+    },
+    Benchmark {
+        name: "cni",
+        about: "100 containers added at once by the CNI plugin, and deleted, beside `bridge`",
+        run: cni::run,
     },
     Benchmark {
         name: "capture",

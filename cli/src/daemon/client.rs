@@ -1,4 +1,4 @@
-//! Talking to a daemon, for `status`, `events`, `apply --socket` and `trace --socket`.
+//! Talking to a daemon, for `status`, `events`, `--socket` and the CNI plugin.
 
 use std::error::Error;
 use std::path::Path;
@@ -36,6 +36,18 @@ impl Client<'_> {
     /// Sends a request whose `path` tells the daemon to wait for `wait` at most.
     pub(crate) async fn put(&self, path: &str, json: String, wait: Duration) -> Result<Value> {
         self.call(Method::PUT, path, json, wait + PATIENCE).await
+    }
+
+    /// Gives the status code and the answer, whether or not the daemon refuses.
+    pub(crate) async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        json: String,
+        wait: Duration,
+    ) -> Result<(StatusCode, Value)> {
+        let exchange = async { self.decode(self.ask(method, path, json.into()).await?).await };
+        self.patiently(wait + PATIENCE, exchange).await
     }
 
     /// Hands the name and the data of each event to `hear`, until the daemon stops.
@@ -86,11 +98,15 @@ impl Client<'_> {
         tokio::time::timeout(limit, work).await.map_err(silent)?
     }
 
-    async fn read(&self, response: Response<Incoming>) -> Result<Value> {
+    async fn decode(&self, response: Response<Incoming>) -> Result<(StatusCode, Value)> {
         let code = response.status();
         let body = response.into_body().collect().await.map_err(|error| self.unreachable(error))?;
         let answer = serde_json::from_slice(&body.to_bytes()).ok().filter(Value::is_object);
-        let answer = answer.ok_or_else(|| self.foreign())?;
+        Ok((code, answer.ok_or_else(|| self.foreign())?))
+    }
+
+    async fn read(&self, response: Response<Incoming>) -> Result<Value> {
+        let (code, answer) = self.decode(response).await?;
         if code.is_success() {
             return Ok(answer);
         }

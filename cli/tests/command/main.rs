@@ -8,6 +8,7 @@ mod budgets;
 mod capture;
 mod churn;
 mod churn_on_ovs;
+mod cni;
 mod compile;
 mod controls;
 mod daemon;

@@ -12,9 +12,10 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use nix::libc;
 
-use super::{failed_to, netlink};
+use super::failed_to;
 use crate::diagnostic::Diagnostic;
 use crate::failure::Result;
+use crate::netlink::links;
 
 /// No configuration can name a device so.
 const PREFIX: &str = "_cap";
@@ -61,7 +62,8 @@ impl Link {
         // This keeps a router's link from joining multicast groups. In a container it may be
         // read-only, and the link still gets no address.
         _ = fs::write(format!("/proc/sys/net/ipv6/conf/{}/disable_ipv6", link.name), "1");
-        netlink::bring_up(&link.name, mtu).map_err(|error| failed_to("set a link up", error))?;
+        links::bring_up_silent(&link.name, mtu)
+            .map_err(|error| failed_to("set a link up", error))?;
         Ok(link)
     }
 
@@ -80,7 +82,7 @@ impl Link {
         let claim = claim(&name)?;
         let tap = match kind {
             LinkKind::Tap => Some(open_tap(&name)?),
-            _ => netlink::create(&name, kind.driver()).map(|()| None)?,
+            _ => links::create(&name, kind.driver()).map(|()| None)?,
         };
         Ok(Self { name, kind, _tap: tap, _claim: claim })
     }
@@ -119,7 +121,7 @@ pub(super) fn is_abandoned(name: &str) -> bool {
 
 /// It may be gone already. If it stays, the next capture tries again.
 pub(super) fn delete(name: &str) {
-    _ = netlink::delete(name);
+    _ = links::delete(name);
 }
 
 #[expect(unsafe_code, reason = "a tap can be made only by this ioctl")]

@@ -7,7 +7,6 @@
 mod link;
 mod listener;
 mod mirrors;
-mod netlink;
 mod recorder;
 mod sink;
 
@@ -130,7 +129,7 @@ impl Capture {
 fn check_privileges() -> Result {
     let missing = if !Listener::is_permitted() {
         "CAP_NET_RAW, to open a packet socket"
-    } else if !netlink::is_permitted() {
+    } else if !crate::netlink::links::is_permitted() {
         "CAP_NET_ADMIN, to make a link"
     } else {
         return Ok(());
