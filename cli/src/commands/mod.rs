@@ -10,6 +10,7 @@ mod etcd_flags;
 mod events;
 mod fleet;
 mod handover;
+mod man;
 mod replay;
 mod schema;
 mod serve;
@@ -34,6 +35,7 @@ pub(crate) enum Command {
     Events(events::Events),
     Schema(schema::Schema),
     Completions(completions::Completions),
+    Man(man::Man),
 }
 
 impl Command {
@@ -51,6 +53,7 @@ impl Command {
             Self::Events(events) => events.run(output),
             Self::Schema(schema) => schema.run(output),
             Self::Completions(completions) => completions.run(output),
+            Self::Man(man) => man.run(output),
         }
     }
 }

@@ -34,6 +34,7 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
+pub(crate) use self::api::openapi::description as openapi;
 use self::connections::Connections;
 use self::events::Events;
 use self::lanes::Room;

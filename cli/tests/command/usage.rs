@@ -39,6 +39,19 @@ fn bash_completes_commands_and_options() {
 }
 
 #[test]
+fn manual_pages_have_the_options_and_keep_the_examples_lines() {
+    let scratch = Scratch::new();
+    let written = scratch.run("man man1 --json").json();
+    assert_eq!(written["pages"][0], "flowsnap.1");
+    let page = std::fs::read_to_string(scratch.dir().join("man1/flowsnap-serve.1")).unwrap();
+    assert_mentions(
+        &page,
+        &[r"\-\-state", r"\-\-json", ".SH EXAMPLES\n.nf\n", "openvswitch \\e\n"],
+    );
+    scratch.run("man man1/flowsnap.1").exits(1, &["cannot write to man1/flowsnap.1"]);
+}
+
+#[test]
 fn long_work_shows_progress_on_a_terminal_and_clears_it() {
     let scratch = Scratch::new();
     let flowsnap = env!("CARGO_BIN_EXE_flowsnap");

@@ -7,8 +7,10 @@ mod distinct_keys;
 mod documents;
 mod events;
 mod objects;
+pub(super) mod openapi;
 mod patch;
 mod refusal;
+mod routes;
 mod scope;
 pub(super) mod status;
 mod ticket;
@@ -23,7 +25,7 @@ use axum::extract::{MatchedPath, Request, State};
 use axum::http::{Method, StatusCode, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::get;
 use flowsnap::Version;
 
 pub(super) use self::answers::SharedAnswer;
@@ -34,24 +36,9 @@ use super::Daemon;
 type Shared = State<Arc<Daemon>>;
 type Answer<T = Response> = Result<T, Refusal>;
 
-const ROUTES: &str = "the routes are /v1/config, /v1/KIND, /v1/KIND/NAME, \
-                      /v1/address_sets/NAME/addresses, /v1/services/NAME/callers/ADDRESS, \
-                      /v1/ports/NAME/counters, /v1/groups/NAME/hits, \
-                      /v1/trace, /v1/status, /v1/events and /metrics";
-
 pub(super) fn router(daemon: Arc<Daemon>) -> Router {
-    Router::new()
-        .route("/v1/config", get(documents::get).put(documents::put).patch(documents::patch))
-        .route("/v1/status", get(status::status))
-        .route("/v1/events", get(events::events))
-        .route("/v1/trace", post(trace::trace))
-        .route("/v1/{kind}", get(objects::list))
-        .route("/v1/{kind}/{name}", get(objects::get).put(objects::put).delete(objects::delete))
-        .route("/v1/address_sets/{name}/addresses", post(objects::edit_addresses))
-        .route("/v1/services/{name}/callers/{address}", get(objects::caller))
-        .route("/v1/ports/{name}/counters", get(usage::counters))
-        .route("/v1/groups/{name}/hits", get(usage::hits))
-        .route("/metrics", get(status::metrics))
+    routes::all()
+        .fold(Router::new(), |router, route| router.route(route.path, route.handler))
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
         .layer(middleware::from_fn_with_state(daemon.clone(), ticket::issue))
@@ -69,7 +56,7 @@ pub(super) fn metrics_only(daemon: Arc<Daemon>) -> Router {
 
 async fn no_route(uri: Uri) -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, format!("there is no route {:.200}", uri.path()))
-        .help(ROUTES)
+        .help(format!("the routes are {}", routes::listed()))
 }
 
 async fn no_method(method: Method, uri: Uri) -> Refusal {

@@ -17,8 +17,8 @@ use super::{Answer, Refusal};
 use crate::daemon::lanes::Share;
 use crate::daemon::{Daemon, Phase};
 
-const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
-const LONGEST_LIMIT: Duration = Duration::from_secs(3600);
+pub(super) const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
+pub(super) const LONGEST_LIMIT: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Goal {

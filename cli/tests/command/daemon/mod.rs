@@ -9,6 +9,7 @@ mod commands;
 mod disk;
 mod events;
 mod lifecycle;
+mod openapi;
 mod owners;
 mod relay;
 mod state;
