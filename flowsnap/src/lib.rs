@@ -81,9 +81,10 @@ pub use flowsnap_engine::{
     AddressPair, AddressSet, Affinity, Answer, Backend, Balancer, BfdState, BfdStatus, Bridge,
     BridgeMode, Change, CommitError, Config, ConfigError, ConfigErrorKind, Dhcp, Direction,
     Endpoint, EngineStats, Expectation, Family, FlowSet, Group, Helper, Host, Kind, Limits, Link,
-    LinkState, Location, Map, Mirror, MirrorDirection, Name, Network, Object, ObjectChange, OwnPort, VlanMode, Port,
-    PortCause, PortRange, Prefix, PrefixError, Protocol, Provider, Remote, Route, Router, Rule,
-    Service, Set, SetChange, Settings, Snapshot, Subnet, Transaction, Uplink, Verdict, Version,
+    LinkState, Location, Map, Mirror, MirrorDirection, Name, Network, Object, ObjectChange,
+    OwnPort, Port, PortCause, PortRange, Prefix, PrefixError, Protocol, Provider, Remote, Route,
+    Router, Rule, Service, Set, SetChange, Settings, Snapshot, Subnet, Transaction, Uplink,
+    Verdict, Version, VlanMode,
 };
 pub use flowsnap_flow::{MacAddr, ParseMacError};
 pub use flowsnap_ofconn::{Error as SwitchError, PortState};

@@ -8,7 +8,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use flowsnap_engine::{
-    DeviceId, Direction, Group, Link, Name, Network, Port, Snapshot, has_guest, milestones, peer_in_move,
+    DeviceId, Direction, Group, Link, Name, Network, Port, Snapshot, has_guest, milestones,
+    peer_in_move,
 };
 use flowsnap_flow::{MacAddr, OfPort};
 

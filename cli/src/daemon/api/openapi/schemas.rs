@@ -167,6 +167,11 @@ fn trace() -> Value {
         ("rule", nullable(count("Its place in the group, from 1."))),
         ("summary", text("The same in words.")),
     ]);
+    let hop = record([
+        ("kind", text("What happened, as a fixed word such as `route`.")),
+        ("object", nullable(text("The object that did it, as `KIND.NAME`."))),
+        ("summary", text("The same in words.")),
+    ]);
     let step = record([
         ("table", nullable(count("The flow table."))),
         ("summary", text("What happened there.")),
@@ -184,12 +189,16 @@ fn trace() -> Value {
         ("in_port", text("Where the packet came in.")),
         ("network", nullable(text("That port's network."))),
         ("outputs", list(text("A port that gets it."))),
+        ("mirror_outputs", list(text("One of those that gets a mirror's copy."))),
         ("tunnel_ends", list(text("Where a tunnel takes it."))),
         ("controller", flag("Whether it is sent up from the switch.")),
         ("answers", list(text("What flowsnap then does."))),
         ("drop_reason", nullable(text("Why it is dropped."))),
         ("undecided", nullable(text("Why there is no verdict."))),
         ("decisions", list(decision)),
+        ("hops", list(hop)),
+        ("story", list(text("A decision or a hop, in the order in which the packet meets them."))),
+        ("notes", list(text("Something that the trace has assumed."))),
         ("passes", list(pass)),
     ])
 }
