@@ -202,7 +202,7 @@ fn one_more_backend_changes_one_group_and_no_flow() {
     };
     let before = groups(&compiled);
     assert_eq!(compiled.commit(Transaction::new().put_balancer("b7", balancer(7, 11))), 0);
-    assert!(compiled.program.work() <= 2);
+    assert_eq!(compiled.program.work(), 4, "its two flows, as they were and as they are");
     let changed =
         Vec::from_iter(before.iter().zip(groups(&compiled)).filter(|(old, new)| *old != new));
     let [(old, new)] = &changed[..] else { panic!("{} groups changed", changed.len()) };

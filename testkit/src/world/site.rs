@@ -156,16 +156,19 @@ impl Site {
     /// Takes away what a change has made invalid, and routes the way back to a stacked router.
     fn settle(&mut self) {
         let is_double = self.uplink_of("net0").is_some();
-        let lower = self.routers.get_mut("r2").and_then(|router| router.uplink.as_mut());
-        let lower = lower.filter(|uplink| uplink.network == "net0").map(|uplink| {
+        let mut ways_back = Vec::new();
+        if let Some(Router { networks, uplink: Some(uplink), .. }) = self.routers.get_mut("r2")
+            && uplink.network == "net0"
+        {
             uplink.snat &= !is_double;
-            uplink.ips.clone()
-        });
+            for network in networks {
+                let way = |&via: &IpAddr| (Self::subnet(network, via.is_ipv4()), via);
+                ways_back.extend(uplink.ips.iter().map(way));
+            }
+        }
         if let Some(upper) = self.routers.get_mut("r0") {
-            upper.routes.retain(|(to, _)| !Self::has("net3", to.addr()));
-            upper
-                .routes
-                .extend(lower.iter().flatten().map(|&it| (Self::subnet("net3", it.is_ipv4()), it)));
+            upper.routes.retain(|(to, _)| !NETWORKS.iter().any(|it| Self::has(it, to.addr())));
+            upper.routes.extend(ways_back);
         }
         let before = self.clone();
         self.public_ips.retain(|name, address| {
