@@ -8,6 +8,7 @@
 //! Switches store these: keep reading them.
 
 use std::collections::BTreeMap;
+use std::iter::once;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -264,7 +265,7 @@ async fn set_zones(
          directory that has `ovs-vswitchd.pid` and that socket, or remove `limits.connections`",
     )?;
     let mut run = async |command: &str, arguments: Vec<String>| {
-        let arguments = [vec![datapath.to_owned()], arguments].concat();
+        let arguments = Vec::from_iter(once(datapath).chain(arguments.iter().map(String::as_str)));
         control
             .run(command, &arguments)
             .await
