@@ -19,6 +19,7 @@ use super::definitions::Inventory;
 use super::edits::{self, Edit};
 use super::hold::{Hold, Kept};
 use super::pace::Pacer;
+use super::staging::{self, Before};
 use super::update::{Outcome, Update};
 use crate::openflow::{Dump, FlowClass, Fragments};
 use crate::status::Confirmation;
@@ -314,7 +315,7 @@ impl Bridge {
             if let Knowledge::Surveyed(survey) = &self.knowledge { Some(survey) } else { None };
         let from_scratch = survey.is_some_and(|survey| !survey.complete);
         let (nothing, mut learned) = (Dump::default(), BTreeSet::new());
-        let edits = if let Some(survey) = survey {
+        let mut edits = if let Some(survey) = survey {
             new.iter().for_each(|flow| edits::collect_learned(&flow.actions, &mut learned));
             let dump = if from_scratch { &nothing } else { &survey.dump };
             edits::from_dump(dump, &self.kept, new, &learned)
@@ -326,9 +327,14 @@ impl Bridge {
             edits
         };
         context.tally.count(|counters| counters.diffs += 1);
-        let added = || edits.iter().filter(|_| networks).filter_map(|edit| edit.want);
-        if let Some(flow) = channel.release.and_then(|release| release.refuse(added())) {
+        let added = Vec::from_iter(edits.iter().filter(|_| networks).filter_map(|edit| edit.want));
+        if let Some(flow) = channel.release.and_then(|it| it.refuse(added.iter().copied())) {
             return Ok(Attempt::Refused(vec![flow]));
+        }
+        let before = survey.map(|it| Before::Dumped(&it.dump)).or(old.map(Before::Confirmed));
+        let (mut ahead, ports) = (0, guests_of(Some(program), name).len());
+        if let Some(before) = before.filter(|_| !from_scratch) {
+            ahead = staging::send_ahead(&mut edits, (before, new), ports, name, context).await?;
         }
 
         let steps = self.inventory.steps(new);
@@ -350,12 +356,12 @@ impl Bridge {
             confirm: channel.set_fragments(fragments),
         };
         let (flow_mods, growth) = match update.send(channel, &context.tally).await? {
-            Outcome::Committed { flow_mods, growth } => (flow_mods, growth),
+            Outcome::Committed { flow_mods, growth } => (flow_mods + ahead, growth),
             Outcome::Rejected => return Ok(Attempt::Refused(hold.rejections())),
             Outcome::Undeletable => return Ok(Attempt::StraysRemain),
         };
         self.inventory.committed((new, &steps), &hold, channel).await?;
-        channel.send_frames(added().filter_map(|flow| announce(program, flow)).collect()).await?;
+        channel.send_frames(added.iter().filter_map(|it| announce(program, it)).collect()).await?;
         if let Some(survey) = survey {
             if old.is_some() && (flow_mods > 0 || !steps.is_empty()) {
                 let more = if steps.is_empty() { "" } else { ", and groups or meters" };

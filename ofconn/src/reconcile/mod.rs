@@ -39,6 +39,7 @@ mod reporter;
 mod restoring;
 mod round;
 mod router_zones;
+mod staging;
 mod startup;
 mod update;
 mod wiring;

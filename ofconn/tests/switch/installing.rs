@@ -6,6 +6,7 @@ use std::{fmt::Write, thread};
 
 use flowsnap_engine::{Prefix, block_on_for, cell};
 use flowsnap_ofconn::{Connector, Error, Mode};
+use flowsnap_testkit::workload::DefaultGroup;
 use flowsnap_testkit::{Switch, tcp, wait_until};
 
 use crate::proxy::{Proxy, Trap};
@@ -268,4 +269,28 @@ fn connections_outlive_a_long_compile_and_a_stalled_subscriber_blocks_nothing() 
     held.publish(wait(compiled.until(|program| program.snapshot().reports() > 0)).unwrap());
     assert_eq!(wait(connector.installed(version)), Ok(()));
     assert!(connects(&switch, 1, 2, 80));
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn a_closed_bridge_is_filled_over_several_connections_and_an_open_one_by_one_bundle() {
+    let (switch, crowd) = (Switch::start(), DefaultGroup { ports: 450 });
+    apply(&switch, &DefaultGroup { ports: 0 }.toml());
+    switch.plug("br-int", crowd.interfaces());
+    let rig = Rig::start(&switch, &crowd.toml());
+    rig.assert_in_step(&switch);
+    let filled = rig.counters();
+    assert!(filled.bundles > 10 && filled.repairs == 0, "{filled:?}");
+
+    switch.ofctl("del-flows br-int");
+    rig.await_recovery(&switch);
+    let refilled = rig.counters();
+    assert!(refilled.bundles > filled.bundles + 10, "{refilled:?}");
+
+    // Packets reach these tables, so they must see all of the change or none.
+    rig.change(&DefaultGroup { ports: 1 }.toml()).unwrap();
+    let before = rig.counters();
+    rig.change(&crowd.toml()).unwrap();
+    rig.assert_in_step(&switch);
+    assert!(rig.counters().bundles <= before.bundles + 2, "{:?}", rig.counters());
 }
