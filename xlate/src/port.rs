@@ -73,9 +73,9 @@ impl VlanMode {
     pub fn named(mode: &str, tag: Option<u16>, trunks: &[u16]) -> Self {
         match (mode, tag) {
             ("access", _) => Self::Access(tag.unwrap_or(0)),
-            ("native-tagged", Some(own @ 1..)) => Self::NativeTagged(own, trunks.into()),
-            ("native-untagged", Some(own @ 1..)) => Self::NativeUntagged(own, trunks.into()),
-            ("trunk" | "native-tagged" | "native-untagged", _) => Self::Trunk(trunks.into()),
+            ("native-tagged", _) => Self::NativeTagged(tag.unwrap_or(0), trunks.into()),
+            ("native-untagged", _) => Self::NativeUntagged(tag.unwrap_or(0), trunks.into()),
+            ("trunk", _) => Self::Trunk(trunks.into()),
             _ => Self::new(tag, trunks.iter().copied()),
         }
     }
@@ -83,7 +83,10 @@ impl VlanMode {
     pub(crate) fn carries(&self, vlan: u16) -> bool {
         let trunks = |trunks: &[u16]| trunks.is_empty() || trunks.contains(&vlan);
         match self {
-            Self::Trunk(list) => trunks(list),
+            // With no VLAN of its own it still lets untagged frames in, whatever it trunks.
+            Self::Trunk(list) | Self::NativeTagged(0, list) | Self::NativeUntagged(0, list) => {
+                trunks(list)
+            }
             Self::Access(own) => *own == vlan,
             Self::NativeTagged(own, list) | Self::NativeUntagged(own, list) => {
                 *own == vlan || vlan != 0 && trunks(list)

@@ -48,7 +48,7 @@ impl Translator {
             sightings: Vec::with_capacity(8),
             upcalls: Vec::new(),
             meters: Vec::new(),
-            tags: Vec::new(),
+            tags: Vec::with_capacity(8),
         };
         Self { result, tally: Tally::new(), stack: Vec::with_capacity(64) }
     }

@@ -134,8 +134,9 @@ fn claims_see_what_changes_a_verdict() {
         let claim = format!(
             "[expect.it]\nfrom = 'client'\nto = 'server'\nprotocol = '{protocol}'\nport = 80\nverdict = '{verdict}'"
         );
-        Scratch::with("host.toml", site(rules, &claim)).run("apply host.toml --embedded").status
-            == Some(0)
+        let status = Scratch::with("host.toml", site(rules, &claim)).run("apply host.toml").status;
+        assert!(matches!(status, Some(0 | 1)), "the claim was not judged");
+        status == Some(0)
     };
     let (allow, stateless) =
         ("{ direction = 'ingress' }", "{ direction = 'ingress', stateless = true }");

@@ -117,7 +117,8 @@ fn colours_table_names_and_cut_port_names_change_nothing() {
     switch.add_flows(
         "br0",
         "priority=1,in_port=1,ip actions=goto_table:1\ntable=1,priority=2,ip actions=ct(table=4)
-         table=4,priority=9,udp actions=resubmit(,9)\ntable=9,priority=5 actions=output:2",
+         table=4,priority=9,udp actions=resubmit(,9)\ntable=9,priority=5 actions=output:2
+         table=4,priority=0,arp actions=drop",
     );
     for style in ["-O OpenFlow15", "--color=always", "--rsort --no-stats"] {
         let dump =

@@ -11,7 +11,7 @@ use crate::run::Scratch;
 const EVERY_TABLE: &str = r#"
 format = 1
 hosts.it.vtep = "192.0.2.2"
-bridges.it.mode = "flows"
+bridges.it = { mode = "flows", own_port.mtu = 1400 }
 bridges.outside = {}
 networks.it.provider = { bridge = "outside" }
 networks.it.subnets = [{ prefix = "10.0.0.0/24", gateway = "10.0.0.1" }]
@@ -30,7 +30,7 @@ mirrors.it = { ports = ["plain"], output = "copies" }
 expect.it = { from = "it", to = "10.0.0.2", protocol = "tcp", port = 80, verdict = "allow" }
 ports.plain = { bridge = "outside" }
 ports.copies = { bridge = "outside" }
-ports.it = { interface = "tap", network = "it", mac = "02:00:00:00:00:01", address_pairs = [{ ip = "10.0.0.9" }], bfd.mult = 3 }
+ports.it = { interface = "tap", network = "it", mac = "02:00:00:00:00:01", address_pairs = [{ ip = "10.0.0.9" }], bfd.mult = 3, limits.connections = 5 }
 "#;
 
 /// Far from every key and word, so that the reader suggests them all.
@@ -87,7 +87,7 @@ fn words(value: &Value) -> Option<BTreeSet<String>> {
 
 #[test]
 fn the_schema_has_the_reader_s_keys_and_describes_each() {
-    assert_eq!(tables().len(), 22);
+    assert_eq!(tables().len(), 24);
     for (place, table) in tables() {
         let ours = keys(&table).map(|(key, _)| key.clone()).collect();
         assert_eq!(suggested(refusal(&place, STRANGE, json!(1))), ours, "at {place}");
@@ -124,7 +124,7 @@ fn the_schema_has_the_reader_s_words() {
             compared += 1;
         }
     }
-    assert_eq!(compared, 9);
+    assert_eq!(compared, 13);
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn the_schema_has_the_reader_s_ranges() {
             compared += 1;
         }
     }
-    assert_eq!(compared, 15);
+    assert_eq!(compared, 21);
 }
 
 #[test]

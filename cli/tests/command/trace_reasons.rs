@@ -16,6 +16,8 @@ fn rarer_actions_give_the_switch_s_answer() {
         [
             "mod_dl_src:02:00:00:00:00:09,check_pkt_larger(900)->reg0[0],resubmit(,1)",
             "clone(check_pkt_larger(900)->reg0[0],check_pkt_larger(99)->reg0[1],resubmit(,1)),3",
+            "resubmit(,2),3",
+            "clone(check_pkt_larger(900)->reg0[0],exit),3",
             "sample(probability=9,collector_set_id=1),2",
             "mod_vlan_vid:3,output(port=2,max_len=64),output(port=1,max_len=64),3",
             "bundle(nw_src,0,active_backup,ofport,members:3,2)",
@@ -31,7 +33,9 @@ fn rarer_actions_give_the_switch_s_answer() {
     let flows = (1..)
         .zip(&cases)
         .map(|(tag, actions)| format!("in_port=1,dl_vlan={tag} actions={actions}\n"));
-    let flows = flows.collect::<String>() + "table=1,reg0=1 actions=2\ntable=1,reg0=3 actions=3";
+    let flows = flows.collect::<String>()
+        + "table=1,reg0=1 actions=2\ntable=1,reg0=3 actions=3\n\
+           table=2 actions=check_pkt_larger(900)->reg0[0],mod_dl_src:02:00:00:00:00:09,2";
     switch.try_run("ovs-ofctl", "add-flows br0 -", &flows).unwrap();
     let scratch =
         Scratch::with("dump", switch.try_run("ovs-ofctl", "--names dump-flows br0", "").unwrap());

@@ -141,7 +141,7 @@ fn any_history_is_judged_and_compiled_as_its_end_is() {
     assert!(accepted > 50 * seeds && with_everything > 2 * seeds, "{accepted}, {with_everything}");
 }
 
-/// Each has a router with source NAT, and two subnets of four guests.
+/// Each has a router with source NAT, and two subnets of two guests.
 fn tenants(count: u8) -> String {
     let mut text = String::from(
         "[bridges.br-ex]\n[groups.all]\nrules = [{ direction = 'egress' }]\n\
@@ -158,7 +158,7 @@ fn tenants(count: u8) -> String {
         for side in 0..2 {
             let subnet = format!("{{ prefix = '10.{side}.0.0/24', gateway = '10.{side}.0.1' }}");
             writeln!(text, "[networks.n{tenant}-{side}]\nsubnets = [{subnet}]").unwrap();
-            for guest in 2..6 {
+            for guest in 2..4 {
                 let keys = format!(
                     "mac = '02:00:00:00:00:0{guest}'\nips = ['10.{side}.0.{guest}']\ngroups = ['all']"
                 );

@@ -124,7 +124,9 @@ keys! {
 }
 
 fn verdict() -> Form<Verdict> {
-    Form::printed(schema::word(["allow", "deny"].into_iter()), values::keyword)
+    Form::printed(schema::word(["allow", "deny"].into_iter()), |node| {
+        values::keyword(node).map_err(|error| error.suggest("write `allow` or `deny`"))
+    })
 }
 
 fn endpoint() -> Form<Endpoint> {

@@ -93,7 +93,7 @@ impl Connection {
     }
 
     pub(super) fn request(&self) -> Key {
-        self.headers(self.from, self.to, self.icmp.0)
+        self.headers(self.from, self.to, self.icmp.0, SYN)
     }
 
     /// The answer to its first packet, which has arrived with these headers.
@@ -106,7 +106,7 @@ impl Connection {
             port: socket.port(),
         };
         let (from, to) = (station(Field::EthSrc, from), station(Field::EthDst, to));
-        Some(self.headers(to, from, exchange.map_or(0, |it| it.1)))
+        Some(self.headers(to, from, exchange.map_or(0, |it| it.1), SYN | ACK))
     }
 
     /// The same connection, as it is seen elsewhere.
@@ -114,7 +114,7 @@ impl Connection {
         Self { from, to, ..*self }
     }
 
-    fn headers(&self, from: Station, to: Station, icmp_type: u8) -> Key {
+    fn headers(&self, from: Station, to: Station, icmp_type: u8, tcp_flags: u128) -> Key {
         let (eth_type, source, destination) = match from.address {
             IpAddr::V4(_) => (eth_type::IPV4, Field::Ipv4Src, Field::Ipv4Dst),
             IpAddr::V6(_) => (eth_type::IPV6, Field::Ipv6Src, Field::Ipv6Dst),
@@ -126,7 +126,10 @@ impl Connection {
         if self.protocol.is_icmp() {
             key.with(Field::IcmpType, icmp_type).with(Field::IcmpCode, self.icmp.1)
         } else {
-            key.with(Field::TcpSrc, from.port).with(Field::TcpDst, to.port)
+            let flags = if self.protocol == Protocol::TCP { tcp_flags } else { 0 };
+            key.with(Field::TcpSrc, from.port)
+                .with(Field::TcpDst, to.port)
+                .with(Field::TcpFlags, flags)
         }
     }
 

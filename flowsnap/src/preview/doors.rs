@@ -21,10 +21,11 @@ pub(super) const STRANGERS_MAC: MacAddr = MacAddr::from_bits(0x0eff_ff00_0000);
 
 /// What a frame keeps from one switch to the next.
 const HEADERS: Key = {
-    use Field::{EthDst, EthSrc, EthType, IpProto, IpTtl, TcpDst, TcpSrc};
+    use Field::{EthDst, EthSrc, EthType, IpProto, IpTtl, TcpDst, TcpFlags, TcpSrc};
     use Field::{Ipv4Dst, Ipv4Src, Ipv6Dst, Ipv6Src};
     Key::mask_of(&[
-        EthSrc, EthDst, EthType, Ipv4Src, Ipv4Dst, Ipv6Src, Ipv6Dst, IpProto, IpTtl, TcpSrc, TcpDst,
+        EthSrc, EthDst, EthType, Ipv4Src, Ipv4Dst, Ipv6Src, Ipv6Dst, IpProto, IpTtl, TcpSrc,
+        TcpDst, TcpFlags,
     ])
 };
 

@@ -2,7 +2,9 @@
 
 use flowsnap_compile::{Compile, Itinerary, Origin, is_own_mac, refused_source};
 use flowsnap_flow::{Field, Flow, MacAddr, OfPort, TableId};
-use flowsnap_xlate::{BridgeId, DatapathAction, DropReason, PortId, StepKind, Trace, Verdict};
+use flowsnap_xlate::{
+    BridgeId, DatapathAction, DropReason, PortId, StepKind, Trace, Verdict, aside_tag,
+};
 
 use super::{Decision, Hop, Pass, Tracer};
 use crate::Name;
@@ -37,8 +39,8 @@ impl Explanation<'_> {
         let is_lost = is_own_mac(MacAddr::from_bits(destination as u64))
             && self.steps().any(|step| matches!(step, StepKind::Flood(_)))
             && !self.steps().any(leaves);
-        let (_, last) =
-            self.visits().filter(|(bridge, _)| is_lost && *bridge == networks).last()?;
+        let decides = |(on, flow): &(_, &Flow)| *on == networks && aside_tag(flow.cookie).is_none();
+        let (_, last) = self.visits().filter(decides).last().filter(|_| is_lost)?;
         Some(DropReason::Flow(networks, last.key.table))
     }
 

@@ -1,13 +1,13 @@
 //! Connection tracking for packets that are only headers.
 //!
 //! It knows the few connections that traced packets have committed, so no port is ever taken, and
-//! nothing is invalid.
+//! nothing is invalid but an answer to nothing.
 
 use std::net::{IpAddr, SocketAddr};
 use std::slice;
 
 use flowsnap_compile::{assume_admitted, is_in_own_zone, sockets};
-use flowsnap_flow::protocol::ct_state::{DNAT, ESTABLISHED, NEW, REPLY, SNAT, TRACKED};
+use flowsnap_flow::protocol::ct_state::{DNAT, ESTABLISHED, INVALID, NEW, REPLY, SNAT, TRACKED};
 use flowsnap_flow::{Field, Key, Nat, NatKind};
 use flowsnap_xlate::{CtAction, Tracking, assume_translated};
 
@@ -50,6 +50,7 @@ impl Tracking for Connections {
                 let last = self.0.len() - 1;
                 &mut self.0[last]
             }
+            None if is_answer(packet) => return packet.set(Field::CtState, TRACKED | INVALID),
             None => &mut fresh,
         };
         if ct.commit {
@@ -94,10 +95,18 @@ impl Entry {
 fn ends(packet: &Key) -> Option<Ends> {
     let mut ends = sockets(packet)?;
     if Protocol::from(packet.get(Field::IpProto) as u8).is_icmp() {
-        let is_answer = [0, 14, 16, 129].contains(&packet.get(Field::IcmpType));
-        ends[usize::from(is_answer)].set_port(8);
+        ends[usize::from(is_answer(packet))].set_port(8);
     }
     Some(ends)
+}
+
+/// Whether it is of a kind that opens no connection.
+fn is_answer(packet: &Key) -> bool {
+    const SYN_ACK: u128 = 0x12;
+    match Protocol::from(packet.get(Field::IpProto) as u8) {
+        Protocol::TCP => packet.get(Field::TcpFlags) == SYN_ACK,
+        it => it.is_icmp() && [0, 14, 16, 129].contains(&packet.get(Field::IcmpType)),
+    }
 }
 
 fn reversed([source, destination]: Ends) -> Ends {
@@ -131,7 +140,9 @@ impl Tracking for Told<'_> {
             Some(connections) => {
                 connections.track(packet, ct);
                 let found = packet.get(Field::CtState) as u8;
-                state = told.map_or(found, |told| told | found & (SNAT | DNAT));
+                // A traced answer may have a connection that the trace does not know.
+                let unasked = if found & INVALID == 0 { found } else { state };
+                state = told.map_or(unasked, |told| told | found & (SNAT | DNAT));
             }
             None => assume_translated(packet, ct),
         }

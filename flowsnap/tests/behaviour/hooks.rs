@@ -99,8 +99,8 @@ on_both_switches! {
 #[test]
 fn a_trace_names_the_hook_and_a_claim_counts_it() {
     for (direction, port) in [("egress", "in_port=vm1"), ("ingress", "out_port=vm2")] {
-        let document =
-            site(&[("no-dns", direction, &[&format!("{port},udp,tp_dst=53,actions=drop")])]);
+        let [v4, v6] = ["udp", "udp6"].map(|udp| format!("{port},{udp},tp_dst=53,actions=drop"));
+        let document = site(&[("no-dns", direction, &[&v4, &v6])]);
         let tracer =
             Tracer::new(flowsnap::compile(&Config::from_toml(&document).unwrap(), None).unwrap());
         let packet =

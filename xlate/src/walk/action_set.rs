@@ -116,7 +116,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         for action in ordered(set) {
             match self.step(action) {
                 Next::Continue if self.halt.is_none() => {}
-                Next::Continue | Next::EndList | Next::Finish | Next::BothWays(..) => break,
+                Next::Continue | Next::EndList | Next::OneWay(..) | Next::BothWays(..) => break,
                 Next::Jump(jump) => self.call(jump),
             }
         }

@@ -173,8 +173,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             undecisive = undecisive.min(length.ilog2());
         }
         self.packet.mark(Field::PktLen, u128::from(u16::MAX << undecisive));
-        self.packet.write(result, (length > limit).into());
-        Next::Finish
+        Next::OneWay(result, length > limit)
     }
 
     /// Nothing is learned, but packets that would teach different flows are kept apart.

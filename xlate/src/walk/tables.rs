@@ -34,8 +34,8 @@ pub(super) enum Next {
     Continue,
     /// The rest of this list is skipped; the lists around it go on.
     EndList,
-    /// The rest of this list runs, and those around it do not.
-    Finish,
+    /// The rest of this list runs on a copy, in which this bit says whether the frame is longer.
+    OneWay(Subfield, bool),
     /// The same, once for a frame that is longer than this and once for one that is not.
     BothWays(u16, Subfield),
     Jump(Jump),
@@ -65,8 +65,9 @@ impl<'a, O: Observer> Walk<'a, O> {
             actions = match self.step(action) {
                 Next::Continue => rest,
                 Next::EndList => break,
-                Next::Finish => {
-                    self.run_to_the_end(rest);
+                Next::OneWay(result, is_longer) => {
+                    self.place.is_last = place.is_last;
+                    self.run_one_way((result, is_longer), rest);
                     break;
                 }
                 Next::BothWays(size, result) => {
@@ -87,9 +88,16 @@ impl<'a, O: Observer> Walk<'a, O> {
     }
 
     #[cold]
-    fn run_to_the_end(&mut self, actions: &'a [Action]) {
-        self.run(actions);
-        self.halt.get_or_insert(Halt::Exit);
+    fn run_one_way(&mut self, (result, is_longer): (Subfield, bool), rest: &'a [Action]) {
+        let before = self.packet.key.get(result.field());
+        self.packet.write(result, is_longer.into());
+        if self.place.is_last {
+            self.run(rest);
+            self.halt.get_or_insert(Halt::Exit);
+        } else {
+            self.run_on_copy(rest);
+            self.packet.key.set(result.field(), before);
+        }
     }
 
     /// Looks a table up, runs what is found, and comes back.

@@ -128,7 +128,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.observe(Event::Note(BOTH_WAYS));
         self.commit();
         let (key, wire) = (self.packet.key.clone(), self.wire.clone());
-        let start = self.output.actions.len();
+        let (start, is_last) = (self.output.actions.len(), self.place.is_last);
         self.emit(DatapathAction::CheckLength { size, longer: 0, other: 0 });
         let [longer, other] = [true, false].map(|is_longer| {
             let before = self.output.actions.len();
@@ -138,11 +138,14 @@ impl<'a, O: Observer> Walk<'a, O> {
                 self.run(rest);
                 self.finish_part();
                 (self.packet.key, self.wire) = (key.clone(), wire.clone());
-                self.halt = self.halt.filter(|&halt| halt != Halt::Exit);
+                // An `exit` holds beyond its branch only if that is the second.
+                self.halt = self.halt.filter(|&halt| !is_longer || halt != Halt::Exit);
             }
             self.output.actions.len() - before
         });
         self.output.actions[start] = DatapathAction::CheckLength { size, longer, other };
-        self.halt.get_or_insert(Halt::Exit);
+        if is_last {
+            self.halt.get_or_insert(Halt::Exit);
+        }
     }
 }

@@ -80,8 +80,13 @@ fn unwrapped(text: &str) -> Option<String> {
     // The flow that has reached the edge, by its place in `lines`.
     let mut open = None::<usize>;
     for line in text.lines() {
-        let goes_on =
-            |&flow: &usize| may_be_piece(line) && !(has_actions(&lines[flow]) && has_actions(line));
+        let goes_on = |&flow: &usize| {
+            let flow: &str = &lines[flow];
+            let is_another = has_actions(line)
+                || ["priority=", "table="].iter().any(|key| line.starts_with(key))
+                    && !flow.ends_with([',', '(']);
+            may_be_piece(line) && !(has_actions(flow) && is_another)
+        };
         open = open.filter(goes_on);
         lines.push(String::new());
         let whole = open.unwrap_or(lines.len() - 1);
