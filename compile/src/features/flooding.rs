@@ -205,7 +205,7 @@ impl Flooding {
                 match (target, flood) {
                     (FloodTarget::Host(tunnel), _) => actions.extend(overlay::send(tunnel)),
                     (FloodTarget::Port(number, profile), _) => {
-                        actions.push(hooks::offer(number, profile))
+                        actions.push(hooks::offer(number, profile));
                     }
                     (FloodTarget::Chunk(chunk), Flood::Broadcast) => {
                         chunks.extend([Action::set(CHUNK, chunk.get()), CHUNK_VISIT.run()]);

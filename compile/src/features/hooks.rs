@@ -249,7 +249,7 @@ pub(super) fn offer(number: OfPort, profile: Option<Profile>) -> Action {
     let mut actions = vec![Action::set(PORT, number), Action::set(CHUNK, ONE_PORT)];
     match profile {
         Some(_) => {
-            actions.extend(choose(profile).into_iter().chain([RULES.ingress.run(), OFFER.run()]))
+            actions.extend(choose(profile).into_iter().chain([RULES.ingress.run(), OFFER.run()]));
         }
         None => actions.push(HOOKS.ingress.run()),
     }
