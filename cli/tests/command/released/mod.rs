@@ -1,7 +1,7 @@
 //! What a release wrote or offered keeps working.
 //!
-//! The files in `1/` were made by the first release, and those in `2/` by the first flowsnap with
-//! format 2. Never change them: a new format gets a new folder.
+//! The files in `1/` were made by release 0.1.0, and those in `2/` by 0.1.1.
+//! Never change them: a new format gets a new folder.
 
 use std::fs::{self, File};
 use std::process::Command;
@@ -29,7 +29,7 @@ fn config(format: u32) -> Config {
 
 #[test]
 fn every_flag_is_still_there() {
-    for line in read(1, "flags.txt").lines() {
+    for line in (read(1, "flags.txt") + &read(2, "flags.txt")).lines() {
         let (command, flags) = line.split_once(' ').unwrap();
         let help = Scratch::new().run([command, "-h"]);
         let listed = Vec::from_iter(help.text().split([' ', ',', '\n']));
