@@ -190,6 +190,62 @@ fn a_claim_about_a_balancer_speaks_of_every_backend() {
     }
 }
 
+#[test]
+fn a_port_is_also_reached_as_a_backend_by_its_address_pairs_and_its_public_address() {
+    let with = |backend: &str, pair: &str| {
+        let backends = format!("backends = ['{backend}']");
+        let pairs = format!("[ports.page1]\naddress_pairs = [{{ ip = '{pair}' }}]");
+        without_claims()
+            .replace("backend_group = \"pages\"", &backends)
+            .replace("[ports.page1]", &pairs)
+    };
+    for pair in ["10.50.1.99", "10.50.1.96/28"] {
+        for traffic in [[CLIENT, "page1", "tcp 8443"], [CLIENT, "203.0.113.11", "tcp 443"]] {
+            assert_verdict(&with("10.50.1.99", pair), traffic, "allow", &["ingress to page1"]);
+        }
+    }
+    let narrow = "[ports.store]\nnetwork = 'wiki-data'\nmac = '52:54:00:51:02:21'\nips = ['10.50.2.21']
+        groups = ['narrow']\n[groups.narrow]\nrules = [{ direction = 'egress', remote = '203.0.113.11' }]\n[ports.spare]";
+    let public = with("203.0.113.21:22", "10.50.1.99").replace("198.51.100.0/25", "203.0.113.10");
+    let (before, after) = public.split_once("[ports.store]").unwrap();
+    let public =
+        format!("{before}{narrow}{}", after.replace(":02:21", ":02:22").replace("2.21", "2.22"));
+    assert_verdict(&public, ["store", "bench", "tcp 22"], "allow", &["balancer wiki"]);
+}
+
+#[test]
+fn what_a_balancer_cannot_serve_is_denied_for_its_true_reason() {
+    let add = |keys: &str| format!("{}[balancers.more]\nport = 22\n{keys}\n", without_claims());
+    let own = add("router = 'lab'\naddress = '10.9.9.9'\nbackends = ['203.0.113.21']");
+    let own = own.replace("198.51.100.0/25", "0.0.0.0/0");
+    assert_verdict(&own, ["bench", "10.9.9.9", "tcp 22"], "deny", &["its own destination"]);
+    let local = add("network = 'wiki-front'\naddress = '10.50.1.50'\nbackends = ['10.50.1.11']");
+    let reason = "balancer more takes nothing that is routed";
+    assert_verdict(&local, ["store", "10.50.1.50", "tcp 22"], "deny", &[reason]);
+    let from_public = ["203.0.113.21", "page2", "tcp 8443"];
+    assert_verdict(without_claims(), from_public, "allow", &["egress from bench"]);
+    check(&add("router = 'lab'\naddress = '127.0.0.1'")).exits(2, &["never routed"]);
+}
+
+#[test]
+fn diff_knows_that_tcp_ends_with_its_outside_address_and_pairs_a_near_backends_answers() {
+    let scratch = Scratch::with("old", without_claims());
+    let page2 = "52:54:00:51:01:12";
+    let frames = [
+        Frame::between(BENCH, ISP).ip("203.0.113.21", CLIENT).tcp(40001, 443, tcp::SYN),
+        Frame::between(BENCH, ISP).ip("203.0.113.21", CLIENT).udp(40002, 53),
+        Frame::between(WIKI, ISP).ip("203.0.113.10", CLIENT).tcp(40003, 443, tcp::SYN),
+        Frame::between(PAGE1, GATEWAY).ip("10.50.1.11", "203.0.113.11").tcp(40004, 443, tcp::SYN),
+        Frame::between(page2, PAGE1).ip("203.0.113.11", "10.50.1.11").tcp(443, 40004, tcp::ACK),
+    ];
+    scratch.write("traffic", pcap(frames));
+    scratch.write("new", without_claims().replace("113.21", "113.22").replace("113.10", "113.12"));
+    let report = scratch.run("diff old new --traffic traffic --json").json();
+    let counts = ["", "_cut", "_opened", "_unjudged"].map(|it| &report[format!("connections{it}")]);
+    assert_eq!(counts, [4, 1, 0, 1], "{report}");
+    assert_mentions(&report["cut"].to_string(), &["40001", "would be 203.0.113.22"]);
+}
+
 /// As captured at the guests' ports and at the uplink.
 fn capture() -> Vec<Vec<u8>> {
     let from_page = |to: &str| Frame::between(PAGE1, GATEWAY).ip("10.50.1.11", to);

@@ -11,7 +11,7 @@ use crate::document::values::{self, keywords};
 use crate::document::{Node, schema};
 use crate::draft::Candidate;
 use crate::error::{Result, excerpt, refuse};
-use crate::spec::check::{at_most, in_range, unicast};
+use crate::spec::check::{at_most, in_range, routable};
 use crate::spec::{Hosts, ObjectId, Reference, Spec, Unique, Uniqueness, taken};
 use crate::virtual_addresses::{self, VIRTUAL};
 use crate::{ConfigError, Family, Kind, Name, Protocol, Settings, Snapshot};
@@ -223,7 +223,7 @@ impl Balancer {
         } else if port == Some(0) {
             ("0 is no port", "write one from 1 to 65535, or none")
         } else {
-            return unicast(address);
+            return routable(address);
         };
         Err(ConfigError::new(cause).suggest(mend))
     }
@@ -289,7 +289,7 @@ impl Spec for Balancer {
             let cause = format!("connections of protocol {} cannot be balanced", self.protocol);
             return refuse("protocol", cause, "use `tcp` or `udp`");
         }
-        unicast(self.address).map_err(|error| error.in_key("address"))?;
+        routable(self.address).map_err(|error| error.in_key("address"))?;
         in_range("port", Some(self.port), PORTS)?;
         in_range("target_port", self.target_port, PORTS)?;
         at_most("backends", self.backends.len(), MOST_BACKENDS)?;

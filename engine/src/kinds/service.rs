@@ -8,7 +8,7 @@ use crate::document::forms::{ipv4_address, name, optional, prefix, sorted};
 use crate::document::keys::keys;
 use crate::draft::{Candidate, Edited};
 use crate::error::{Result, refuse};
-use crate::spec::check::{at_most, unicast};
+use crate::spec::check::{at_most, routable};
 use crate::spec::{Hosts, ObjectId, Reference, Spec, Unique};
 use crate::virtual_addresses::{self, VIRTUAL};
 use crate::{ConfigError, Family, Kind, Name, Prefix, Settings, Snapshot};
@@ -175,7 +175,7 @@ impl Spec for Service {
                 "use one that the host has no use for, like 100.64.0.0/16",
             );
         }
-        unicast(callers.address()).map_err(|error| error.in_key("callers"))?;
+        routable(callers.address()).map_err(|error| error.in_key("callers"))?;
         if self.networks().is_some_and(<[_]>::is_empty) {
             return refuse(
                 "networks",
@@ -191,7 +191,7 @@ impl Spec for Service {
             let checked = match callers.contains(address.into()) {
                 true => Err(ConfigError::new(format!("{address} is one of the `callers`"))
                     .suggest("use an address outside that prefix")),
-                false => unicast(address.into()),
+                false => routable(address.into()),
             };
             checked.map_err(|error| error.in_item(address).in_key("addresses"))
         })

@@ -95,6 +95,15 @@ pub(crate) fn unicast(address: IpAddr) -> Result<()> {
     Ok(())
 }
 
+/// An address that guests send to through their gateway.
+pub(crate) fn routable(address: IpAddr) -> Result<()> {
+    if address.is_loopback() || matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local()) {
+        return Err(ConfigError::new(format!("{address} is an address that is never routed"))
+            .suggest("use one that is neither loopback nor link-local"));
+    }
+    unicast(address)
+}
+
 /// The switch's database cannot store a NUL, and would refuse the whole transaction for it.
 pub(crate) fn storable(key: &str, text: &str) -> Result<()> {
     if text.contains('\0') {

@@ -14,7 +14,7 @@ use super::fleet::Fleet;
 use super::journey::End;
 use super::owners::Owners;
 use crate::atlas::{Atlas, Holder, uplink_mac};
-use crate::{Endpoint, Expectation, Kind, MacAddr, Name, Port, Protocol};
+use crate::{Balancer, Endpoint, Expectation, Kind, MacAddr, Name, Port, Protocol};
 
 /// The first of the ports that clients choose for themselves.
 const CLIENT_PORT: u16 = 49152;
@@ -126,6 +126,7 @@ impl<'a> Finder<'a> {
         to: Given<'_>,
         service: (Protocol, Option<u16>),
     ) -> Result<Vec<(Party, Party)>, String> {
+        let from = self.behind_public_address(from).unwrap_or(from);
         let (senders, receivers) = (self.senders(from)?, self.receivers(to, service)?);
         let mut pairs = Vec::new();
         if let Given::Address(address) = to {
@@ -203,23 +204,40 @@ impl<'a> Finder<'a> {
         }
     }
 
+    /// The port that sends with this public address.
+    fn behind_public_address(&self, end: Given<'_>) -> Option<Given<'a>> {
+        let Given::Address(address) = end else { return None };
+        let mut holders = self.atlas.holders(address).iter().filter(|it| it.kind == Kind::Port);
+        let name = &holders.next().filter(|_| self.owners.of_address(address).is_empty())?.name;
+        let port = self.atlas.config.ports().get(name).filter(|_| holders.next().is_none())?;
+        let (mac, address) = (port.mac()?, *port.ips().first()?);
+        Some(Given::Port(name, Some(Station { mac, address, port: 0 })))
+    }
+
     fn senders(&self, end: Given<'_>) -> Result<Vec<Party>, String> {
         let mut senders = self.guests(end)?;
         let Given::Address(address) = end else { return Ok(senders) };
-        for Holder { kind, name, .. } in self.atlas.holders(address) {
-            if *kind == Kind::Port {
-                senders.extend(self.guests(Given::Port(name, None))?.into_iter().take(1));
-            } else if senders.is_empty()
-                && *kind != Kind::Service
-                && self.hides(name, *kind, address)
-            {
-                let noun = kind.noun();
-                return Err(format!(
-                    "{address} belongs to {noun} `{name}`, and hides who is sending"
-                ));
-            }
+        self.check_not_hidden(address)?;
+        for holder in self.atlas.holders(address).iter().filter(|it| it.kind == Kind::Port) {
+            senders.extend(self.guests(Given::Port(&holder.name, None))?.into_iter().take(1));
         }
         Ok(senders)
+    }
+
+    /// Fails if packets from `address` could be those of many senders.
+    pub(super) fn check_not_hidden(&self, address: IpAddr) -> Result<(), String> {
+        let holders = self.atlas.holders(address);
+        let is_a_ports = !self.owners.of_address(address).is_empty()
+            || holders.iter().any(|it| it.kind == Kind::Port);
+        let hides =
+            |it: &&Holder| it.kind != Kind::Service && self.hides(&it.name, it.kind, address);
+        match holders.iter().find(hides).filter(|_| !is_a_ports) {
+            Some(Holder { kind, name, .. }) => Err(format!(
+                "{address} belongs to {} `{name}`, and hides who is sending",
+                kind.noun()
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Whether packets from `address` are someone else's, translated. A gateway's are not.
@@ -281,15 +299,22 @@ impl<'a> Finder<'a> {
         };
         let public = keys.public_ip().filter(|_| keys.ips().first() == Some(&guest.address));
         ways.extend(public.and_then(|public| by(Kind::Port, name, public.into())));
-        let backend = SocketAddr::new(guest.address, port.unwrap_or(0));
+        // Besides its own, it may answer for its address pairs and its public address.
+        let is_its = |balancer: &Balancer, address: IpAddr| {
+            let is_paired = keys.address_pairs().iter().any(|pair| pair.ip().contains(address));
+            (address == guest.address || is_paired) && atlas.is_in_reach(balancer, network)
+                || public.is_some_and(|public| address == public)
+        };
         for (name, balancer) in atlas.config.balancers().iter() {
             let may_lead_there =
                 balancer.backend_group().is_some_and(|it| keys.groups().contains(it))
-                    || balancer.backends().iter().any(|it| it.address() == guest.address);
-            if may_lead_there
-                && balancer.protocol() == protocol
-                && atlas.is_in_reach(balancer, network)
-                && atlas.backends(balancer).contains(&backend)
+                    || balancer.backends().iter().any(|it| is_its(balancer, it.address()));
+            if !may_lead_there || balancer.protocol() != protocol {
+                continue;
+            }
+            let backends = atlas.backends(balancer).into_iter();
+            for backend in
+                backends.filter(|it| Some(it.port()) == port && is_its(balancer, it.ip()))
             {
                 let way = by(Kind::Balancer, name, balancer.address());
                 let balancer = Some((name.clone(), balancer.port(), backend));

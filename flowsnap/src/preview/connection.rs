@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use flowsnap_compile::sockets;
+use flowsnap_compile::{GATEWAY_MAC, sockets};
 use flowsnap_flow::protocol::{eth_type, frag};
 use flowsnap_flow::{Field, Key};
 
@@ -84,6 +84,13 @@ impl Connection {
             ends.sort();
         }
         (ends, self.protocol, self.icmp)
+    }
+
+    /// With the gateway's MAC for either end's. A client sends to a balancer by that, but the answers
+    /// of a backend on its own network have the backend's.
+    pub(super) fn as_if_balanced(&self) -> [Self; 2] {
+        let hidden = |station| Station { mac: GATEWAY_MAC, ..station };
+        [self.between(hidden(self.from), self.to), self.between(self.from, hidden(self.to))]
     }
 
     /// Takes in a later sight of the same connection.

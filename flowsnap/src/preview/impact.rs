@@ -10,7 +10,7 @@ use super::fleet::Fleet;
 use super::journey::{End, Reach};
 use super::judgement::Judgement;
 use super::owners::Owners;
-use crate::{Config, ConfigError, Name};
+use crate::{Config, ConfigError, Name, Protocol};
 
 /// What a change of configuration does to one connection.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,7 +43,8 @@ pub enum Effect {
 /// A connection runs between the ports that own its MACs, on whichever hosts they are. It works if
 /// its first packet arrives, and, where the capture has a reply, if that arrives too. Where a MAC is a
 /// router's, the address tells that end, as in a claim. A connection to a balancer is also cut if it
-/// worked with every backend, and would with only some.
+/// worked with every backend, and would with only some. A TCP connection is cut if its source would be
+/// translated to another address.
 ///
 /// ```
 /// use flowsnap::preview::{Effect, Impact, Traffic};
@@ -110,7 +111,7 @@ impl Impact {
             let ([from, to], connection) = (ends[side].clone(), connection.clone());
             self.sides[side].0.judge(&[Attempt { from, to, connection, backend: None }])
         };
-        Ok(compare(judge(0)?, judge(1)?))
+        Ok(compare(judge(0)?, judge(1)?, connection))
     }
 
     /// `found` has the owners of its MACs on each side.
@@ -120,6 +121,12 @@ impl Impact {
         found: &[[Option<Name>; 2]; 2],
     ) -> Result<Effect, ConfigError> {
         let stations = connection.stations();
+        if found.iter().all(|[opener, _]| opener.is_none()) {
+            let check = |(fleet, _): &_| Finder::new(fleet).check_not_hidden(stations[0].address);
+            if let Err(why) = self.sides.iter().try_for_each(check) {
+                return Ok(Effect::Unknown(why));
+            }
+        }
         let attempts = [0, 1].map(|side| {
             let ends = [0, 1].map(|end| {
                 match found[side][end].as_ref().or(found[1 - side][end].as_ref()) {
@@ -139,20 +146,31 @@ impl Impact {
         let chosen = [0, 1]
             .map(|it| &attempts[if known_ends(it) < known_ends(1 - it) { 1 - it } else { it }]);
         Ok(match chosen {
-            [Ok(old), Ok(new)] => compare(self.sides[0].0.judge(old)?, self.sides[1].0.judge(new)?),
+            [Ok(old), Ok(new)] => {
+                compare(self.sides[0].0.judge(old)?, self.sides[1].0.judge(new)?, connection)
+            }
             [Err(why), _] | [_, Err(why)] => Effect::Unknown(why.clone()),
         })
     }
 }
 
-fn compare(old: Judgement, new: Judgement) -> Effect {
+fn compare(old: Judgement, new: Judgement, connection: &Connection) -> Effect {
     let outcomes = [&old.surest, &old.furthest, &new.surest, &new.furthest];
     if let Some(unknown) = outcomes.into_iter().find(|it| it.reach == Reach::Unknown) {
         return Effect::Unknown(unknown.reason.clone());
     }
     let [was, is] =
         [&old, &new].map(|it| [it.furthest.reach, it.surest.reach].map(|it| it == Reach::Open));
+    let sources = old.furthest.source.zip(new.furthest.source).filter(|(old, new)| old != new);
     match was.cmp(&is) {
+        Ordering::Equal
+            if let Some((from, to)) = sources
+                && connection.protocol() == Protocol::TCP =>
+        {
+            let after =
+                format!("its source would be {to} and not {from}, so it must be opened again");
+            Effect::Cut { before: old.furthest.reason, after }
+        }
         Ordering::Equal => Effect::None,
         Ordering::Greater => Effect::Cut { before: old.furthest.reason, after: new.surest.reason },
         Ordering::Less => Effect::Opened { before: old.surest.reason, after: new.furthest.reason },

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use flowsnap_compile::{is_own_mac, sockets};
+use flowsnap_compile::{GATEWAY_MAC, is_own_mac, sockets};
 use flowsnap_flow::protocol::vlan;
 use flowsnap_flow::{Field, Key, OfPort};
 use flowsnap_xlate::{PortId, TunnelHeader};
@@ -12,6 +12,7 @@ use flowsnap_xlate::{PortId, TunnelHeader};
 use super::Connection;
 use super::doors::{Door, Exit, Place, STRANGERS_MAC};
 use super::fleet::{Fleet, Site};
+use crate::atlas::Holder;
 use crate::trace::{Connections, Explanation, Hop, HopKind};
 use crate::{ConfigError, Kind, MacAddr, Name, Verdict};
 
@@ -61,11 +62,13 @@ pub(super) struct Outcome {
     pub(super) reason: String,
     /// Some port's rules have denied it.
     pub(super) is_denied: bool,
+    /// The opener's address as the other end sees it, if the connection is open.
+    pub(super) source: Option<IpAddr>,
 }
 
 impl Outcome {
     pub(super) fn new(reach: Reach, reason: String) -> Self {
-        Self { reach, reason, is_denied: false }
+        Self { reach, reason, is_denied: false, source: None }
     }
 }
 
@@ -76,6 +79,8 @@ pub(super) struct Sights {
     pub(super) sockets: BTreeSet<SocketAddr>,
     /// The balancers that took it, in order.
     pub(super) balancers: Vec<Name>,
+    /// The ports that were taken to answer for an address inside a wide address pair.
+    pub(super) ports: BTreeSet<Name>,
 }
 
 /// One packet's way, and what became of it.
@@ -151,6 +156,11 @@ impl<'a> Leg<'a> {
     }
 
     fn arrive(&mut self, site: &Arc<Site>, place: Place, headers: Key) {
+        if let Some([from, _]) = sockets(&headers).filter(|[from, to]| from.ip() == to.ip()) {
+            self.obstacle
+                .get_or_insert(format!("it comes from {}, its own destination", from.ip()));
+            return;
+        }
         match self.awaited.zip(sockets(&headers)).filter(|(awaited, got)| awaited != got) {
             Some(([peer, _], [from, to])) => {
                 let why = format!("it comes as {from} > {to}, and its receiver has called {peer}");
@@ -162,6 +172,8 @@ impl<'a> Leg<'a> {
 
     /// `failure` and `preface` are for a packet that did not arrive.
     fn outcome(self, failure: Reach, preface: &str) -> Outcome {
+        let arrived = self.arrivals.first().and_then(|(_, headers)| sockets(headers));
+        let source = arrived.map(|[from, _]| from.ip());
         let (reach, reason) = match (self.arrivals.is_empty(), self.obstacle) {
             (false, _) if self.story.is_empty() => (Reach::Open, "no rule is asked".to_owned()),
             (false, _) => (Reach::Open, self.story.join("; ")),
@@ -178,7 +190,7 @@ impl<'a> Leg<'a> {
                 (failure, format!("{preface}no way leads to {goal}{route}"))
             }
         };
-        Outcome { reach, reason, is_denied: self.is_denied && reach < Reach::Open }
+        Outcome { reach, reason, is_denied: self.is_denied && reach < Reach::Open, source }
     }
 }
 
@@ -378,7 +390,21 @@ impl Journey<'_> {
         self.sights.sockets.insert(SocketAddr::new(hop, 0));
         let (atlas, owners) = (&self.fleet.source.atlas, &self.fleet.source.owners);
         let port = owners.with_macs(hop).find(|(_, port, _)| port.network() == Some(network));
-        let mac = port.map(|(.., mac)| mac).or_else(|| Some(atlas.holder_on(network, hop)?.mac));
+        let holder = atlas.holder_on(network, hop).filter(|_| port.is_none());
+        if let Some(Holder { kind, name, .. }) = holder.filter(|it| it.mac == GATEWAY_MAC)
+            && *kind != Kind::Router
+        {
+            let why = format!("{} {name} takes nothing that is routed to {hop}", kind.noun());
+            leg.obstacle.get_or_insert(why);
+            return STRANGERS_MAC;
+        }
+        let paired = || {
+            let is_meant = |name: &Name| leg.to.port() == Some(name) || *leg.to == End::Backend;
+            let (name, mac) = owners.around(network, hop).find(|(name, _)| is_meant(name))?;
+            self.sights.ports.insert(name.clone());
+            Some(mac)
+        };
+        let mac = port.map(|(.., mac)| mac).or(holder.map(|it| it.mac)).or_else(paired);
         if mac.is_none()
             && atlas.config.contains(Kind::Network, network)
             && !atlas.is_provided(network)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::attempts::Attempt;
 use super::fleet::Fleet;
 use super::journey::{End, Outcome, Reach};
-use crate::ConfigError;
+use crate::{ConfigError, Kind};
 
 #[derive(Debug)]
 pub(super) struct Judgement {
@@ -40,7 +40,10 @@ impl Fleet {
             let (outcome, balancers) = loop {
                 self.begin(needs.clone());
                 let (outcome, sights) = self.follow((from, to), connection)?;
-                if !self.source.extend(&mut needs, sights.sockets) {
+                let ports = sights.ports.into_iter().map(|name| (Kind::Port, name));
+                let unknown = Vec::from_iter(ports.filter(|it| !needs.objects.contains(it)));
+                needs.objects.extend_from_slice(&unknown);
+                if !self.source.extend(&mut needs, sights.sockets) && unknown.is_empty() {
                     break (outcome, sights.balancers);
                 }
             };

@@ -14,6 +14,8 @@ type Owner = (Name, Arc<Port>);
 pub(super) struct Owners {
     by_mac: HashMap<MacAddr, Vec<Owner>>,
     by_address: HashMap<IpAddr, Vec<Owner>>,
+    /// By network: those that have address pairs.
+    paired: HashMap<Name, Vec<Owner>>,
 }
 
 impl Owners {
@@ -27,6 +29,9 @@ impl Owners {
             }
             for address in BTreeSet::from_iter(port.member_addresses()) {
                 owners.by_address.entry(address).or_default().push(owner());
+            }
+            if let Some(network) = port.network().filter(|_| !port.address_pairs().is_empty()) {
+                owners.paired.entry(network.clone()).or_default().push(owner());
             }
         }
         owners
@@ -49,6 +54,17 @@ impl Owners {
             let own = port.mac().filter(|_| port.ips().contains(&address));
             let paired = port.address_pairs().iter().find(|pair| pair.ip() == address.into());
             Some((name, &**port, own.or(paired.map(|pair| pair.mac()))?))
+        })
+    }
+
+    /// The ports of `network` with an address pair that holds `address`, each with that pair's MAC.
+    pub(super) fn around(
+        &self,
+        network: &Name,
+        address: IpAddr,
+    ) -> impl Iterator<Item = (&Name, MacAddr)> {
+        self.paired.get(network).into_iter().flatten().filter_map(move |(name, port)| {
+            Some((name, port.address_pairs().iter().find(|it| it.ip().contains(address))?.mac()))
         })
     }
 

@@ -28,6 +28,12 @@ impl Traffic {
             self.other_frames += 1;
             return;
         };
+        let mut answered = seen.as_if_balanced().into_iter().map(|it| (it.identity(), it));
+        if let Some((place, seen)) =
+            answered.find_map(|(id, it)| Some((*self.places.get(&id)?, it)))
+        {
+            return self.connections[place].absorb(&seen);
+        }
         match self.places.entry(seen.identity()) {
             Entry::Occupied(place) => self.connections[*place.get()].absorb(&seen),
             Entry::Vacant(place) => {

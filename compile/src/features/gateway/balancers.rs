@@ -197,7 +197,9 @@ impl Balancers {
             }
         }
         // A packet from another router here has no pass to spare for looking its connection up. The
-        // group's `ct` finds that too, and then keeps its backend.
+        // group's `ct` finds that too, and then keeps its backend. With no backend it is looked up
+        // like any other, so that a connection can finish.
+        plan.backends.first()?;
         let site =
             Site::of(scope, scope.router(keys.router()?)?).filter(|it| it.leg.has(address))?;
         let actions = [vec![Action::set(ZONE, site.zone)], actions].concat();

@@ -145,6 +145,10 @@ on_both_switches! {
 
             lab.forwards("web", WEB.sends(WEB.v4, ISP.v4).udp(port, 53));
             assert_eq!(lab.forwards("isp", arrives(SHOP_V4, ISP.v4, SHOP_V4).udp(53, port)).0, "web");
+
+            // Its last backend goes, and connections may still finish.
+            lab.apply(&(site(&[(DB, &backend), (WEB, CLOSED), (POST, CLOSED)]) + &balancer("tcp", address, &[], "")));
+            lab.turns(("post", sent.tcp(port, 80, ACK)), ("db", got.tcp(port, 8080, ACK)));
         }
     }
 
