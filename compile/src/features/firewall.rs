@@ -206,13 +206,13 @@ fn verdict(sink: &mut Sink<'_>, direction: Direction) {
 /// The actions that record the connection as admitted, and then let the packet pass. With `force`,
 /// the packet's sender becomes the connection's opener.
 pub(super) fn record(direction: Direction, force: bool) -> Vec<Action> {
-    record_by(direction, Ct { force, ..in_zone() })
+    let bits = JUDGED | admitted(direction);
+    record_by(direction, Ct { force, ..in_zone() }, mark(bits, bits))
 }
 
-/// The same, with the further settings of `ct`.
-pub(super) fn record_by(direction: Direction, ct: Ct) -> Vec<Action> {
-    let bits = JUDGED | admitted(direction);
-    let commit = Ct { commit: true, exec: vec![mark(bits, bits)], ..ct };
+/// The same, with the further settings of `ct` and any mark.
+pub(super) fn record_by(direction: Direction, ct: Ct, mark: Action) -> Vec<Action> {
+    let commit = Ct { commit: true, exec: vec![mark], ..ct };
     [&[Action::CtClear][..], &recirculate(commit, RECORDED.of(direction))].concat()
 }
 

@@ -29,7 +29,7 @@ pub(super) const HOOKS: Directed = Directed::named("egress hooks", "ingress hook
 const VERDICT: Directed =
     Directed::named("egress hooks' verdict", "ingress hooks' verdict").losing("a hook drops it");
 /// Who gets what the ingress hooks have passed?
-const DELIVERY: Stage = Stage::named("hooked delivery");
+pub(super) const DELIVERY: Stage = Stage::named("hooked delivery");
 /// Do the rules of a port that a hook names admit the flood?
 const OFFER: Stage = Stage::named("named receiver").denying("denied by ingress rules");
 

@@ -1,6 +1,6 @@
 //! Delivery by destination MAC. Nothing is learned: the configuration says who has which MAC.
 
-use flowsnap_engine::{Direction, MOST_RECEIVERS};
+use flowsnap_engine::MOST_RECEIVERS;
 use flowsnap_flow::{Action, Field, MacAddr};
 
 use super::controls::limits;
@@ -62,17 +62,16 @@ impl Feature for Switching {
         let mut exits = self.exits.values((network, mac)).peekable();
         exits.peek()?;
         let is_shared = self.exits.values((network, mac)).nth(1).is_some();
-        let has_hooks = hooks::exist(scope.snapshot, Direction::Ingress);
-        let deliver = |number| {
-            if has_hooks { hooks::deliver(number).into() } else { vec![Action::output(number)] }
-        };
         let mut actions = Vec::new();
         for &exit in exits.take(MOST_RECEIVERS) {
             match exit {
                 Exit::Nowhere => {}
-                Exit::Open(number) => actions.extend(deliver(number)),
+                Exit::Open(number) | Exit::Limited(number) if sink.has_ingress_hooks() => {
+                    actions.extend(hooks::deliver(number));
+                }
+                Exit::Open(number) => actions.push(Action::output(number)),
                 Exit::Limited(number) if is_shared => {
-                    actions.push(limits::deliver_shared(number, deliver(number)));
+                    actions.push(limits::deliver_shared(number, Action::output(number)));
                 }
                 Exit::Limited(number) => actions.extend(limits::deliver(number)),
                 Exit::Uplink(uplink) => actions.extend(provider::send(uplink)),

@@ -34,6 +34,10 @@ impl<'a> Sink<'a> {
         Self { has_ingress_hooks, ..self }
     }
 
+    pub(crate) fn has_ingress_hooks(&self) -> bool {
+        self.has_ingress_hooks
+    }
+
     pub(crate) fn wish(&mut self, origin: Origin, flow: impl Into<Arc<Flow>>) {
         let flow = if self.has_ingress_hooks { hooks::divert(flow.into()) } else { flow.into() };
         self.edits.flows.push(Edit { sign: self.sign, wish: Wish { origin, flow } });

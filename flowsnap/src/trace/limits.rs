@@ -8,7 +8,8 @@ use super::Tracer;
 impl Tracer {
     /// Completes the summary of a visit to `flow` of the networks' bridge, if that meters a port.
     pub(super) fn rate_limit(&self, flow: &Flow) -> Option<String> {
-        let [Action::Meter(id)] = *flow.actions else { return None };
+        let actions = flow.actions.first().map(Action::nested).filter(|it| !it.is_empty());
+        let [Action::Meter(id), ..] = *actions.unwrap_or(&flow.actions) else { return None };
         let program = self.program().filter(|_| limited_by(id).is_some())?;
         let table = program.tables().get(program.snapshot().networks_bridge()?)?;
         let Definition::Meter(meter) = &definitions(table).get(&Need::Meter(id))?.0 else {

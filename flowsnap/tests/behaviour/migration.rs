@@ -24,12 +24,14 @@ const MOVED: &str = "host = 'h1'";
 fn document(network: &str, place: &str) -> Config {
     let hosts = "hosts = { h0.vtep = '192.0.2.10', h1.vtep = '192.0.2.11', h2.vtep = '192.0.2.12' }
         bridges.br-ex = {}
+        groups.ftp.rules = [{ direction = 'ingress', protocol = 'tcp', ports = 21, helper = 'ftp' }]
         ports.wire.bridge = 'br-ex'
         expect.out = { from = 'vm1', to = 'vm2', protocol = 'udp', port = 53, verdict = 'allow' }
         expect.in = { from = 'vm2', to = 'vm1', protocol = 'udp', port = 53, verdict = 'deny' }\n";
     let basics = BASICS.replace("[networks.net]", &format!("[networks.net]\n{network}"));
-    let ports = guest(1, &format!("groups = ['out']\n{place}"))
-        + &guest(2, "groups = ['all']\nhost = 'h2'");
+    let groups = if place.contains("groups") { "" } else { "groups = ['out']" };
+    let ports =
+        guest(1, &format!("{groups}\n{place}")) + &guest(2, "groups = ['all']\nhost = 'h2'");
     Config::from_toml(&format!("{hosts}{basics}{ports}")).unwrap()
 }
 
@@ -244,6 +246,62 @@ fn an_idle_connection_is_probed_and_then_lasts_like_any_other() {
     fleet.pass(1);
     assert_eq!(fleet.send("vm2@2", v4(2, 1).payload([1]).tcp(80, 4000, ACK)), ["vm1@1"]);
     assert_eq!(fleet.send("vm2@2", v4(2, 1).payload([1]).tcp(80, 4001, ACK)), NOBODY);
+}
+
+#[test]
+fn the_answers_to_probes_do_not_count_against_a_limit_on_packets() {
+    let mut fleet = Fleet::on_overlay();
+    (4000..4050).for_each(|port| fleet.connect(port));
+    fleet.place(&format!("{MOVING}\nlimits.egress_pps = 1"));
+    fleet.switch_over();
+    (4000..4050).for_each(|port| _ = fleet.send("vm1@1", v4(1, 2).tcp(port, 80, ACK)));
+    fleet.pass(11_000);
+    assert!((4000..4050).all(|port| fleet.goes_on(port)));
+    let passes = |_: &u16| fleet.send("vm1@1", v4(1, 2).tcp(4000, 80, ACK)) == ["vm2@2"];
+    assert_eq!((0..50).filter(passes).count(), 10, "the limit holds again");
+}
+
+#[test]
+fn ftp_keeps_its_data_connections_and_its_helper() {
+    let (mut fleet, groups) = (Fleet::on_overlay(), "groups = ['ftp']");
+    let listing = |index, port: u16| {
+        format!("{},{},{}", ipv4(index).to_string().replace('.', ","), port >> 8, port & 255)
+    };
+    let mut next = [100, 500];
+    // The client is side 0, and the server is on `host`.
+    let mut say = |fleet: &mut Fleet, host: u8, side: usize, flags, text: &str| {
+        let (ends, guests, ports) = (["vm2@2".into(), format!("vm1@{host}")], [2, 1], [4000, 21]);
+        let (packet, other) = (v4(guests[side], guests[1 - side]).payload(text), 1 - side);
+        let frame =
+            packet.tcp_numbered(ports[side], ports[other], flags, (next[side], next[other]));
+        next[side] += text.len() as u32 + u32::from(flags & SYN != 0);
+        assert_eq!(fleet.send(&ends[side], frame), [&*ends[other]], "{text}");
+    };
+    let opens = |fleet: &mut Fleet, [from, to]: [&str; 2], (a, b), port| {
+        fleet.send(from, v4(a, b).tcp(20, port, SYN)) == [to]
+            && fleet.send(to, v4(b, a).tcp(port, 20, SYN | ACK)) == [from]
+            && fleet.send(from, v4(a, b).tcp(20, port, ACK)) == [to]
+    };
+    fleet.place(&format!("{HOME}\n{groups}"));
+    for (side, flags) in [(0, SYN), (1, SYN | ACK), (0, ACK)] {
+        say(&mut fleet, 0, side, flags, "");
+    }
+    say(&mut fleet, 0, 1, ACK, &format!("227 Passive ({})\r\n", listing(1, 5000)));
+    assert!(opens(&mut fleet, ["vm2@2", "vm1@0"], (2, 1), 5000));
+    say(&mut fleet, 0, 0, ACK, &format!("PORT {}\r\n", listing(2, 5001)));
+    assert!(opens(&mut fleet, ["vm1@0", "vm2@2"], (1, 2), 5001));
+
+    fleet.place(&format!("{MOVING}\n{groups}"));
+    fleet.switch_over();
+    for _ in 0..2 {
+        assert_eq!(fleet.send("vm2@2", v4(2, 1).payload([1]).tcp(20, 5000, ACK)), ["vm1@1"]);
+        assert_eq!(fleet.send("vm1@1", v4(1, 2).payload([1]).tcp(20, 5001, ACK)), ["vm2@2"]);
+        assert_eq!(fleet.send("vm2@2", v4(2, 1).payload([1]).tcp(5001, 20, ACK)), ["vm1@1"]);
+    }
+    say(&mut fleet, 1, 0, ACK, "PASV\r\n");
+    say(&mut fleet, 1, 1, ACK, &format!("227 Passive ({})\r\n", listing(1, 5002)));
+    assert!(!opens(&mut fleet, ["vm2@2", "vm1@1"], (2, 1), 5003));
+    assert!(opens(&mut fleet, ["vm2@2", "vm1@1"], (2, 1), 5002));
 }
 
 #[test]

@@ -159,11 +159,12 @@ impl Resumption {
 }
 
 /// `next` has the next sequence number of the opener, and that of the other end. Each packet has the
-/// byte before, since only data moves a tracker on that has the connection already.
+/// byte before, since only data moves a tracker on that has the connection already. That byte ends a
+/// line, because the kernel's FTP helper reads only what follows one.
 fn record_tcp(connection: &Connection, next: [u32; 2], plan: &Move, out: &mut Vec<Outgoing>) {
     record(connection, plan, out, |ends| {
         let [own, other] = if ends == connection.original { next } else { [next[1], next[0]] };
-        segment(GATEWAY_MAC, ends, [own.wrapping_sub(1), other], &[0])
+        segment(GATEWAY_MAC, ends, [own.wrapping_sub(1), other], b"\n")
     });
 }
 

@@ -1,7 +1,7 @@
 //! Each port's limits: meters on what it sends and receives, and a bound on its conntrack zone.
 //!
 //! What a guest sends is metered before anything else is done with it. What it receives is metered
-//! after its rules, so that traffic which they deny takes nothing from it.
+//! after its rules and the hooks, so that traffic which they drop takes nothing from it.
 
 use flowsnap_engine::{Map, Name};
 use flowsnap_flow::protocol::ct_state::{INVALID, NEW, TRACKED};
@@ -9,10 +9,11 @@ use flowsnap_flow::protocol::eth_type;
 use flowsnap_flow::{Action, Band, Definition, Field, Match, Meter, OfPort};
 
 use super::counters::Cause;
-use super::{PORT_NUMBER, Purpose, at_port};
+use super::{PORT_NUMBER, Purpose, at_port, stateless};
 use crate::Origin;
 use crate::features::firewall::{JUDGED, RECORDED, state};
 use crate::features::gateway::translation::TRANSLATED;
+use crate::features::hooks;
 use crate::features::port_security::PORT;
 use crate::incremental::{Sign, Tally};
 use crate::pipeline::matches::icmpv6::{
@@ -20,13 +21,13 @@ use crate::pipeline::matches::icmpv6::{
     ROUTER_SOLICITATION,
 };
 use crate::pipeline::matches::{
-    DIRECTIONS, FAMILIES, dhcp_reply, dhcp_request, ethernet, from_port, icmp6,
+    DIRECTIONS, FAMILIES, dhcp_reply, dhcp_request, ethernet, from_port, icmp6, multicast,
 };
 use crate::pipeline::{Change, DROP, Feature, Guest, Scope, Seat, Sink, Stage, USUAL};
 
 /// Which of its sender's meters is it for?
 const SENDING: Stage = Stage::named("egress limits");
-const SENT_PACKETS: Stage = Stage::named("egress packet limit");
+pub(crate) const SENT_PACKETS: Stage = Stage::named("egress packet limit");
 const SENT_BITS: Stage = Stage::named("egress bandwidth limit");
 /// Has its sender sent too much of what a guest needs to stay on its network?
 const ALLOWANCE: Stage = Stage::named("egress allowance");
@@ -43,6 +44,9 @@ const BURSTS_IN_A_SECOND: u32 = 4;
 /// The kernel meters a 64 KiB segment whole, before it is cut into packets.
 const LEAST_KILOBITS: u32 = 600;
 const LEAST_PACKETS: u32 = 10;
+
+/// The priority of a port's meter among the flows that deliver what hooks have passed. Floods go first.
+const AFTER_HOOKS: u16 = USUAL - 2;
 
 /// A port of this host that has a limit.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -81,7 +85,7 @@ impl Feature for Limits {
 
     fn guest_flows(guest: &Guest<'_>, sink: &mut Sink<'_>) {
         let limits = guest.port.limits();
-        let Some(Seat { number, .. }) = guest.seat.filter(|_| !limits.is_empty()) else { return };
+        let Some(Seat { number, zone }) = guest.seat.filter(|_| !limits.is_empty()) else { return };
         let origin = Origin::Port(guest.name.clone());
         let band = |rate: u32, least| Band::new(rate, Some((rate / BURSTS_IN_A_SECOND).max(least)));
         let bits = |kbps: Option<u32>| kbps.map(|rate| band(rate, LEAST_KILOBITS));
@@ -100,7 +104,13 @@ impl Feature for Limits {
             sink.flow(stage, USUAL, origin.clone(), whose, [Action::Meter(meter.id)]);
             sink.define(origin.clone(), Definition::Meter(meter));
         }
-        if limits.ingress_kbps().is_some() {
+        if limits.connections().is_some() {
+            stateless::count_routed(sink, &origin, zone);
+        }
+        if limits.ingress_kbps().is_some() && sink.has_ingress_hooks() {
+            let metered = deliver_shared(number, output());
+            sink.flow(hooks::DELIVERY, AFTER_HOOKS, origin, at_port(number), [metered]);
+        } else if limits.ingress_kbps().is_some() {
             sink.flow(DELIVERY, USUAL, origin, at_port(number), [RECEIVED_BITS.run(), output()]);
         }
     }
@@ -151,9 +161,9 @@ pub(crate) fn deliver(number: OfPort) -> [Action; 2] {
 /// The action that meters a copy of a frame that other ports get too, and then runs `delivery` on it.
 /// A meter's drop ends all that follows, and the switch makes a true copy only for a meter that
 /// stands in the `clone` itself.
-pub(crate) fn deliver_shared(number: OfPort, delivery: Vec<Action>) -> Action {
+pub(crate) fn deliver_shared(number: OfPort, delivery: Action) -> Action {
     let meter = Action::Meter(Purpose::IngressBits.meter(number));
-    Action::Clone([meter].into_iter().chain(delivery).collect())
+    Action::Clone([meter, delivery].into())
 }
 
 /// The port that this meter of the networks' bridge limits.
@@ -189,9 +199,15 @@ fn sending(sink: &mut Sink<'_>) {
 }
 
 fn receiving(sink: &mut Sink<'_>) {
-    for packets in essential(dhcp_reply, &[ROUTER_ADVERTISEMENT, MLD_QUERY]) {
-        sink.fixed(RECEIVED_BITS, 20, ESSENTIAL, packets, DROP);
+    let essential = essential(dhcp_reply, &[ROUTER_ADVERTISEMENT, MLD_QUERY]);
+    if sink.has_ingress_hooks() {
+        for packets in essential.into_iter().chain([multicast()]) {
+            let fact = "no limit is for its kind";
+            sink.fixed(hooks::DELIVERY, AFTER_HOOKS + 1, fact, packets, [output()]);
+        }
+        return;
     }
+    essential.into_iter().for_each(|it| sink.fixed(RECEIVED_BITS, 20, ESSENTIAL, it, DROP));
     sink.last(RECEIVED_BITS, "its receiver has none", DROP);
 }
 

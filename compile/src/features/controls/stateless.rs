@@ -9,14 +9,17 @@ use flowsnap_flow::protocol::ct_state::{ESTABLISHED, INVALID};
 use flowsnap_flow::{Action, Field, Match};
 
 use super::Demand;
+use super::counters::count_denied;
+use crate::Origin;
 use crate::features::firewall::{
-    CONNECTION, RECORDED, STATELESS_VERDICT, UNTRACKED, VERDICT, admitted, end, ended, in_zone,
-    judge, judged, pass, recirculate, state,
+    CONNECTION, JUDGED, RECORDED, STATELESS_VERDICT, UNTRACKED, VERDICT, ZONE, admitted, end,
+    ended, in_zone, judge, judged, mark, pass, recirculate, record_by, state,
 };
 use crate::features::gateway::translation::{HAS_NAT, MAPPING, forget_route};
-use crate::features::outcome::{Effect, STATELESS, having};
+use crate::features::outcome::{ALLOW, Effect, STATELESS, having};
 use crate::features::port_security::identify_and_check;
 use crate::features::rules::unsecured;
+use crate::macs::GATEWAY_MAC;
 use crate::pipeline::matches::{DIRECTIONS, FAMILIES, ip, later_fragments, unfragmented};
 use crate::pipeline::{Change, DROP, Directed, Feature, Scope, Sink, Stage};
 
@@ -49,10 +52,20 @@ impl Feature for Stateless {
             let stage = UNCONNECTED.of(direction);
             sink.fixed(stage, 30, "the port has no port security", unsecured(), [pass(direction)]);
             let fact = "it is invalid or its connection has ended, and no stateless rule allows it";
+            sink.fixed(stage, 5, fact, having(0, ALLOW), count_denied(direction));
             sink.last(stage, fact, DROP);
         }
         Some(())
     }
+}
+
+/// Has the limit of `zone` count what its guest sends to a router, whose source NAT records that
+/// whatever the rule. The mark admits nothing, so replies still need a rule of their own.
+pub(super) fn count_routed(sink: &mut Sink<'_>, origin: &Origin, zone: u16) {
+    let packets = unfragmented(having(STATELESS, 0).and(&ip(Family::Ipv4)));
+    let packets = packets.with(ZONE, zone).with(Field::EthDst, GATEWAY_MAC);
+    let record = record_by(Direction::Egress, in_zone(), mark(JUDGED, JUDGED));
+    sink.flow(MAPPING.egress, 17, origin.clone(), packets, [&forget_route()[..], &record].concat());
 }
 
 fn untranslated(packets: Match) -> Match {

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use flowsnap_engine::Direction;
 use flowsnap_flow::{Action, Ct, CtZone, Field, NatKind};
 
+use crate::features::controls::helpers::HELPED;
 use crate::features::firewall::{JUDGED, admitted};
 use crate::features::gateway::translation::{CALLING, nat};
 
@@ -46,7 +47,10 @@ impl Connection {
         let label = (self.label != 0).then(|| Action::set(Field::CtLabel, self.label));
         let exec = [Action::set(Field::CtMark, self.mark)].into_iter().chain(label).collect();
         let zone = CtZone::Value(zone);
-        vec![Ct { commit: true, force: true, zone, nat: translation, exec, ..Ct::default() }.into()]
+        // A helper is named by its standard port.
+        let alg = if self.mark & HELPED == 0 { 0 } else { dialled.port() };
+        let ct = Ct { commit: true, force: true, zone, nat: translation, exec, ..Ct::default() };
+        vec![Ct { alg, ..ct }.into()]
     }
 
     /// The actions that only show a later packet to the tracker.

@@ -16,6 +16,7 @@ use flowsnap_flow::protocol::{ip_proto, vlan};
 use flowsnap_flow::{Action, Band, Definition, Field, Meter, Subfield};
 pub use plan::{Move, Side};
 
+use super::controls::limits::SENT_PACKETS;
 use super::entry::ENTRY;
 use super::firewall::{CONNECTION, JUDGED, ZONE, state};
 use super::overlay::TUNNEL_KEY;
@@ -31,6 +32,7 @@ pub const HANDOVER_TYPE: u16 = 0x88b5;
 const HANDOVER_VNI: u32 = 0;
 
 const SYN: u16 = 0x02;
+const ACK: u16 = 0x10;
 
 /// The meter of all messages. That of an arriving guest is as far above it as its port's number.
 const MESSAGES: u32 = 0x4000_0000;
@@ -91,6 +93,12 @@ impl Feature for Migration {
         if plan.is_resuming {
             sink.define(origin.clone(), meter(limit, FOR_A_GUEST));
             strays(sink, &origin, seat, limit);
+            // Each connection is probed, and the answers are not the guest's doing.
+            for family in FAMILIES {
+                let answers = protocol(family, ip_proto::TCP).with(Field::TcpFlags, ACK);
+                let answers = unfragmented(answers).and(&from_port(seat.number));
+                sink.flow(SENT_PACKETS, USUAL + 1, origin.clone(), answers, DROP);
+            }
         }
         let sent = from_port(seat.number);
         match plan.side {

@@ -2,7 +2,7 @@
 
 use flowsnap::{Config, Transaction};
 use flowsnap_engine::block_on;
-use flowsnap_testkit::wait_until;
+use flowsnap_testkit::{Frame, wait_until};
 
 use super::site;
 use crate::guests::{NOBODY, broadcast, ipv4, ipv6, mac, v4, v6};
@@ -70,6 +70,38 @@ on_both_switches! {
             assert_eq!(lab.send("vm1", v6(1, 2).neighbour_solicitation(ipv6(2), None)), ["vm2"]);
             lab.has_dropped(BURST - passed);
         }
+    }
+
+    fn what_a_hook_drops_takes_nothing_from_a_guests_bandwidth(lab) {
+        let hook = "[flow_sets.h]\nhook = 'ingress'\nflows = ['udp,nw_src=10.0.0.3,actions=drop']";
+        let secured = limited("ingress_kbps = 1") + &hook.replace("10.0.0.3", &ipv4(3).to_string());
+        for site in [secured.clone(), secured.replace("groups = ['own']", "port_security = false")] {
+            lab.reset();
+            lab.apply(&site);
+            assert_eq!(lab.burst((3, 2), 53), 0);
+            let passed = lab.burst((1, 2), 53);
+            assert!((50..60).contains(&passed), "{passed} passed");
+            assert_eq!(lab.send("vm1", v6(1, 2).neighbour_solicitation(ipv6(2), None)), ["vm2"]);
+            lab.has_dropped(BURST - passed);
+        }
+    }
+
+    fn a_stateless_rule_is_no_way_round_the_limit_into_a_routers_table(lab) {
+        let routed = "networks.a.subnets = [{ prefix = '10.1.0.0/24', gateway = '10.1.0.1' }]
+            networks.out.subnets = [{ prefix = '192.0.2.0/24', gateway = '192.0.2.1' }]
+            routers.r = { networks = ['a'], uplink = { network = 'out', ips = ['192.0.2.2'] } }
+            groups.g.rules = [{ direction = 'egress', stateless = true }]
+            ports.isp = { network = 'out', mac = '02:00:00:00:00:09', ips = ['192.0.2.1'], port_security = false }
+            ports.vm = { network = 'a', mac = '02:00:00:00:00:01', ips = ['10.1.0.5'], groups = ['g'], limits.connections = 5 }";
+        lab.apply(routed);
+        let out = Frame::between("02:00:00:00:00:01", "0e:f0:00:00:00:01").ip("10.1.0.5", "192.0.2.1");
+        for _ in 0..2 {
+            assert_eq!(lab.passes("vm", (4000..4020).map(|port| out.udp(port, 7)), "isp"), 5);
+        }
+        let back = Frame::between("02:00:00:00:00:09", "0e:f2:c0:00:02:02").ip("192.0.2.1", "192.0.2.2");
+        assert_eq!(lab.passes("isp", [back.udp(7, 4000)].into_iter(), "vm"), 0);
+        lab.apply(&routed.replace("true }]", "true }, { direction = 'ingress', stateless = true }]"));
+        assert_eq!(lab.passes("isp", [back.udp(7, 4000)].into_iter(), "vm"), 1);
     }
 
     fn a_port_has_no_more_connections_than_its_limit(lab) {

@@ -32,6 +32,13 @@ on_both_switches! {
         assert_eq!(lab.connections(), 0);
     }
 
+    fn an_answer_that_lacks_its_rule_is_counted(lab) {
+        lab.apply(&with_open_peer(&[IN]));
+        assert_eq!(lab.send("vm1", v4(1, 2).tcp(4000, 443, tcp::SYN)), ["vm2"]);
+        assert_eq!(lab.send("vm2", v4(2, 1).tcp(443, 4000, tcp::SYN | tcp::ACK)), NOBODY);
+        lab.counts(|it| it.port("vm2").unwrap().dropped.egress_rules, 1);
+    }
+
     fn a_rule_that_becomes_stateless_stops_admitting_replies(lab) {
         let (query, reply) = (v4(2, 1).payload([0; 3000]).udp(4000, 53), v4(1, 2).payload([0; 3000]).udp(53, 4000));
         let (small_query, small_reply) = (v4(2, 1).udp(4000, 53), v4(1, 2).udp(53, 4000));
