@@ -43,5 +43,5 @@ pub use matching::{FieldMatch, Match, Term};
 pub use meter::{Band, Meter};
 pub use needs::{Definition, Need};
 pub use subfield::Subfield;
-pub use text::{Dump, DumpPart, ParseError, Parser, Printer, dump_parts};
+pub use text::{Dump, DumpPart, ParseError, Parser, Printer, dump_parts, refuse_text};
 pub use traced::{Effect, Traced};

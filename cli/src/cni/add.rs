@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use flowsnap::MacAddr;
+use flowsnap::{Family, MacAddr, Prefix};
 use flowsnap_compile::Digest;
 use serde_json::{Map, Value, json};
 
@@ -34,6 +34,7 @@ pub(super) fn add(settings: &Settings) -> Result<Value> {
     clear_the_way(settings, &attachment, &wire)?;
 
     let own = lease(&ipam, &attachment)
+        .and_then(|lease| check_subnets(&lease, &wanted, &network).map(|()| lease))
         .and_then(|lease| attach(settings, &wanted, &attachment, &wire, mtu, lease));
     let mut own = own.map_err(|error| match remove(settings, &attachment, UNDO_WAIT) {
         Ok(()) => error,
@@ -70,6 +71,24 @@ fn lease(ipam: &Ipam, attachment: &Attachment) -> Result<Outcome> {
     serde_json::from_slice(&ipam.ask("ADD", attachment)?).map_err(|error| {
         Error::new(Code::Undecodable, format!("cannot read the IPAM plugin's result: {error}"))
     })
+}
+
+/// The subnet is written in two places, and a container outside the network's would reach no router.
+fn check_subnets(lease: &Outcome, wanted: &Wanted, network: &Value) -> Result {
+    let subnets = network["subnets"].as_array().into_iter().flatten();
+    let subnets =
+        Vec::from_iter(subnets.filter_map(|it| it["prefix"].as_str()?.parse::<Prefix>().ok()));
+    for ip in lease.ips.iter().map(|it| it.address.ip) {
+        let alike = Vec::from_iter(subnets.iter().filter(|it| it.family() == Family::of(ip)));
+        if let Some(first) = alike.first().filter(|_| !alike.iter().any(|it| it.contains(ip))) {
+            let cause =
+                format!("`ipam` gave {ip}, which is in no subnet of network `{}`", wanted.network);
+            return Err(
+                Error::new(Code::BadSettings, cause).help(&format!("give it a range in {first}"))
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Gives the `lease` back with its interfaces: the host's end, and then the container's.

@@ -34,6 +34,7 @@ fn prompts_and_commands_are_passed_over() {
             "kim@edge:/tmp$ ",
         ),
         ("[root@edge ~]# ovs-ofctl -O OpenFlow13 dump-flows br0", "[root@edge ~]# exit\nlogout"),
+        ("2026-01-01T00:00:00Z|00001|vconn|WARN|version negotiation failed", ""),
         ("sh-5.1# ovs-ofctl dump-flows br0", "sh-5.1#"),
         ("```\n$ ovs-ofctl dump-flows br0 table=0", "$\n```"),
         ("mininet> dpctl dump-flows\n*** s1 --------", "mininet> "),
@@ -41,6 +42,8 @@ fn prompts_and_commands_are_passed_over() {
     ] {
         assert_eq!(outputs(&format!("{before}\n{}{after}\n", to_port(6)), DNS), json!(["6"]));
     }
+    let stray = format!("$ ovs-vsctl list-br\nbr0\n$ ovs-ofctl dump-flows br0\n{}", to_port(6));
+    trace(&stray, DNS).exits(2, &["dump:2:"]);
     trace(&format!("{}priority=9,udp\n", to_port(6)), DNS).exits(2, &["dump:2:", "no actions"]);
 }
 
@@ -58,6 +61,8 @@ fn lines_that_a_terminal_has_wrapped_are_joined() {
 #[test]
 fn two_bridges_dumps_are_never_merged() {
     let (first, second) = (to_port(6), listed("0", "priority=9 actions=output:7"));
+    let command =
+        |prompt, words, flows: &str| format!("{prompt} ovs-ofctl dump-flows {words}\n{flows}");
     for (dump, names) in [
         (format!("{HEADER}\n{first}{HEADER}\n{second}"), ["1", "2"]),
         (
@@ -65,6 +70,13 @@ fn two_bridges_dumps_are_never_merged() {
             ["a", "b"],
         ),
         (format!("*** s1 ---\n{HEADER}\n{first}*** s2 ---\n{HEADER}\n{second}"), ["s1", "s2"]),
+        (format!("=== s1 ===\n{first}=== s2 ===\n{second}"), ["s1", "s2"]),
+        (command("a@h1:~$", "br0", &first) + &command("a@h2:~$", "br0", &second), ["1", "2"]),
+        (command("$", "$BR", &first) + &command("$", "$BR", &second), ["1", "2"]),
+        (
+            command("$", "-O openflow13 s1", &first) + &command("$", "-O openflow13 s2", &second),
+            ["s1", "s2"],
+        ),
     ] {
         trace(&dump, DNS).exits(2, &["two bridges' dumps", &names.join(", ")]);
         let outputs = names.map(|name| outputs(&dump, &format!("--bridge {name} {DNS}")));

@@ -83,6 +83,8 @@ fn a_captured_frame_starts_where_its_source_was_learned_and_loses_the_mirror_s_t
     let line =
         "10:00:00.000001Z    64 ip,dl_vlan=5,dl_src=02:00:00:00:00:0a,dl_dst=02:00:00:00:00:0b";
     trace(&switch, "--bridge lan", line).says(&["In at a", "Delivered to b\n"]);
+    trace(&switch, "--bridge lan", &line.replace(":0a", ":0c")).exits(2, &["add in_port=NAME"]);
+    trace(&switch, "--bridge lan --fill", line).exits(0, &["--fill has no effect"]);
 }
 
 #[test]

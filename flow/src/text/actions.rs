@@ -163,7 +163,10 @@ impl<'p> Context<'p> {
             "push" => Ok(Action::Push(self.source(value()?)?)),
             "pop" => Ok(Action::Pop(self.destination(value()?)?)),
             "dec_ttl" if matches!(item.value, "" | "0") => {
-                self.needs(Prerequisite::Ip, item.text, "dec_ttl").map(|()| Action::DecTtl)
+                let mend = "add `ip` or `ipv6` to the match, and give other frames, such as ARP, a \
+                            flow without `dec_ttl`";
+                let needs = self.needs(Prerequisite::Ip, item.text, "dec_ttl");
+                needs.map(|()| Action::DecTtl).map_err(|problem| problem.suggest(mend))
             }
             "dec_ttl" => Err(Problem::unmodelled(item.text, "`dec_ttl` with controller ids")),
             "set_queue" => Ok(Action::SetQueue(values::number(value()?)?)),

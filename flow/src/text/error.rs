@@ -109,6 +109,11 @@ struct Details {
     suggestion: Option<String>,
 }
 
+/// An error about all of `text`, which parses but cannot be used.
+pub fn refuse_text(text: &str, cause: &str, suggestion: &str) -> ParseError {
+    Problem::new(text, cause).suggest(suggestion).locate(text)
+}
+
 impl ParseError {
     /// The number of the line, from 1.
     pub fn line(&self) -> usize {

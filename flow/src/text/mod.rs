@@ -29,8 +29,8 @@ use std::str::FromStr;
 
 use crate::{Action, Flow, Group, Key, Match, Meter, OfPort, TableId};
 pub use dump::Dump;
-pub use error::ParseError;
 use error::Parsed;
+pub use error::{ParseError, refuse_text};
 pub use pasted::{DumpPart, dump_parts};
 
 type PortNumbers<'a> = &'a dyn Fn(&str) -> Option<OfPort>;

@@ -36,6 +36,8 @@ pub(super) fn is_from_terminal(line: &str) -> bool {
     };
     STARTS.iter().any(|start| line.starts_with(start))
         || matches!(line, "exit" | "logout")
+        || heading(line).is_some()
+        || ["|INFO|", "|WARN|", "|ERR|"].iter().any(|level| line.contains(level))
         // Root's prompt ends in `#`, which has gone as a comment.
         || first.starts_with('/') && !first.contains(['=', ',', '>', ')'])
         || ["sh-", "bash-"].iter().any(|shell| first.starts_with(shell))
@@ -56,21 +58,37 @@ pub struct DumpPart<'t> {
 #[derive(Default)]
 struct Reply<'t> {
     bridge: Option<&'t str>,
+    /// What stands before the command, which may name the host.
+    prompt: &'t str,
+    /// The command asked for only some flows.
+    is_filtered: bool,
     start: usize,
     tables: BTreeSet<&'t str>,
 }
 
-/// The bridges' dumps in `text`. Dumps of different tables are one, unless they name two bridges.
+impl Reply<'_> {
+    /// Whether `next` has more of the same bridge. Two whole dumps of one table are of two bridges, or
+    /// of two moments.
+    fn goes_on_in(&self, next: &Self) -> bool {
+        let is_apart = self.tables.is_disjoint(&next.tables);
+        match self.bridge.zip(next.bridge) {
+            Some((one, other)) => {
+                (one, self.prompt) == (other, next.prompt)
+                    && (is_apart || self.is_filtered || next.is_filtered)
+            }
+            None => is_apart,
+        }
+    }
+}
+
+/// The bridges' dumps in `text`.
 pub fn dump_parts(text: &str) -> Vec<DumpPart<'_>> {
     let mut merged: Vec<Reply<'_>> = Vec::new();
     for reply in replies(text).into_iter().filter(|reply| !reply.tables.is_empty()) {
         match merged.last_mut() {
-            Some(last)
-                if last.tables.is_disjoint(&reply.tables)
-                    && last.bridge.zip(reply.bridge).is_none()
-                    || last.bridge.is_some() && last.bridge == reply.bridge =>
-            {
+            Some(last) if last.goes_on_in(&reply) => {
                 last.tables.extend(reply.tables);
+                last.is_filtered &= reply.is_filtered;
             }
             _ => merged.push(reply),
         }
@@ -92,13 +110,13 @@ fn replies(text: &str) -> Vec<Reply<'_>> {
                 done.push(std::mem::replace(&mut reply, Reply { start, ..Reply::default() }));
             }
             goes_on = said.contains("[more]");
-        } else if !said.is_empty() && !is_from_terminal(said) {
+        } else if said.contains("actions=") {
             let head = items(said).flatten().take_while(|item| item.key != "actions");
             reply.tables.insert(
                 head.filter(|it| it.key == "table").map(|it| it.value).next().unwrap_or("0"),
             );
-        } else if let bridge @ Some(_) = bridge_in(line) {
-            done.push(std::mem::replace(&mut reply, Reply { bridge, start, ..Reply::default() }));
+        } else if let Some(next) = begun_by(line) {
+            done.push(std::mem::replace(&mut reply, Reply { start, ..next }));
             goes_on = false;
         }
     }
@@ -106,17 +124,27 @@ fn replies(text: &str) -> Vec<Reply<'_>> {
     done
 }
 
-/// The bridge of a `dump-flows` command, or of a heading such as Mininet's `*** s1 -----`.
-fn bridge_in(line: &str) -> Option<&str> {
+/// The name in a heading such as `=== br0 ===`, or Mininet's `*** s1 -----`.
+fn heading(line: &str) -> Option<&str> {
     let is_rule = |word: &str| word.len() >= 3 && word.bytes().all(|byte| b"*=-#".contains(&byte));
-    let words = Vec::from_iter(line.split_whitespace());
-    match words[..] {
-        ["***", name, after] if is_rule(after) => Some(name),
-        _ => {
-            let after = words.iter().skip_while(|word| !word.ends_with("dump-flows")).skip(1);
-            after.copied().find(|word| !word.starts_with('-') && !word.starts_with("OpenFlow"))
-        }
+    let mut words = line.split_whitespace();
+    let (before, name, after) = (words.next()?, words.next()?, words.next()?);
+    (is_rule(before) && is_rule(after) && words.next().is_none()).then_some(name)
+}
+
+/// The reply that follows a heading or a `dump-flows` command.
+fn begun_by(line: &str) -> Option<Reply<'_>> {
+    if let bridge @ Some(_) = heading(line) {
+        return Some(Reply { bridge, ..Reply::default() });
     }
+    let (before, after) = line.split_once("dump-flows")?;
+    let is_option = |word: &&str| {
+        word.starts_with('-') || word.get(..8).is_some_and(|it| it.eq_ignore_ascii_case("openflow"))
+    };
+    let mut words = after.split_whitespace().filter(|word| !is_option(word));
+    let bridge = Some(words.next()?);
+    let prompt = before.split_whitespace().next().filter(|it| it.contains('@')).unwrap_or_default();
+    Some(Reply { bridge, prompt, is_filtered: words.next().is_some(), ..Reply::default() })
 }
 
 pub(super) fn check_one_bridge(text: &str) -> Parsed<'_, ()> {

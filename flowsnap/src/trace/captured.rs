@@ -1,7 +1,7 @@
 //! From a line of `flowsnap capture` to the packet as its sender sent it.
 
 use flowsnap_flow::protocol::vlan;
-use flowsnap_flow::{Field, OfPort};
+use flowsnap_flow::{Field, OfPort, ParseError, refuse_text};
 use flowsnap_xlate::{DatapathParts, PortId, VlanMode};
 
 use super::Tracer;
@@ -16,11 +16,12 @@ pub(super) fn is_captured(text: &str) -> bool {
 }
 
 impl Tracer {
-    pub(super) fn as_sent(&self, mut packet: Packet) -> Packet {
-        if packet.in_port().number == OfPort::NONE
-            && let Some(port) = self.sender(&packet)
-        {
-            packet = Packet::new(port, packet.key);
+    pub(super) fn as_sent(&self, mut packet: Packet, text: &str) -> Result<Packet, ParseError> {
+        if packet.in_port().number == OfPort::NONE {
+            let cause = "a captured frame does not say where it came in, and its source MAC is not \
+                         known at any one port";
+            let unknown = || refuse_text(text, cause, "add in_port=NAME");
+            packet = Packet::new(self.sender(&packet).ok_or_else(unknown)?, packet.key);
         }
         // A mirror's copy has gained the tag of an access port, which takes no tagged frame.
         let id = packet.key.get(Field::VlanVid) as u16 & vlan::VID;
@@ -32,7 +33,7 @@ impl Tracer {
             packet.key.set(Field::VlanTci, 0_u8);
             packet.key.set(Field::VlanTpid, 0_u8);
         }
-        packet
+        Ok(packet)
     }
 
     /// The one port that has the packet's source MAC, or where a live bridge has learned it.

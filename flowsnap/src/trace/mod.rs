@@ -139,10 +139,10 @@ impl Tracer {
 
     /// Reads a packet as `ovs-appctl ofproto/trace` takes it, such as `in_port=vm1,tcp,tp_dst=22`.
     /// What is not given is zero. A line of `flowsnap capture` comes in at the port that has its
-    /// source MAC, unless it is given an `in_port`.
+    /// source MAC, unless it is given an `in_port`. With neither it is refused.
     pub fn packet(&self, text: &str) -> Result<Packet, ParseError> {
         let packet = Packet::parse(&self.datapath, self.bridge, text)?;
-        Ok(if captured::is_captured(text) { self.as_sent(packet) } else { packet })
+        if captured::is_captured(text) { self.as_sent(packet, text) } else { Ok(packet) }
     }
 
     /// Whether a dump names its ports, and the packet comes in at a number that it does not have.

@@ -49,7 +49,9 @@ impl Explanation<'_> {
         });
         let is_receiver = |name: &&Name| {
             let Some(port) = snapshot.ports().get(*name) else { return false };
-            self.trace.passes().iter().map(|pass| pass.packet()).any(|packet| {
+            // A balancer or a router may have changed the destination on the way.
+            self.steps().any(|step| {
+                let StepKind::Visit { packet, .. } = step else { return false };
                 let addresses = [Field::Ipv4Dst, Field::Ipv6Dst].map(|it| address_in(packet, it));
                 port.mac().is_some_and(|mac| packet.get(Field::EthDst) == mac.to_bits().into())
                     || port.ips().iter().any(|ip| addresses.contains(ip))

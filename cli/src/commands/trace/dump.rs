@@ -111,7 +111,7 @@ fn may_be_piece(line: &str) -> bool {
         line.contains("dump-flows") || matches!(line.trim(), "" | "exit" | "logout" | "(END)");
     !begins_flow(line)
         && !is_command
-        && !["NXST_", "OFPST"].iter().any(|header| line.starts_with(header))
+        && !["NXST_", "OFPST", "===", "---"].iter().any(|header| line.starts_with(header))
         && (line.contains(['=', ',']) || line.split_whitespace().nth(1).is_none())
         && line.trim_start_matches('>').replace("->", "").chars().all(is_plain)
 }

@@ -98,6 +98,13 @@ impl Trace {
         let config = self.first.as_ref().filter(|_| has_config).map(Path::new);
         let files = [config, self.flows.as_deref(), self.groups.as_deref(), self.batch.as_deref()];
         input::check_one_stdin(files.into_iter().flatten())?;
+        if self.fill && (self.flows.is_some() || self.ovs.is_some()) {
+            Diagnostic::from(
+                "--fill has no effect here: flows do not say who has which address".to_owned(),
+            )
+            .help("give dl_src, dl_dst and nw_src, or trace a configuration or a daemon")
+            .print_as_warning();
+        }
         output.begin("Loading the flows");
         let operands: Vec<_> = self.first.iter().chain(&self.second).collect();
         match (operands.get(usize::from(has_config)..), &self.batch) {

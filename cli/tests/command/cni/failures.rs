@@ -30,7 +30,10 @@ fn a_failed_add_leaves_nothing() {
     far_gateway["routes"] = json!([{ "dst": "0.0.0.0/0", "gw": "10.9.9.9" }]);
     let mut bad_range = node.settings["ipam"].clone();
     bad_range["ranges"] = json!([[{ "subnet": "10.5.0.0/32" }]]);
+    let mut elsewhere = node.settings["ipam"].clone();
+    elsewhere["ranges"] = json!([[{ "subnet": "10.6.0.0/24" }]]);
     for (changes, code, phrase) in [
+        (json!({ "ipam": elsewhere }), 7, "in no subnet of network"),
         (json!({ "cniVersion": "0.2.0" }), 1, "use one of 0.3.0"),
         (json!({ "ipMasq": true }), 2, "`ipMasq`, with the value true"),
         (json!({ "network": null }), 7, "`network`"),
