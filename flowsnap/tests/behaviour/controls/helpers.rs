@@ -20,6 +20,8 @@ impl Lab {
             (1, tcp::SYN, ""),
             (0, 0, ""),
             (1, 0, "220 ready\r\n"),
+            // The kernel's helper reads only what follows a line.
+            (0, 0, "USER kim\r\n"),
             (0, 0, command),
             (1, 0, reply),
         ];

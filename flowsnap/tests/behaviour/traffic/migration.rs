@@ -270,6 +270,8 @@ fn the_first_packet_is_answered_and_idle_connections_outlast_the_move() {
     let (Talk { udp: [guest, far], .. }, mut buffer) = (&talks[2], [0; 1450 - 28]);
     guest.send(&buffer).unwrap();
     wait_until("the first packet", || far.recv(&mut buffer).is_ok_and(|it| it == buffer.len()));
+    // `far` is on a bridge whose cache must first learn that the public address's MAC has moved.
+    (0..2).for_each(|_| _ = site.hosts[1].switch.appctl("revalidator/wait"));
     far.send(&buffer).unwrap();
     wait_until("its answer", || guest.recv(&mut buffer).is_ok_and(|it| it == buffer.len()));
     Path { from: &site.peer, to: vm, address: [10, 1, 0, 11].into() }.assert_no_tcp(80);
