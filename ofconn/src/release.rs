@@ -1,5 +1,6 @@
 //! Which releases of Open vSwitch can do what.
 
+use flowsnap_compile::limited_by;
 use flowsnap_flow::{Action, Flow};
 
 use crate::{Error, RejectedFlow};
@@ -11,7 +12,8 @@ pub(crate) struct Release(u32, u32);
 impl Release {
     /// The first with the flow monitor of OpenFlow 1.5. Earlier ones misread the request for it.
     pub(crate) const WITH_MONITOR: Self = Self(3, 0);
-    /// Earlier ones take a gateway's flows, but leave fragments untranslated or write 0.0.0.0.
+    /// Earlier ones take a gateway's flows, but leave fragments untranslated or write 0.0.0.0. Their
+    /// meters start empty, so a new limit or log would lose its first packets.
     const WITH_GATEWAYS: Self = Self(3, 1);
     const OLDEST_SUPPORTED: Self = Self(2, 15);
 
@@ -28,13 +30,21 @@ impl Release {
 
     /// The first of these flows of the networks' bridge that this release would get wrong.
     pub(crate) fn refuse<'a>(self, flows: impl Iterator<Item = &'a Flow>) -> Option<RejectedFlow> {
-        let translates = |action: &Action| matches!(action, Action::Ct(ct) if ct.nat.is_some());
+        let needs_it = |action: &Action| match action {
+            Action::Ct(ct) if ct.nat.is_some() => Some("the routers, balancers and services"),
+            &Action::Meter(id) if limited_by(id).is_some() => Some("the ports' limits on rates"),
+            Action::Controller(it) if it.meter.is_some() => Some("the rules that log or reject"),
+            _ => None,
+        };
         let mut flows = (self < Self::WITH_GATEWAYS).then_some(flows)?;
-        let flow = flows.find(|flow| flow.actions.iter().any(translates))?;
+        let (flow, origin) = flows.find_map(|flow| {
+            let mut actions = flow.actions.iter().flat_map(|it| it.nested().iter().chain([it]));
+            Some((flow, actions.find_map(needs_it)?))
+        })?;
         let Self(major, minor) = self;
         Some(RejectedFlow {
             flow: flow.to_string(),
-            origin: "the routers, balancers and services".into(),
+            origin: origin.into(),
             reason: format!(
                 "they need Open vSwitch 3.1 or later, and this is {major}.{minor}: upgrade it, or \
                  remove them"

@@ -7,7 +7,7 @@ use flowsnap_engine::neighbours;
 use flowsnap_flow::MacAddr;
 use flowsnap_testkit::{Frame, Switch, wait_until};
 
-use crate::rig::{Rig, apply, guest, options, plan};
+use crate::rig::{BLUE, Rig, apply, apply_with, guest, options, plan};
 
 const GATEWAY: &str = "0e:f0:00:00:00:01";
 const VM1: &str = "02:00:00:00:00:01";
@@ -199,4 +199,20 @@ fn an_error_reaches_its_guest_through_the_firewall() {
     );
     let error = watch.nth("vm1", 0);
     assert_eq!((&error[26..30], error[34]), (&[10, 0, 0, 254][..], 11));
+}
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn only_a_release_before_3_1_refuses_routers_rates_and_logs() {
+    let switch = Switch::start();
+    let is_old = switch.appctl("version").contains(") 2.");
+    for (config, what) in [
+        (routing(), "routers"),
+        (BLUE.to_owned() + &guest(1, "open", "limits.egress_pps = 9"), "limits on rates"),
+        (BLUE.to_owned() + &guest(1, "open", "log_denied = true"), "log or reject"),
+    ] {
+        let refusal = apply_with(options(&switch), &config).err().map(|it| it.to_string());
+        assert_eq!(refusal.is_some(), is_old, "{refusal:?}");
+        assert!(refusal.is_none_or(|it| it.contains(what) && it.contains("3.1 or later")));
+    }
 }

@@ -85,7 +85,7 @@ on_both_switches! {
             lab.turns_afresh(("web", to_service(port)), ("store", STORE.gets(1, WEB.v4, STORE.v4).udp(port, 8080)));
         }
         lab.apply(&with(&[]));
-        lab.stops("web", to_service(1));
+        assert_eq!(lab.answer_to("web", to_service(1)).0, "web");
         lab.apply(&with(&[DB.v4]));
         lab.turns_afresh(("web", to_service(1)), ("db", DB.gets(1, WEB.v4, DB.v4).udp(1, 8080)));
     }

@@ -168,11 +168,11 @@ impl Lab {
         assert_eq!(sent, [wanted]);
     }
 
-    /// Checks that `frame` reaches nobody. Its sender may be told so.
+    /// Checks that `frame` reaches nobody, and gets no answer, which could come late.
     #[track_caller]
     fn stops(&mut self, from: &str, frame: impl AsRef<[u8]>) {
         let sent = self.exchange(&from.into(), &[frame.as_ref().to_vec()]);
-        assert!(sent.iter().all(|(end, _)| *end == from), "it got through: {sent:02x?}");
+        assert!(sent.is_empty(), "it got through: {sent:02x?}");
     }
 
     /// As [`Self::turns`], for a datagram in fragments. Their headers may be the switch's own.

@@ -15,7 +15,7 @@ on_both_switches! {
             lab.turns(("db", answer.tcp(80, 7, SYN | ACK)), ("web", answered.tcp(80, 7, SYN | ACK)));
             lab.stops("db", answer.tcp(8, 80, SYN));
             lab.stops("app", APP.sends(app, db).tcp(7, 80, SYN));
-            lab.stops("web", WEB.sends(web, db).ttl(1).tcp(9, 80, SYN));
+            assert_eq!(lab.answer_to("web", WEB.sends(web, db).ttl(1).tcp(9, 80, SYN)).0, "web");
         }
     }
 
