@@ -111,8 +111,9 @@ impl Switch {
         let view = reader.view(&self.0);
         let translate =
             |program: &Program, cached: Option<&Flow>| program.translate(packet, cached);
-        let (entry, source) =
-            view.flow((WAY, &[packet]), Duration::ZERO, &mut (), |_| true, translate);
+        // Packet 0 is the first to be idle.
+        let now = Duration::from_secs(packet);
+        let (entry, source) = view.flow((WAY, &[packet]), now, &mut (), |_| true, translate);
         assert_eq!(entry.flow.verdict, view.installed.program.verdict(packet));
         source
     }
@@ -226,14 +227,26 @@ fn two_handlers_that_miss_together_leave_one_flow() {
     });
 }
 
+/// The first thread is the one that grows it. loom reorders a write only with the last read before it,
+/// which would otherwise be the grower's own.
 #[test]
-fn a_table_that_grows_loses_no_flow_and_hides_none_from_a_change() {
+fn a_table_that_grows_loses_no_flow() {
+    check(2, || {
+        let switch = Switch::new();
+        [0, 1].into_iter().for_each(|packet| _ = switch.handle(packet));
+        let handler = switch.spawn(|switch| switch.handle(1));
+        switch.handle(2);
+        assert_eq!(handler.join().unwrap(), Source::Hit);
+    });
+}
+
+#[test]
+fn a_table_that_grows_hides_no_flow_from_a_change() {
     check(2, || {
         let switch = Switch::new();
         let mut reader = switch.0.reader();
         [0, 1].into_iter().for_each(|packet| _ = switch.handle(packet));
         let grower = switch.spawn(|switch| switch.handle(2));
-        assert_eq!(switch.handle_with(&mut reader, 1), Source::Hit);
         switch.install(1, 'b');
         switch.handle_with(&mut reader, 0);
         grower.join().unwrap();
