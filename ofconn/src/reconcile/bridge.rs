@@ -16,7 +16,7 @@ use flowsnap_responder::announce;
 use super::Context;
 use super::channel::{Channel, Survey};
 use super::definitions::Inventory;
-use super::edits::{self, Edit};
+use super::edits;
 use super::hold::{Hold, Kept};
 use super::pace::Pacer;
 use super::staging::{self, Before};
@@ -59,8 +59,8 @@ enum Attempt {
     },
     /// The table is as it was.
     Refused(Vec<RejectedFlow>),
-    /// Only deleting everything, in the bundle that adds everything, will remove them.
-    StraysRemain,
+    /// It has other flows than it should. Only deleting all, in the bundle that adds all, is sure to mend that.
+    Miscounted,
 }
 
 #[derive(Default)]
@@ -331,11 +331,6 @@ impl Bridge {
         if let Some(flow) = channel.release.and_then(|it| it.refuse(added.iter().copied())) {
             return Ok(Attempt::Refused(vec![flow]));
         }
-        let before = survey.map(|it| Before::Dumped(&it.dump)).or(old.map(Before::Confirmed));
-        let (mut ahead, ports) = (0, guests_of(Some(program), name).len());
-        if let Some(before) = before.filter(|_| !from_scratch) {
-            ahead = staging::send_ahead(&mut edits, (before, new), ports, name, context).await?;
-        }
 
         let steps = self.inventory.steps(new);
         let mut hold = Hold::new(old, &self.kept, new);
@@ -345,6 +340,16 @@ impl Bridge {
         self.inventory.put_meters(&steps, &mut hold, channel).await?;
         if all_or_nothing && !hold.is_empty() {
             return Ok(Attempt::Refused(hold.rejections()));
+        }
+        let before = survey.map(|it| Before::Dumped(&it.dump)).or(old.map(Before::Confirmed));
+        let (mut ahead, mut known) = (Vec::new(), 0);
+        if let Some(before) = before.filter(|_| !from_scratch) {
+            let ports = guests_of(Some(program), name).len();
+            ahead = staging::send_ahead(&mut edits, (&before, new), ports, name, context).await?;
+            known = before.len() + ahead.len();
+        }
+        if !ahead.is_empty() && channel.count().await? != known {
+            return Ok(Attempt::Miscounted);
         }
         let fragments = if networks { Fragments::NxMatch } else { Fragments::Normal };
         let update = Update {
@@ -356,25 +361,25 @@ impl Bridge {
             confirm: channel.set_fragments(fragments),
         };
         let (flow_mods, growth) = match update.send(channel, &context.tally).await? {
-            Outcome::Committed { flow_mods, growth } => (flow_mods + ahead, growth),
-            Outcome::Rejected => return Ok(Attempt::Refused(hold.rejections())),
-            Outcome::Undeletable => return Ok(Attempt::StraysRemain),
+            Outcome::Committed { flow_mods, growth } => (flow_mods + ahead.len(), growth),
+            Outcome::Rejected => {
+                staging::take_back(&ahead, channel).await?;
+                return Ok(Attempt::Refused(hold.rejections()));
+            }
+            Outcome::Undeletable => return Ok(Attempt::Miscounted),
         };
         self.inventory.committed((new, &steps), &hold, channel).await?;
         channel.send_frames(added.iter().filter_map(|it| announce(program, it)).collect()).await?;
-        if let Some(survey) = survey {
-            if old.is_some() && (flow_mods > 0 || !steps.is_empty()) {
-                let more = if steps.is_empty() { "" } else { ", and groups or meters" };
-                let plural = if flow_mods == 1 { "" } else { "s" };
-                let what = format!("bridge `{name}`: {flow_mods} flow-mod{plural}{more}");
-                context.tally.repaired(what);
-            }
-            // Deleting by a listed match can miss, with no error, where the listing is lossy.
-            let is_stray = |edit: &Edit<'_>| edit.want.is_none();
-            let verify = !from_scratch && learned.is_empty() && edits.iter().any(is_stray);
-            if verify && channel.count().await? != survey.dump.len().saturating_add_signed(growth) {
-                return Ok(Attempt::StraysRemain);
-            }
+        if survey.is_some() && old.is_some() && (flow_mods > 0 || !steps.is_empty()) {
+            let more = if steps.is_empty() { "" } else { ", and groups or meters" };
+            let plural = if flow_mods == 1 { "" } else { "s" };
+            context.tally.repaired(format!("bridge `{name}`: {flow_mods} flow-mod{plural}{more}"));
+        }
+        // Deleting by a listed match can miss, with no error, where the listing is lossy.
+        let had_strays = survey.is_some() && edits.iter().any(|edit| edit.want.is_none());
+        let verify = !from_scratch && learned.is_empty() && (had_strays || !ahead.is_empty());
+        if verify && channel.count().await? != known.saturating_add_signed(growth) {
+            return Ok(Attempt::Miscounted);
         }
         let (rejected, objects) = (hold.rejections(), hold.objects());
         Ok(Attempt::Done { kept: hold.kept_after(&edits), rejected, objects, learned })
@@ -400,7 +405,7 @@ impl Bridge {
             Attempt::Refused(flows) => {
                 self.rejection = Some(rejection(flows, Vec::new(), Some(new.clone()), true));
             }
-            Attempt::StraysRemain => {
+            Attempt::Miscounted => {
                 let dump = match std::mem::take(&mut self.knowledge) {
                     Knowledge::Surveyed(survey) => survey.dump,
                     _ => Dump::default(),

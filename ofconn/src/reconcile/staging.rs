@@ -7,6 +7,9 @@
 //! any order, and the one bundle that opens the bridge is still all that packets see. The pipeline's
 //! fixed flows wait for that bundle too: just after someone has wiped the table, packets still come
 //! back from `ct` to a later one, and without those flows they meet no rule.
+//!
+//! Someone may delete flows meanwhile, so they are counted before that bundle and after it. A monitor
+//! takes the other connections for strangers, and has the table read back once more.
 
 use flowsnap_compile::{FlowTable, Origin};
 use flowsnap_engine::Name;
@@ -15,7 +18,7 @@ use futures_util::future::try_join_all;
 
 use super::Context;
 use super::channel::Channel;
-use super::edits::Edit;
+use super::edits::{Edit, Have};
 use crate::Error;
 use crate::openflow::{Bundle, Dump};
 
@@ -31,6 +34,13 @@ pub(super) enum Before<'a> {
 }
 
 impl Before<'_> {
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Dumped(dump) => dump.len(),
+            Self::Confirmed(table) => table.len(),
+        }
+    }
+
     fn is_closed(&self) -> bool {
         match self {
             Self::Dumped(dump) => dump
@@ -45,40 +55,51 @@ impl Before<'_> {
     }
 }
 
-/// Sends what it can of `edits` ahead, where that pays, and takes it off the list. Gives the number of
-/// those flows. What the switch rejects stays on the list, to be rejected there and named.
-pub(super) async fn send_ahead(
-    edits: &mut Vec<Edit<'_>>,
-    (before, new): (Before<'_>, &FlowTable),
+/// Sends what it can of `edits` ahead, where that pays, and gives those flows in place of their edits.
+/// What the switch rejects stays on the list, to be rejected there and named.
+pub(super) async fn send_ahead<'a>(
+    edits: &mut Vec<Edit<'a>>,
+    (before, new): (&Before<'_>, &FlowTable),
     ports: usize,
     bridge: &Name,
     context: &Context,
-) -> Result<usize, Error> {
+) -> Result<Vec<&'a Flow>, Error> {
     // A deletion by a listed match could hit a flow that went ahead.
     let only_adds = || edits.iter().all(|edit| edit.want.is_some());
     if edits.len() * ports < WORTHWHILE || !before.is_closed() || !only_adds() {
-        return Ok(0);
+        return Ok(Vec::new());
     }
     let mut bundles = Vec::from_iter((0..CONNECTIONS).map(|_| Bundle::default()));
-    let mut add = |place: usize, flow: &Flow| {
-        may_go_ahead(flow, new) && bundles[place % CONNECTIONS].add(flow).is_ok()
+    let mut add = |place: usize, edit: &Edit<'_>| {
+        let flow = edit.want.filter(|_| matches!(edit.have, Have::Nothing(_)));
+        flow.is_some_and(|it| may_go_ahead(it, new) && bundles[place % CONNECTIONS].add(it).is_ok())
     };
-    let goes_ahead =
-        edits.iter().enumerate().map(|(place, edit)| edit.want.is_some_and(|it| add(place, it)));
-    let goes_ahead = Vec::from_iter(goes_ahead);
+    let went = Vec::from_iter(edits.iter().enumerate().map(|(place, edit)| add(place, edit)));
     let send = async |bundle| Channel::open(context, bridge).await?.update(bundle).await;
     let rejections = try_join_all(bundles.into_iter().map(send)).await?;
 
-    let (all, mut places) = (edits.len(), goes_ahead.into_iter().enumerate());
-    edits.retain(|_| {
-        !places.next().is_some_and(|(at, went)| went && rejections[at % CONNECTIONS].is_empty())
-    });
-    let sent = all - edits.len();
+    let mut are_in =
+        went.iter().zip(rejections.iter().cycle()).map(|(&went, it)| went && it.is_empty());
+    let ahead = edits.extract_if(.., |_| are_in.next() == Some(true));
+    let ahead = Vec::from_iter(ahead.filter_map(|edit| edit.want));
     context.tally.count(|counters| {
-        counters.flow_mods += sent as u64;
+        counters.flow_mods += ahead.len() as u64;
         counters.bundles += rejections.iter().filter(|it| it.is_empty()).count() as u64;
     });
-    Ok(sent)
+    Ok(ahead)
+}
+
+/// Deletes the flows that went `ahead` of a bundle that was refused.
+pub(super) async fn take_back(ahead: &[&Flow], channel: &mut Channel) -> Result<(), Error> {
+    if ahead.is_empty() {
+        return Ok(());
+    }
+    let mut bundle = Bundle::default();
+    ahead.iter().try_for_each(|flow| bundle.delete(&flow.key)).map_err(|it| channel.error(it))?;
+    match channel.update(bundle).await?.pop() {
+        Some((_, reason)) => Err(channel.error(reason)),
+        None => Ok(()),
+    }
 }
 
 fn may_go_ahead(flow: &Flow, table: &FlowTable) -> bool {

@@ -294,3 +294,23 @@ fn a_closed_bridge_is_filled_over_several_connections_and_an_open_one_by_one_bun
     rig.assert_in_step(&switch);
     assert!(rig.counters().bundles <= before.bundles + 2, "{:?}", rig.counters());
 }
+
+#[test]
+#[ignore = "needs Open vSwitch: run scripts/test"]
+fn flows_that_went_ahead_are_taken_back_after_a_refusal_and_sent_again_after_a_wipe() {
+    let (switch, crowd) = (Switch::start(), DefaultGroup { ports: 450 });
+    apply(&switch, &DefaultGroup { ports: 0 }.toml());
+    switch.plug("br-int", crowd.interfaces());
+    let before = switch.flow_count("br-int");
+    switch
+        .vsctl("-- --id=@t create flow_table flow_limit=50 -- set bridge br-int flow_tables:0=@t");
+    assert!(matches!(apply_with(options(&switch), &crowd.toml()), Err(Error::Rejected { .. })));
+    assert_eq!(switch.flow_count("br-int"), before);
+    switch.vsctl("clear bridge br-int flow_tables");
+
+    let proxy = Proxy::start(&switch, "br-int");
+    proxy.set(Trap::Wipe);
+    let rig = Rig::start_with(proxy.options.clone().mode(Mode::Once), &crowd.toml());
+    assert!(proxy.has_sprung());
+    rig.assert_in_step(&switch);
+}

@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -25,6 +26,8 @@ pub(crate) enum Trap {
     Garbage,
     /// The flow-mods after the first are delayed until the switch has timed the bundle out.
     Stall,
+    /// The switch commits, and someone deletes all flows before its reply gets through.
+    Wipe,
 }
 
 #[derive(Default)]
@@ -95,6 +98,10 @@ fn relay(mut from: &UnixStream, mut to: &UnixStream, state: &State) -> io::Resul
         if is_control && message[13] == COMMIT_REPLY && state.springs(Trap::LoseCommitReply) {
             state.closed.store(true, SeqCst);
             return Ok(());
+        }
+        if is_control && message[13] == COMMIT_REPLY && state.springs(Trap::Wipe) {
+            let bridge = from.peer_addr()?.as_pathname().map(|it| format!("unix:{}", it.display()));
+            assert!(Command::new("ovs-ofctl").arg("del-flows").args(bridge).status()?.success());
         }
         if is_control && message[13] % 2 == 1 && state.springs(Trap::Garbage) {
             message.iter_mut().for_each(|byte| *byte ^= 0xa5);
