@@ -1,7 +1,7 @@
 //! The meters' state. Each band is a bucket that packets fill and time drains.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use flowsnap_compile::{Program, definitions};
@@ -11,8 +11,13 @@ use flowsnap_xlate::{BridgeId, DatapathParts};
 /// Levels count millionths of a packet or a kilobit, so that a microsecond drains a whole number.
 const PARTS: u128 = 1_000_000;
 
+/// Each port's meters end in its number, so handlers of different ports seldom share a lock.
+const SHARDS: usize = 32;
+
+type Shard = HashMap<(BridgeId, u32), Buckets>;
+
 #[derive(Default)]
-pub(crate) struct Meters(Mutex<HashMap<(BridgeId, u32), Buckets>>);
+pub(crate) struct Meters([Mutex<Shard>; SHARDS]);
 
 #[derive(Default)]
 struct Buckets {
@@ -30,13 +35,16 @@ impl Meters {
         now: Duration,
     ) -> bool {
         defined(program, meter).is_none_or(|defined| {
-            let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            all.entry(meter).or_default().admit(defined, bytes, now)
+            self.shard(meter).entry(meter).or_default().admit(defined, bytes, now)
         })
     }
 
     pub(crate) fn forget(&self, meter: (BridgeId, u32)) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(&meter);
+        self.shard(meter).remove(&meter);
+    }
+
+    fn shard(&self, (_, id): (BridgeId, u32)) -> MutexGuard<'_, Shard> {
+        self.0[id as usize % SHARDS].lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -36,6 +36,18 @@ pub(crate) struct Loaded {
     age: Option<(Version, u64)>,
 }
 
+impl Loaded {
+    /// Whether it is plain at a glance that no port differs.
+    fn has_ports_of(&self, other: &Self) -> bool {
+        let [ours, its] = [self, other].map(|it| it.source.as_ref().map(Program::snapshot));
+        ours.zip(its).is_some_and(|(ours, its)| {
+            ours.bridges().ptr_eq(its.bridges())
+                && ours.devices().ptr_eq(its.devices())
+                && ours.links().ptr_eq(its.links())
+        })
+    }
+}
+
 impl cache::Program for Loaded {
     type Flow = Megaflow;
     type Dependents = Dependents;
@@ -188,7 +200,9 @@ impl EmbeddedSwitch {
             }
             limit_zones(&self.0.conntrack, &old.limited, &program.limited);
             self.0.forget_departed(old, program);
-            self.0.macs.forget(|port| old.datapath.port(port) != program.datapath.port(port));
+            if !old.has_ports_of(program) {
+                self.0.macs.forget(|port| old.datapath.port(port) != program.datapath.port(port));
+            }
         })
     }
 

@@ -287,11 +287,12 @@ fn frames_that_find_the_queue_full_are_counted_as_dropped() {
     let mut capture = host.capture("right -w /dev/null --json");
     capture.signal(Signal::SIGSTOP);
     host.send(SENT, 8900);
+    let ports = host.switch.ofctl("dump-ports br0");
     [Signal::SIGINT, Signal::SIGCONT].into_iter().for_each(|signal| capture.signal(signal));
     capture.exits(0, &[]);
     let counts: serde_json::Value = serde_json::from_slice(&capture.stdout()).unwrap();
     let [captured, dropped] = ["captured", "dropped"].map(|key| counts[key].as_u64().unwrap());
-    assert!(dropped > 0 && captured + dropped == SENT as u64, "{counts}");
+    assert!(dropped > 0 && captured + dropped == SENT as u64, "{counts} of\n{ports}");
 }
 
 #[test]
