@@ -3,7 +3,7 @@
 //! A cached frame follows some twenty pointers, each found through the one before. With many
 //! conversations, none of them is in the processor's nearest caches, and those waits are most of the
 //! frame's time. So each handler remembers the addresses, and asks for them all at once. With 1,000
-//! conversations among 10,000 ports, that more than halves a frame's time.
+//! conversations among 10,000 ports, that more than halves a frame's time on a Xeon.
 //!
 //! A trail is only a hint: nothing is read through it, so a stale or a wrong one costs only time.
 
