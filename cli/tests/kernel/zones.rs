@@ -48,6 +48,29 @@ fn a_connection_that_no_rule_admitted_admits_no_reply() {
     }
 }
 
+#[test]
+fn a_connection_that_no_rule_admitted_keeps_out_no_allowed_one() {
+    let host = Host::start();
+    let taps = host.taps([1, 2]);
+    host.apply(PAIR);
+    let ip = |from, to| Frame::between(mac(from), mac(to)).ip(ipv4(from), ipv4(to));
+    let send = |from, frame| taps.inject(&host.switch, &name(from), [frame]);
+    assert_eq!(send(1, ip(1, 2).tcp(4000, 80, tcp::SYN)).ports(), ["vm2"]);
+
+    let zones = host.zones("--proto tcp");
+    assert_eq!(zones.len(), 2);
+    // Once through ovs-vswitchd, and once through the flows that this caches.
+    for port in [4001, 4002] {
+        let (from, to) = (ipv4(2), ipv4(1));
+        let backwards = format!(
+            "--proto tcp --src {from} --dst {to} --sport 80 --dport {port} --state ESTABLISHED"
+        );
+        zones.iter().for_each(|zone| plant(&host, *zone, &backwards));
+        assert_eq!(send(1, ip(1, 2).tcp(port, 80, tcp::ACK)).ports(), ["vm2"]);
+        assert_eq!(send(2, ip(2, 1).tcp(80, port, tcp::ACK)).ports(), ["vm1"]);
+    }
+}
+
 /// Each flush of a zone reads the whole table, and the switch gives up on a bundle after 10 s.
 #[test]
 fn two_hundred_ports_install_beside_sixty_thousand_connections() {
