@@ -116,7 +116,7 @@ fn a_line_of_a_capture_is_a_packet() {
         .run(["trace", "host.toml", &format!("in_port=db {line}")])
         .says(&["In at db", "port security"]);
     let stranger = line.replace(":00:01,", ":00:33,");
-    scratch.run(["trace", "host.toml", &stranger]).says(&["add in_port=NAME"]);
+    scratch.run(["trace", "host.toml", &stranger]).exits(2, &["add in_port=NAME"]);
     let batch = scratch.run_on_input("trace host.toml --batch -", line).json();
     assert_eq!(batch["outputs"], json!(["db"]));
 }

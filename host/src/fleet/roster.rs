@@ -1,8 +1,8 @@
 //! What the hosts report, and waiting until they have all installed a revision.
 //!
 //! The revisions in a quiet host's report may be old. So the roster reads the fleet itself, and works
-//! out the digest of that host's share. If the report has the same, the host has all
-//! that etcd held for it at that reading, and counts as having that revision.
+//! out the digest of that host's share. If the report has the same, the host has all that etcd held
+//! for it at that reading, and counts as having that revision.
 
 use std::collections::BTreeMap;
 
